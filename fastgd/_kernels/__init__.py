@@ -1,0 +1,1 @@
+"""Compiled code. Nothing here checks its input: `fastgd._data` has done so."""

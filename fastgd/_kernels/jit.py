@@ -1,0 +1,133 @@
+"""Compile policy: the flags, the disk cache, and the notice that compiling has begun."""
+
+import contextlib
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would fight over.
+# Fast-math is a named subset because the full set deletes NaN checks.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+REORDER_SUMS = {"contract", "reassoc"}
+
+CPU_FEATURES = frozenset(
+    (numba.config.CPU_FEATURES or "" if numba.config.CPU_NAME else llvmlite.binding.get_host_cpu_features().flatten())
+    .replace(" ", "")
+    .split(",")
+)
+
+
+class CompileNotice(event.Listener):
+    """Says once, on a terminal, why the program has paused."""
+
+    def __init__(self) -> None:
+        self.compiled = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.compiled and sys.stderr is not None and sys.stderr.isatty():
+            print("fastgd: compiling for this machine; later runs reuse the result", file=sys.stderr)
+        self.compiled = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+NOTICE = CompileNotice()
+
+
+def helper(function: Function) -> Function:
+    """Let compiled code call `function`, inlined. From Python it stays the plain function."""
+    return register_jitable(**OPTIONS, forceinline=True, no_cfunc_wrapper=True)(function)
+
+
+def reduction(function: Function) -> Function:
+    """A `helper` whose sums the compiler may reorder, and so vectorise."""
+    return register_jitable(**OPTIONS | {"fastmath": REORDER_SUMS}, no_cfunc_wrapper=True)(function)
+
+
+class Kernel:
+    """A function that Python calls, compiled and cached on first use for each kind of argument.
+
+    Each kind has a cache file of its own. In a shared one, processes that start cold together can pair one kind's index
+    entry with another's machine code.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.function = function
+        self.options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True} | options
+        self._compiled: dict[Hashable, Any] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        kind = _kind(args)
+        if kind not in self._compiled:
+            self._compiled[kind] = self._compile(args, kind, cache=True)
+        return self._compiled[kind](*args)
+
+    def assembly(self, *args: Any) -> str:
+        """The machine code for these arguments, compiled afresh because Numba cannot show cached code."""
+        return "".join(self._compile(args, _kind(args), cache=False).inspect_asm().values())
+
+    def _compile(self, args: tuple[Any, ...], kind: Hashable, cache: bool) -> Any:
+        dispatcher = numba.njit(**self.options)(_renamed(self.function, kind, self.options.get("parallel")))
+        return _build(dispatcher, cache, tuple(map(numba.typeof, args)))
+
+
+class Callback:
+    """A function that compiled code calls by address, so that one cached caller serves every callee."""
+
+    def __init__(self, function: Callable[..., Any], signature: Any, *, cache: bool = True, **options: Any) -> None:
+        self.function, self.signature, self.cache, self.options = function, signature, cache, OPTIONS | options
+
+    @functools.cached_property
+    def address(self) -> int:
+        self._compiled = self.compile(self.cache)
+        return int(self._compiled.address)
+
+    def compile(self, cache: bool) -> Any:
+        signature = (self.signature.args, self.signature.return_type)
+        return _build(numba.core.ccallback.CFunc(_renamed(self.function), signature, {}, dict(self.options)), cache)
+
+
+def _build(target: Any, cache: bool, *signature: Any) -> Any:
+    if cache:
+        with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
+            target.enable_caching()
+    with event.install_listener("numba:run_pass", NOTICE):
+        target.compile(*signature)
+    return target
+
+
+def _kind(value: Any) -> Hashable:
+    """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
+
+
+def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
+    """A copy whose name, and so whose cache key, covers what Numba's key leaves out: callees and options."""
+    key = repr((SOURCE_DIGEST, sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, variety))
+    copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    return copy
+
+
+def _digest_sources() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+# Read at import, so that it describes the code in memory even if the package is upgraded under a running program.
+SOURCE_DIGEST = _digest_sources()

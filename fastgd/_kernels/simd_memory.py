@@ -1,0 +1,138 @@
+"""Moving vectors and tiles to and from arrays.
+
+A vector runs along the array's contiguous axis, and a tile's rows along the axis next to it. So a tile of an F-ordered
+matrix holds a column in each of its rows. float32 is widened as it is read. `NUMBA_BOUNDSCHECK=1` checks every access.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastgd._kernels import simd
+from fastgd._kernels.simd import LANES, VECTOR_IR, tile, vector
+
+CACHE_LINE = 64
+
+
+class _Place:
+    """An array and an index into it, while code is being emitted."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.kind = context, builder, signature.args[0]
+        self.array = context.make_array(self.kind)(context, builder, values[0])
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        self.index = cgutils.unpack_tuple(builder, values[1]) if self.kind.ndim > 1 else [values[1]]
+        self.along, self.across = (0, 1) if self.kind.layout == "F" else (-1, -2)
+        self.element = context.get_data_type(self.kind.dtype)
+        self.stored = ir.VectorType(self.element, LANES)
+        self.alignment = context.get_abi_sizeof(self.element)
+
+    def pointer(self, lane: int = 0, row: int = 0) -> Any:
+        index = list(self.index)
+        index[self.along] = self.builder.add(index[self.along], cgutils.intp_t(lane))
+        if row:
+            index[self.across] = self.builder.add(index[self.across], cgutils.intp_t(row))
+        checked = self.context.enable_boundscheck
+        return cgutils.get_item_pointer(self.context, self.builder, self.kind, self.array, index, boundscheck=checked)
+
+    def whole(self, row: int) -> Any:
+        self.pointer(LANES - 1, row)  # only for its bounds check
+        return self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
+
+    def read(self, row: int) -> Any:
+        return self.widen(self.builder.load(self.whole(row), align=self.alignment))
+
+    def read_part(self, row: int, lanes: Any) -> Any:
+        pointer = self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
+        name = f"masked.load.v{LANES}f{8 * self.alignment}.p0"
+        arguments = pointer, cgutils.int32_t(self.alignment), lanes, self.stored(None)
+        return self.widen(simd.call_llvm(self.builder, name, self.stored, *arguments))
+
+    def read_padded(self, rows: int) -> list[Any]:
+        builder = self.builder
+        left = builder.sub(self.shape[self.along], self.index[self.along])
+        slots = [cgutils.alloca_once(builder, VECTOR_IR) for _ in range(rows)]
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (inside, at_the_end):
+            with inside:
+                for row, slot in enumerate(slots):
+                    builder.store(self.read(row), slot)
+            with at_the_end:
+                lanes = simd.first_lanes_ir(builder, left)
+                for row, slot in enumerate(slots):
+                    builder.store(self.read_part(row, lanes), slot)
+        return [builder.load(slot) for slot in slots]
+
+    def widen(self, value: Any) -> Any:
+        return value if value.type == VECTOR_IR else self.builder.fpext(value, VECTOR_IR)
+
+
+def _signature(result: Any, array: Any, *rest: Any) -> Any:
+    if array.layout not in "CF":
+        return None
+    return result(array, types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp, *rest)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `array[index]`, all of which lies inside the array."""
+    return _signature(vector, array), lambda *call: _Place(*call).read(0)
+
+
+@intrinsic
+def load_padded(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `array[index]`, with zeros past the end of the contiguous axis."""
+    return _signature(vector, array), lambda *call: _Place(*call).read_padded(1)[0]
+
+
+@intrinsic
+def load_tile(typing: Any, array: Any, index: Any) -> Any:
+    """The tile whose corner is `array[index]`, with zeros past the end of the contiguous axis."""
+    return _signature(tile, array), lambda *call: cgutils.pack_array(call[1], _Place(*call).read_padded(LANES))
+
+
+@intrinsic
+def spread(typing: Any, array: Any, index: Any) -> Any:
+    """The tile whose row i is filled with the i-th number from `array[index]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        rows = [simd.splat(builder, builder.load(place.pointer(lane))) for lane in range(LANES)]
+        return cgutils.pack_array(builder, rows)
+
+    return _signature(tile, array), emit
+
+
+def _writer(accumulate: bool) -> Any:
+    @intrinsic
+    def write(typing: Any, array: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            place = _Place(context, builder, signature, values)
+            for row, part in enumerate(simd.rows_of(builder, values[2]) if value == tile else [values[2]]):
+                part = builder.fadd(place.read(row), part, flags=("contract",)) if accumulate else part
+                builder.store(part, place.whole(row), align=place.alignment)
+
+        return _signature(types.none, array, value), emit
+
+    return write
+
+
+# `array[index] = value` and `array[index] += value`, for a vector or a tile that lies wholly inside the array.
+store, add_to = _writer(accumulate=False), _writer(accumulate=True)
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
+    """Start fetching `length` elements, a constant, from flat `position` on. Harmless past the array's end."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        start = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        for offset in range(0, length.literal_value * array.dtype.bitwidth // 8, CACHE_LINE):
+            line = builder.gep(start, [cgutils.intp_t(offset)])
+            for_reading, into_level_2, as_data = map(cgutils.int32_t, (0, 2, 1))
+            simd.call_llvm(builder, "prefetch.p0", ir.VoidType(), line, for_reading, into_level_2, as_data)
+
+    return (types.none(array, types.intp, length), emit) if isinstance(length, types.IntegerLiteral) else None
