@@ -1,1 +1,34 @@
+"""Gradient descent for linear models, compiled with Numba.
+
+`fit` finds the optimum by the fastest route. `gradient_descent` takes the textbook's steps, in any of the `VARIANTS`,
+and `compare` times those against one another. `fastgd.datasets`, `fastgd.plot` and `fastgd.estimators` load on request.
+"""
+
+import importlib
+from types import ModuleType
+
+from fastgd._errors import ConvergenceWarning, DivergenceError
+from fastgd._losses import Loss
+from fastgd._result import Result
+from fastgd._solvers.descent import cost_and_gradient, gradient_descent
+from fastgd._solvers.fitting import fit, normal_equation
+from fastgd._solvers.variants import VARIANTS
+
 __version__ = "0.1.0"
+__all__ = [
+    "VARIANTS",
+    "ConvergenceWarning",
+    "DivergenceError",
+    "Loss",
+    "Result",
+    "cost_and_gradient",
+    "fit",
+    "gradient_descent",
+    "normal_equation",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("datasets", "estimators", "plot"):
+        return importlib.import_module(f"fastgd.{name}")
+    raise AttributeError(f"module 'fastgd' has no attribute {name!r}")

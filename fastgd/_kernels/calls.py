@@ -11,21 +11,21 @@ TEAM_SIGNATURE = types.intp(types.intp, types.intp, types.intp)
 _TASK_ARGUMENTS = (types.intp, types.intp)
 
 
-def caller(signature: Any) -> Any:
-    """Make `call(address, *arguments)`, which runs a `Callback` of this signature."""
+def caller(result: Any) -> Any:
+    """Make `call(address, *arguments)`, which runs a `Callback` that takes exactly such arguments."""
 
     @intrinsic
     def call(typing: Any, address: Any, *arguments: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return _call_address(context, builder, signature, values[0], cgutils.unpack_tuple(builder, values[1]))
+            return _call_address(context, builder, result, values[0], cgutils.unpack_tuple(builder, values[1]))
 
-        return signature.return_type(types.intp, types.StarArgTuple.from_types(signature.args)), emit
+        return result(types.intp, types.StarArgTuple.from_types(arguments)), emit
 
     return call
 
 
-def _call_address(context: Any, builder: Any, signature: Any, address: Any, arguments: Any) -> Any:
-    prototype = ir.FunctionType(context.get_value_type(signature.return_type), [value.type for value in arguments])
+def _call_address(context: Any, builder: Any, result: Any, address: Any, arguments: Any) -> Any:
+    prototype = ir.FunctionType(context.get_value_type(result), [value.type for value in arguments])
     return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
 
 
@@ -49,7 +49,7 @@ def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
                     context.call_conv.return_status_propagate(builder, status)
             with together:
                 launch = [builder.ptrtoint(function, cgutils.intp_t), job_address, tasks]
-                failures = _call_address(context, builder, TEAM_SIGNATURE, team_address, launch)
+                failures = _call_address(context, builder, types.intp, team_address, launch)
                 with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failures)):
                     context.call_conv.return_user_exc(builder, RuntimeError, ("a parallel task failed",))
 

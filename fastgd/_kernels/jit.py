@@ -13,13 +13,16 @@ import llvmlite.binding
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Array = np.ndarray[Any, Any]
 
 # Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would fight over.
 # Fast-math is a named subset because the full set deletes NaN checks.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+HELPER_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 REORDER_SUMS = {"contract", "reassoc"}
 
 CPU_FEATURES = frozenset(
@@ -49,12 +52,22 @@ NOTICE = CompileNotice()
 
 def helper(function: Function) -> Function:
     """Let compiled code call `function`, inlined. From Python it stays the plain function."""
-    return register_jitable(**OPTIONS, forceinline=True, no_cfunc_wrapper=True)(function)
+    return register_jitable(**HELPER_OPTIONS)(function)
 
 
 def reduction(function: Function) -> Function:
     """A `helper` whose sums the compiler may reorder, and so vectorise."""
-    return register_jitable(**OPTIONS | {"fastmath": REORDER_SUMS}, no_cfunc_wrapper=True)(function)
+    return register_jitable(**HELPER_OPTIONS | {"fastmath": REORDER_SUMS})(function)
+
+
+def linked(function: Function) -> Function:
+    """Let compiled code call `function`, which is too large to be worth inlining."""
+    return register_jitable(**HELPER_OPTIONS | {"forceinline": False})(function)
+
+
+def inlined(function: Function) -> Function:
+    """Paste `function` into its callers before typing, so that its `prange` loops follow the caller's options."""
+    return numba.njit(inline="always")(function)
 
 
 class Kernel:
@@ -70,18 +83,23 @@ class Kernel:
         self._compiled: dict[Hashable, Any] = {}
 
     def __call__(self, *args: Any) -> Any:
-        kind = _kind(args)
+        kind = kind_of(args)
         if kind not in self._compiled:
             self._compiled[kind] = self._compile(args, kind, cache=True)
         return self._compiled[kind](*args)
 
     def assembly(self, *args: Any) -> str:
         """The machine code for these arguments, compiled afresh because Numba cannot show cached code."""
-        return "".join(self._compile(args, _kind(args), cache=False).inspect_asm().values())
+        return "".join(self._compile(args, kind_of(args), cache=False).inspect_asm().values())
 
     def _compile(self, args: tuple[Any, ...], kind: Hashable, cache: bool) -> Any:
         dispatcher = numba.njit(**self.options)(_renamed(self.function, kind, self.options.get("parallel")))
         return _build(dispatcher, cache, tuple(map(numba.typeof, args)))
+
+
+def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
+    """Twins of a function with `prange` sums, by whether threads may run. A forked child must not meet a parallel one."""
+    return {parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)}
 
 
 class Callback:
@@ -97,7 +115,7 @@ class Callback:
 
     def compile(self, cache: bool) -> Any:
         signature = (self.signature.args, self.signature.return_type)
-        return _build(numba.core.ccallback.CFunc(_renamed(self.function), signature, {}, dict(self.options)), cache)
+        return _build(CFunc(_renamed(self.function, str(self.signature)), signature, {}, dict(self.options)), cache)
 
 
 def _build(target: Any, cache: bool, *signature: Any) -> Any:
@@ -109,16 +127,17 @@ def _build(target: Any, cache: bool, *signature: Any) -> Any:
     return target
 
 
-def _kind(value: Any) -> Hashable:
+def kind_of(value: Any) -> Hashable:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
+    return tuple(map(kind_of, value)) if isinstance(value, tuple) else type(value)
 
 
 def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
     """A copy whose name, and so whose cache key, covers what Numba's key leaves out: callees and options."""
-    key = repr((SOURCE_DIGEST, sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, variety))
+    enclosed = [getattr(cell.cell_contents, "__name__", None) for cell in function.__closure__ or ()]
+    key = repr((SOURCE_DIGEST, sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety))
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return copy

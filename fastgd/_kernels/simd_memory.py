@@ -31,39 +31,39 @@ class _Place:
         self.alignment = context.get_abi_sizeof(self.element)
 
     def pointer(self, lane: int = 0, row: int = 0) -> Any:
-        index = list(self.index)
-        index[self.along] = self.builder.add(index[self.along], cgutils.intp_t(lane))
+        """The address `lane` elements further on in memory, `row` rows down."""
+        builder, index = self.builder, list(self.index)
         if row:
-            index[self.across] = self.builder.add(index[self.across], cgutils.intp_t(row))
+            index[self.across] = builder.add(index[self.across], cgutils.intp_t(row))
         checked = self.context.enable_boundscheck
-        return cgutils.get_item_pointer(self.context, self.builder, self.kind, self.array, index, boundscheck=checked)
+        corner = cgutils.get_item_pointer(self.context, builder, self.kind, self.array, index, boundscheck=checked)
+        pointer = builder.gep(corner, [cgutils.intp_t(lane)])
+        if checked:
+            reach = builder.sub(*(builder.ptrtoint(end, cgutils.intp_t) for end in (pointer, self.array.data)))
+            cgutils.do_boundscheck(self.context, builder, reach, builder.mul(self.array.nitems, self.array.itemsize))
+        return pointer
 
     def whole(self, row: int) -> Any:
-        self.pointer(LANES - 1, row)  # only for its bounds check
+        if self.context.enable_boundscheck:
+            self.pointer(LANES - 1, row)
         return self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
 
-    def read(self, row: int) -> Any:
+    def read(self, row: int = 0) -> Any:
         return self.widen(self.builder.load(self.whole(row), align=self.alignment))
 
-    def read_part(self, row: int, lanes: Any) -> Any:
-        pointer = self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
-        name = f"masked.load.v{LANES}f{8 * self.alignment}.p0"
-        arguments = pointer, cgutils.int32_t(self.alignment), lanes, self.stored(None)
-        return self.widen(simd.call_llvm(self.builder, name, self.stored, *arguments))
-
-    def read_padded(self, rows: int) -> list[Any]:
+    def read_padded(self) -> Any:
         builder = self.builder
         left = builder.sub(self.shape[self.along], self.index[self.along])
-        slots = [cgutils.alloca_once(builder, VECTOR_IR) for _ in range(rows)]
+        result = cgutils.alloca_once(builder, VECTOR_IR)
         with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (inside, at_the_end):
             with inside:
-                for row, slot in enumerate(slots):
-                    builder.store(self.read(row), slot)
+                builder.store(self.read(), result)
             with at_the_end:
-                lanes = simd.first_lanes_ir(builder, left)
-                for row, slot in enumerate(slots):
-                    builder.store(self.read_part(row, lanes), slot)
-        return [builder.load(slot) for slot in slots]
+                pointer, lanes = builder.bitcast(self.pointer(), self.stored.as_pointer()), simd.first_lanes_ir(builder, left)
+                arguments = pointer, cgutils.int32_t(self.alignment), lanes, self.stored(None)
+                part = simd.call_llvm(builder, f"masked.load.v{LANES}f{8 * self.alignment}.p0", self.stored, *arguments)
+                builder.store(self.widen(part), result)
+        return builder.load(result)
 
     def widen(self, value: Any) -> Any:
         return value if value.type == VECTOR_IR else self.builder.fpext(value, VECTOR_IR)
@@ -78,19 +78,24 @@ def _signature(result: Any, array: Any, *rest: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `array[index]`, all of which lies inside the array."""
-    return _signature(vector, array), lambda *call: _Place(*call).read(0)
+    return _signature(vector, array), lambda *call: _Place(*call).read()
 
 
 @intrinsic
 def load_padded(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `array[index]`, with zeros past the end of the contiguous axis."""
-    return _signature(vector, array), lambda *call: _Place(*call).read_padded(1)[0]
+    return _signature(vector, array), lambda *call: _Place(*call).read_padded()
 
 
 @intrinsic
 def load_tile(typing: Any, array: Any, index: Any) -> Any:
-    """The tile whose corner is `array[index]`, with zeros past the end of the contiguous axis."""
-    return _signature(tile, array), lambda *call: cgutils.pack_array(call[1], _Place(*call).read_padded(LANES))
+    """The tile whose corner is `array[index]`. Its rows may run on into the next row, but not out of the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        return cgutils.pack_array(builder, [place.read(row) for row in range(LANES)])
+
+    return _signature(tile, array), emit
 
 
 @intrinsic

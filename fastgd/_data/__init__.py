@@ -1,0 +1,26 @@
+"""The door: everything a user passes is checked here, once, and becomes a `Dataset` that solvers can trust."""
+
+from typing import Any
+
+from fastgd._data import arrays, options
+from fastgd._data.dataset import Dataset
+from fastgd._data.rows import Rows
+from fastgd._data.targets import summarise
+from fastgd._losses import family_of
+
+__all__ = ["Dataset", "Rows", "load"]
+
+
+def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = None, n_threads: Any = None) -> Dataset:
+    """Check everything but the values in X. A bad one poisons the first pass, and is looked for only then."""
+    family = family_of(loss)
+    n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
+    data: Dataset
+    if arrays.is_dask(X):
+        from fastgd._data.chunked import Chunked
+
+        data = Chunked.of(X, y, sample_weight, offset, family, n_threads)
+    else:
+        data = Rows.of(X, y, sample_weight, offset, family, n_threads)
+    data.targets = summarise(data)
+    return data

@@ -1,0 +1,138 @@
+"""From data as people hold it to read-only float arrays, copying only what cannot be read in place.
+
+Missing values of every kind become NaN here, so that one search reports them all.
+"""
+
+import decimal
+import numbers
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgd._kernels.jit import Array
+
+Names = tuple[Hashable, ...] | None
+
+_REMEDIES = {
+    "c": "complex numbers: pass the real and imaginary parts as separate columns",
+    "M": "dates: convert them to numbers, such as days since a start",
+    "m": "durations: convert them to numbers, such as seconds",
+    "V": "records: pass a plain numeric array, or a data frame",
+}
+_TEXT = "text: convert it to numbers, for instance by one-hot encoding"
+
+
+def _is_instance(value: Any, module: str, *names: str) -> bool:
+    """`isinstance` without importing: nobody holds an object from a module that is not loaded."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
+
+
+def is_dask(value: Any) -> bool:
+    return _is_instance(value, "dask.array", "Array")
+
+
+def is_sparse(value: Any) -> bool:
+    return _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def read_only(array: Array) -> Array:
+    """A view that no kernel can write through. Numba would also compile separately for a writable one."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufO":
+        raise TypeError(f"{name} holds {_REMEDIES.get(dtype.kind, _TEXT)}")
+
+
+def as_numbers(name: str, value: Any) -> tuple[Array, Names]:
+    """An array of a real dtype, and its column names if it was a data frame."""
+    if not isinstance(value, np.ndarray | list | tuple | numbers.Number):
+        from fastgd._data import frames
+
+        if is_sparse(value):
+            raise TypeError(f"{name} cannot be sparse: pass {name}.toarray()")
+        if (read := frames.read(name, value)) is not None:
+            return read
+    if isinstance(value, list | tuple) and value and _is_instance(value[0], "numpy.ma", "MaskedArray"):
+        value = np.ma.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: give every row the same length") from error
+    check_dtype(name, array.dtype)
+    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        array = np.where(value.mask, np.nan, array)
+    return (_from_objects(name, array) if array.dtype == object else array), None
+
+
+def _from_objects(name: str, array: Array) -> Array:
+    """NumPy's own conversion would read the text "1.5" as a number."""
+    result = np.empty(array.shape)
+    for index, item in np.ndenumerate(array):
+        if isinstance(item, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(item, np.timedelta64):
+            result[index] = item
+        elif item is None or _is_instance(item, "pandas.api.typing", "NAType"):
+            result[index] = np.nan
+        else:
+            place = f" at {position(index)}" if index else ""
+            raise TypeError(f"{name} must hold numbers, but has a {type(item).__name__}{place}: {item!r:.40}")
+    return result
+
+
+def position(index: Sequence[int], names: Names = None, first_row: int = 0) -> str:
+    row = f"row {first_row + index[0]}"
+    return row if len(index) == 1 else f"{row}, column {names[index[1]] if names else int(index[1])!r}"
+
+
+def refuse_non_finite(name: str, array: Array, names: Names = None, first_row: int = 0) -> None:
+    finite = np.isfinite(array)
+    if not finite.all():
+        index = np.argwhere(~finite)[0]
+        raise non_finite_error(name, array[tuple(index)], position(index, names, first_row))
+
+
+def non_finite_error(name: str, value: float, place: str) -> ValueError:
+    what = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
+    return ValueError(f"{name} has {what} at {place}: drop that row, or fill the value in")
+
+
+def matrix_shape(shape: tuple[Any, ...]) -> tuple[int, int]:
+    if len(shape) not in (1, 2):
+        raise ValueError(f"X must be (samples, features), or (samples,) for one feature, but its shape is {shape}")
+    if 0 in shape:
+        raise ValueError(f"X is empty: its shape is {shape}, and it needs at least one sample and one feature")
+    return shape[0], shape[1] if len(shape) == 2 else 1
+
+
+def check_column_shape(name: str, shape: tuple[Any, ...], m: int) -> None:
+    if len(shape) == 0 or shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must have one value for each sample, as ({m},) or ({m}, 1), but its shape is {shape}")
+    if shape[0] != m:
+        raise ValueError(f"X has {m} rows but {name} has {shape[0]}: they pair by position, so must be equally long")
+
+
+def as_column(name: str, value: Any, m: int) -> Array:
+    array = as_numbers(name, value)[0]
+    check_column_shape(name, array.shape, m)
+    return read_only(np.require(array.reshape(m), np.float64, "CA"))
+
+
+def check_offset_shape(shape: tuple[Any, ...], m: int, outputs: int) -> None:
+    if outputs == 1 and shape:
+        check_column_shape("offset", shape, m)
+    elif shape not in ((), (m, outputs)):
+        raise ValueError(f"offset must be ({m}, {outputs}), with a column for each class, but its shape is {shape}")
+
+
+def as_offset(value: Any, m: int, outputs: int, first_row: int = 0) -> Array:
+    """(outputs, m), from a number or from a value for each score."""
+    array = as_numbers("offset", value)[0]
+    check_offset_shape(array.shape, m, outputs)
+    refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)
+    table = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))
+    return read_only(np.require(table.T, np.float64, "CA"))

@@ -1,0 +1,61 @@
+"""Checks on scalar options."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+
+def real(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
+    """A finite number that is not negative."""
+    wanted = f"{name} must be a number {'above 0' if positive else 'of at least 0'}"
+    wanted += f" and below {below:g}" if below < math.inf else ", and finite"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{wanted}, not {value!r}")
+    number = float(value)
+    if not 0 <= number < below or (positive and number == 0):
+        raise ValueError(f"{wanted}, not {value!r}")
+    return number
+
+
+def integer(name: str, value: Any, *, least: int) -> int:
+    """A whole number, which may be written as a float like 1e6. Anything past 64 bits is as good as endless."""
+    wanted = f"{name} must be a whole number of at least {least}, not {value!r}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(wanted)
+    if not least <= float(value) < math.inf or value % 1:
+        raise ValueError(wanted)
+    return min(math.floor(value), 2**62)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def is_auto(name: str, value: Any, alternative: str) -> bool:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f"{name} must be 'auto' or {alternative}, not {value!r}")
+    return isinstance(value, str)
+
+
+def flag_or_auto(name: str, value: Any) -> bool | None:
+    return None if is_auto(name, value, "True or False") else flag(name, value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    try:
+        if isinstance(random_state, np.random.RandomState):
+            return np.random.default_rng(random_state.randint(2**31, size=4))
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"random_state must be None, a seed of at least 0 or a Generator, not {random_state!r}") from error

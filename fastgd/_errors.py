@@ -1,0 +1,38 @@
+"""The error and the warning that are fastgd's own."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgd._result import Result
+
+
+class ConvergenceWarning(UserWarning):
+    """A run ended short of the optimum, or there is no finite optimum."""
+
+    __module__ = "fastgd"
+
+
+class DivergenceError(ArithmeticError):
+    """The cost blew up. `result` holds the run, as far as it stayed finite."""
+
+    __module__ = "fastgd"
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.result), self.__dict__
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn at the line of the user's program that called fastgd."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)

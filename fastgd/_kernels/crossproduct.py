@@ -1,0 +1,80 @@
+"""The weighted Gram matrix AᵀWA of A = [1, X − centre, response], from rows of X read in place.
+
+BLAS would need the centred, weighted rows as a copy, and its threads would fight the passes' for the cores. Here a few
+rows at a time are packed into panels `LANES` columns wide, and each pair of panels gives one tile of the result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd._kernels.calls import for_each
+from fastgd._kernels.jit import Array, Kernel, linked
+from fastgd._kernels.layouts import call_stage, stages_for
+from fastgd._kernels.problem import aligned_zeros, round_up
+from fastgd._kernels.simd import LANES, zero_tile
+from fastgd._kernels.simd_memory import add_to, load, spread
+
+_DEPTH = 128  # rows packed at a time
+_CACHED_PANELS = 256 // LANES  # panels multiplied while they are in cache
+_MAX_CHUNKS = 32
+_SLAB_PRODUCTS = 1 << 33  # between returns to Python, which listens for Ctrl-C
+
+
+class Operands(NamedTuple):
+    X: Array
+    centre: Array
+    rows: Array  # which rows to take
+    roots: Array  # for each of them, the square root of its weight
+    response: Array  # and its last column
+
+
+@linked
+def _multiply_share(task: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
+    """Add one chunk of the rows to one stripe of its lower triangle."""
+    X, centre, rows, roots, response = operands
+    n, count, stripes = X.shape[1], len(rows), len(packed) // len(sums)
+    chunk, stripe, panels = task // stripes, task % stripes, packed[task]
+    last = count * (chunk + 1) // len(sums)
+    for start in range(count * chunk // len(sums), last, _DEPTH):
+        stop = min(start + _DEPTH, last)
+        call_stage(pack, X, centre, rows, roots, start, stop, panels)
+        for at in range(start, stop):
+            panels[n // LANES, (at - start) * LANES + n % LANES] = response[at] * roots[at]
+            panels[(n + 1) // LANES, (at - start) * LANES + (n + 1) % LANES] = roots[at]
+        for group in range(0, len(panels), _CACHED_PANELS):
+            for down in range(group + (stripe - group) % stripes, len(panels), stripes):
+                for across in range(group, min(group + _CACHED_PANELS, down + 1)):
+                    products = zero_tile()
+                    for at in range(0, (stop - start) * LANES, LANES):
+                        products += spread(panels, (down, at)) * load(panels, (across, at))
+                    add_to(sums, (chunk, down * LANES, across * LANES), products)
+
+
+@Kernel
+def _multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
+    for_each(team, len(packed), _multiply_share, (pack, operands, packed, sums))
+
+
+def gram(operands: Operands, team: int, threads: int) -> Array:
+    X, centre, rows, roots, response = operands
+    columns = X.shape[1] + 2
+    width = round_up(columns, LANES)
+    # Threads share out the rows while private sums are small beside X, and beyond that the stripes of each sum. Only
+    # the first affects the order of addition, and it depends on the shape alone.
+    chunks = min(_MAX_CHUNKS, 1 << (max(1, len(rows) // max(32 * width, 2 * _DEPTH)).bit_length() - 1))
+    stripes = min(-(-threads // chunks), width // LANES)
+    packed = aligned_zeros(chunks * stripes, width // LANES, _DEPTH * LANES)
+    sums = aligned_zeros(chunks, width, width)
+    slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, _DEPTH)
+    for start in range(0, len(rows), slab):
+        part = slice(start, start + slab)
+        _multiply(team, stages_for(X).pack.address, Operands(X, centre, rows[part], roots[part], response[part]), packed, sums)
+
+    result = sums[0]
+    for share in sums[1:]:
+        result += share
+    for row in range(LANES, width, LANES):
+        result[:row, row : row + LANES] = result[row : row + LANES, :row].T
+    # The panels hold [X, response, 1], which keeps X's vectors aligned.
+    return np.roll(result[:columns, :columns], (1, 1), (0, 1))

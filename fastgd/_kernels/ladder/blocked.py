@@ -1,0 +1,61 @@
+"""Rung 5: the single pass, at the speed of memory.
+
+`interchanged` reads X once, but one sample at a time, so its exp and log are scalar and it waits on every dot product.
+Here a block of rows, small enough to stay in cache, goes through three stages that each fill the SIMD lanes:
+
+1. the scores z = θ₀ + Xθ + offset;
+2. the loss, which turns the scores into slopes in place;
+3. the gradient Xᵀ·slopes, from cache.
+
+Every stage prefetches part of the next block, so memory never rests while the processor computes.
+"""
+
+from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
+from fastgd._kernels.jit import Array, Kernel, linked
+from fastgd._kernels.layouts import call_stage
+from fastgd._kernels.losses import call_block
+from fastgd._kernels.problem import Plan, Problem
+from fastgd._kernels.simd import LANES, full, total
+from fastgd._kernels.simd_memory import load, load_padded, store
+from fastgd._kernels.step import Run, advance, running
+
+
+@linked
+def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
+    X, y, weights, offset, centre, loss = problem
+    scores, sums = plan.scores[chunk], plan.sums[chunk]
+    outputs, block_rows = scores.shape
+    first, last = begin_chunk(chunk, problem, plan, slab)
+    for start in range(first, last, block_rows):
+        stop = min(start + block_rows, last)
+
+        for k in range(outputs):
+            z = plan.kept_scores[k, start:] if plan.kept_scores.size else scores[k]
+            intercept = full(theta[k, 0])
+            for i in range(start, stop, LANES):
+                store(z, i - start, intercept + load_padded(offset, (k, i)) if offset.size else intercept)
+            call_stage(plan.add_scores, X, centre, plan.coef[k], start, stop, z)
+        if plan.kept_scores.size:
+            continue
+
+        sums[0, -1] += call_block(loss.address, scores, y, weights, start, stop, loss.fault)
+
+        for k in range(outputs):
+            call_stage(plan.add_gradient, X, centre, scores[k], start, stop, sums[k])
+            slopes = full(0.0)
+            for i in range(0, stop - start, LANES):
+                slopes += load(scores, (k, i))
+            sums[k, -2] += total(slopes)
+
+
+def _evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
+    return sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
+
+
+def _descend(problem: Problem, run: Run, plan: Plan) -> None:
+    while running(run):
+        advance(run, sum_over_chunks(_sum_chunk, problem, plan, run.trial, run.gradient))
+
+
+evaluate = Kernel(_evaluate)
+descend = Kernel(_descend)

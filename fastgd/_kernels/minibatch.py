@@ -1,0 +1,70 @@
+"""One epoch of mini-batch descent, on the blocked stages."""
+
+from fastgd._kernels.calls import check_signals
+from fastgd._kernels.jit import Array, Kernel, helper
+from fastgd._kernels.layouts import call_stage
+from fastgd._kernels.losses import call_block
+from fastgd._kernels.problem import SLAB_ELEMENTS, Plan, Problem
+from fastgd._kernels.simd import full
+from fastgd._kernels.simd_memory import store
+from fastgd._kernels.step import Run, find_direction, update
+
+
+@helper
+def _add_rows(problem: Problem, plan: Plan, run: Run, rows: Array, work: Array) -> None:
+    """Add the gradient of up to a block of scattered rows. The stages take them one by one, and the loss together."""
+    X, y, weights, offset, centre, loss = problem
+    scores, sums, single = plan.scores[0], plan.sums[0], work[2]
+    for at, i in enumerate(rows):
+        work[0, at], work[1, at] = y[i], weights[i] if weights.size else 1.0
+        for k in range(len(scores)):
+            store(single, 0, full(run.trial[k, 0] + (offset[k, i] if offset.size else 0.0)))
+            call_stage(plan.add_scores, X, centre, plan.coef[k], i, i + 1, single)
+            scores[k, at] = single[0]
+    count = len(rows)
+    call_block(loss.address, scores, work[0, :count], work[1, : count if weights.size else 0], 0, count, loss.fault)
+    store(single, 0, full(0.0))
+    for at, i in enumerate(rows):
+        for k in range(len(scores)):
+            single[0] = scores[k, at]
+            sums[k, -2] += single[0]
+            call_stage(plan.add_gradient, X, centre, single, i, i + 1, sums[k])
+
+
+def _epoch(
+    problem: Problem, plan: Plan, run: Run, order: Array, batch_size: int, momentum: float, even: bool, work: Array, path: Array
+) -> None:
+    """Update `run.trial` once for each batch of the rows in `order`, and copy it to `path` if that has rows.
+
+    A batch's gradient is an unbiased estimate of ∇J. With `even`, a short last batch takes a step as much shorter.
+    `work` is (3, block rows).
+    """
+    trial, sums, block_rows = run.trial, plan.sums[0], plan.scores.shape[2]
+    unheard = 0
+    for batch, first in enumerate(range(0, len(order), batch_size)):
+        last = min(first + batch_size, len(order))
+        for k in range(len(trial)):
+            sums[k, -2] = 0.0
+            for j in range(1, trial.shape[1]):
+                plan.coef[k, j - 1], sums[k, j - 1] = trial[k, j], 0.0
+        for start in range(first, last, block_rows):
+            rows = order[start : min(start + block_rows, last)]
+            _add_rows(problem, plan, run, rows, work)
+            unheard += len(rows) * (trial.size + 64)
+            if unheard > SLAB_ELEMENTS // 8:
+                unheard = 0
+                check_signals()
+        for k in range(len(trial)):
+            run.gradient[k, 0] = sums[k, -2]
+            for j in range(1, trial.shape[1]):
+                run.gradient[k, j] = sums[k, j - 1]
+
+        find_direction(run, len(order) / run.state[0].total_weight / (batch_size if even else last - first))
+        update(run, trial, momentum)
+        if len(path):
+            for k in range(len(trial)):
+                for j in range(trial.shape[1]):
+                    path[batch, k, j] = trial[k, j]
+
+
+epoch = Kernel(_epoch)

@@ -1,0 +1,85 @@
+"""What the kernels are given: the data, and a plan for walking it."""
+
+import math
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._kernels.csr import Csr
+from fastgd._kernels.jit import Array
+from fastgd._kernels.losses import MAX_BLOCK_ROWS, LossHandle
+from fastgd._kernels.simd import LANES
+from fastgd._kernels.simd_memory import CACHE_LINE
+
+# Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
+MAX_CHUNKS = 128
+_CHUNK_ELEMENTS = 1 << 14
+# A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
+SLAB_ELEMENTS = 1 << 27
+# The rungs that make n passes an iteration listen after each, if it has this many.
+LONG_PASS = 1 << 17
+# The loss of one sample takes about as long as reading this many elements.
+_ROW_OVERHEAD = 4
+
+
+class Problem(NamedTuple):
+    """Read-only arrays. Empty weights stand for ones, and an empty offset for zeros."""
+
+    X: Any  # a C- or F-ordered matrix, or `Csr`
+    y: Array
+    weights: Array
+    offset: Array  # (outputs, m)
+    centre: Array  # padded; the blocked stages subtract it from each row of X as they read it
+    loss: LossHandle
+
+
+class Plan(NamedTuple):
+    """A pass takes one slab of rows after another. Threads share out its chunks, and work through them in blocks."""
+
+    team: int
+    add_scores: int  # the addresses of the blocked stages for this X
+    add_gradient: int
+    slab_rows: int
+    chunk_rows: int
+    coef: Array  # (outputs, padded n)
+    scores: Array  # (chunks, outputs, block rows)
+    sums: Array  # (chunks, outputs, padded n + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
+    kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def aligned_zeros(*shape: int, dtype: Any = np.float64) -> Array:
+    """Scratch space that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % CACHE_LINE)
+
+
+def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: tuple[int, int] = (0, 0)) -> Plan:
+    m, n = shape
+    row_elements = len(X.values) // m + 1 if isinstance(X, Csr) else n
+    block_rows = _block_rows(X, row_elements, outputs, m)
+    row_work = (row_elements + _ROW_OVERHEAD) * outputs
+    slab_rows = round_up(min(m, SLAB_ELEMENTS // row_work + 1), LANES)
+    # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums.
+    affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // (32 * n * min(outputs, 4)))
+    chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
+    chunk_rows = round_up(-(-slab_rows // chunks), LANES)
+    coef = aligned_zeros(outputs, round_up(n, LANES))
+    scores = aligned_zeros(chunks, outputs, block_rows)
+    sums = aligned_zeros(chunks, outputs, round_up(n, LANES) + LANES)
+    return Plan(team, *stages, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))
+
+
+def _block_rows(X: Any, row_elements: int, outputs: int, m: int) -> int:
+    """A block is read twice, so it must stay in cache."""
+    rows = int(os.environ.get("CB", 2048)) // (row_elements + 2)
+    if isinstance(X, Csr) or outputs > 1:
+        rows = max(rows, min(128, 32768 // row_elements))
+    elif not X.flags.c_contiguous:
+        rows = max(rows, min(int(os.environ.get("FR", 256)), int(os.environ.get("FB", 32768)) // row_elements))
+    return round_up(max(1, min(rows, m, MAX_BLOCK_ROWS // outputs)), LANES)

@@ -1,0 +1,62 @@
+"""The stages of a blocked pass over C-ordered X. A tile holds a stretch of each of `LANES` samples.
+
+The last tile of a row runs on into the next row. Those lanes meet a coefficient of zero, or land in padding.
+"""
+
+from typing import Any
+
+from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
+from fastgd._kernels.simd_memory import add_to, load, load_padded, load_tile, prefetch, spread, store
+
+# Each stage fetches half of the next block, so that memory is busy all the time.
+_HALF_TILE = LANES * LANES // 2
+
+
+@helper
+def _end_of_tiles(X: Array, start: int, stop: int) -> int:
+    """Rows are left over when they fill no tile, or when running on would leave the array."""
+    if stop + LANES > len(X):
+        stop = len(X) - LANES if len(X) - LANES > start else start
+    return stop - (stop - start) % LANES
+
+
+def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+    for i in range(start, tiled, LANES):
+        ahead = stop * n + (i - start) * n // 2
+        products = zero_tile()
+        for j in range(0, n, LANES):
+            prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
+            products += (load_tile(X, (i, j)) - load(centre, j)) * load(coef, j)
+        add_to(scores, i - start, row_sums(products))
+    for i in range(tiled, stop):
+        row = full(0.0)
+        for j in range(0, n, LANES):
+            row += (load_padded(X, (i, j)) - load(centre, j)) * load(coef, j)
+        scores[i - start] += total(row)
+
+
+def gradient_stage(term: Any) -> Any:
+    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+        for i in range(start, tiled, LANES):
+            ahead = stop * n + (stop - start + i - start) * n // 2
+            factors = spread(slopes, i - start)
+            for j in range(0, n, LANES):
+                prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
+                add_to(sums, j, column_sums(term(load_tile(X, (i, j)) - load(centre, j)) * factors))
+        for i in range(tiled, stop):
+            for j in range(0, n, LANES):
+                add_to(sums, j, term(load_padded(X, (i, j)) - load(centre, j)) * slopes[i - start])
+
+    return add_gradient
+
+
+def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+    n = X.shape[1]
+    for at in range(start, stop):
+        i, root, upcoming = rows[at], roots[at], rows[min(at + 8, len(rows) - 1)] * n
+        for j in range(0, n, LANES):
+            prefetch(X, upcoming + j, LANES)
+            store(panels, (j // LANES, (at - start) * LANES), (load_padded(X, (i, j)) - load(centre, j)) * root)

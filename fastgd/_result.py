@@ -1,0 +1,108 @@
+"""What a run returns, and what its callback sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from fastgd._losses import Loss
+
+# Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
+FORMAT_VERSION = 1
+
+Floats = NDArray[np.float64]
+Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
+
+
+@dataclass(frozen=True)
+class State:
+    """A run after one of its iterations, counted from 1. `theta` is a copy."""
+
+    iteration: int
+    theta: Floats
+    cost: float
+
+
+Callback = Callable[[State], Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """A fitted model, with the record of the run that found it. It is immutable, and holds no reference to X.
+
+    Attributes:
+        theta: `[θ₀, θ₁, …, θₙ]`, without θ₀ if there is no intercept. For softmax, one such row for each class.
+        cost: J at `theta`.
+        cost_history: J at the start and after each iteration.
+        path: θ at the start and after each update, if `record_path` was set.
+        n_iter, n_passes, seconds: the iterations done, the times that all of X was read, and the wall time.
+        status: why the run stopped.
+        loss, l1, l2, fit_intercept, had_offset: the problem.
+        variant, learning_rate, feature_scaling: what really ran, or None where that does not apply.
+        feature_names: the columns of X, if it was a data frame.
+    """
+
+    __module__ = "fastgd"
+
+    theta: Floats
+    cost: float
+    cost_history: Floats
+    path: Floats | None = None
+    n_iter: int
+    n_passes: int
+    seconds: float
+    status: Status
+    loss: str | Loss
+    l1: float
+    l2: float
+    fit_intercept: bool
+    had_offset: bool
+    variant: str | None = None
+    learning_rate: float | None = None
+    feature_scaling: bool | None = None
+    feature_names: tuple[Hashable, ...] | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        for array in (self.theta, self.cost_history, self.path):
+            if array is not None:
+                array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it")
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    @property
+    def converged(self) -> bool:
+        return self.status in ("grad_tol", "cost_tol", "optimal")
+
+    @property
+    def intercept(self) -> Any:
+        """θ₀, or 0 without one: a float, or for softmax an array with one for each class."""
+        values = self.theta[..., 0] if self.fit_intercept else np.zeros(self.theta.shape[:-1])
+        return values if values.ndim else float(values)
+
+    @property
+    def coef(self) -> Floats:
+        return self.theta[..., 1:] if self.fit_intercept else self.theta
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
+
+        Named columns are matched by name. `offset` is required if the fit had one; 0 gives rates. The answer for a Dask
+        array is a lazy Dask array.
+        """
+        from fastgd._solvers.prediction import predict
+
+        return predict(self, X, offset)
+
+    def __repr__(self) -> str:
+        theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)
+        return f"Result(status={self.status!r}, cost={self.cost:.8g}, n_iter={self.n_iter}, theta={theta})"

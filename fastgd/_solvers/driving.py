@@ -1,0 +1,108 @@
+"""Drives a compiled descent from Python, in slices short enough for Ctrl-C, the callback and the progress bar."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from fastgd._data import Dataset, Rows
+from fastgd._kernels import minibatch, step
+from fastgd._kernels.jit import Array
+from fastgd._kernels.step import Run
+from fastgd._solvers.scaling import Scaling
+from fastgd._solvers.variants import Engine
+from fastgd._solvers.watching import Watchers
+
+_SLICE_SECONDS = 0.1
+_FIRST_SLICE_ELEMENTS = 1 << 24
+_MAX_SLICE = 1 << 16
+_MAX_PATH_SLICE_VALUES = 1 << 22
+
+
+class Descent:
+    """A run in progress. `state` is its `step.STATE`, whose rules the caller sets."""
+
+    def __init__(self, data: Dataset, engine: Engine, start: Array, scaling: Scaling, **rules: Any) -> None:
+        self.data, self.engine = data, engine
+        states = np.zeros(1, step.STATE)
+        self.state = states[0]
+        for name, value in (rules | {"total_weight": data.targets.total_weight, "iteration": -1}).items():
+            self.state[name] = value
+        vectors = start.copy(), start.copy(), *np.zeros((3, *start.shape))
+        self.run = Run(states, *vectors, *scaling, np.empty(0), np.empty((0, *start.shape)))
+        self.costs: list[Array] = []
+        self.path: list[Array] = []
+
+    @property
+    def status(self) -> str:
+        return step.STATUSES[self.state["status"]]
+
+    def advance(self, evaluations: int, record_path: bool = False) -> None:
+        """Evaluate up to this many trial points."""
+        path = np.empty((evaluations if record_path else 0, *self.run.theta.shape))
+        run = self.run._replace(costs=np.empty(evaluations), path=path)
+        self.state["evaluations_left"], self.state["recorded"] = evaluations, 0
+        self.engine.descend(run)
+        self.data.ledger.passes += self.engine.passes * (evaluations - int(self.state["evaluations_left"]))
+        self.costs.append(run.costs[: self.state["recorded"]])
+        self.path.append(path[: self.state["recorded"]])
+
+        if self.status == "overflowed" and self.state["iteration"] < 0:
+            self.data.reduce(_refuse_non_finite)
+        if self.engine.loss is not None:
+            self.data.family.raise_fault(self.engine.loss)
+
+    def finish(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
+        """Run to the end, and return the status."""
+        most = min(_MAX_SLICE, int(self.state["max_iter"]) + 1)
+        if record_path:
+            most = min(most, _MAX_PATH_SLICE_VALUES // self.run.theta.size + 1)
+        if watchers.callback or epochs or not isinstance(self.data, Rows):
+            most = 1
+        size = _FIRST_SLICE_ELEMENTS // ((self.data.elements + 16 * self.data.shape[0]) * max(self.engine.passes, 1))
+        while self.status == "running":
+            size, before, began = max(1, min(size, most)), self.state["iteration"], time.perf_counter()
+            if epochs and before >= 0:
+                epochs.take_one(self, record_path)
+            else:
+                self.advance(size, record_path)
+            size = int(size * min(16.0, _SLICE_SECONDS / (time.perf_counter() - began + 1e-6)))
+
+            iteration, cost = int(self.state["iteration"]), float(self.state["cost"])
+            watchers.show(max(iteration, 0), cost, int(self.state["max_iter"]))
+            if watchers.callback and iteration > max(before, 0):
+                theta = self.data.public_theta(self.run.theta, bool(self.state["fit_intercept"]))
+                if watchers.asks_to_stop(iteration, theta, cost) and self.status in ("running", "max_iter"):
+                    return "callback"
+        return self.status
+
+
+def _refuse_non_finite(rows: Rows) -> int:
+    rows.refuse_non_finite()
+    return 0
+
+
+class Epochs:
+    """Mini-batches: the trial point comes from an epoch of small steps, in place of the one full step."""
+
+    def __init__(self, rows: Rows, batch_size: int, even: bool, generator: np.random.Generator) -> None:
+        self.rows, self.batch_size, self.even, self.generator = rows, batch_size, even, generator
+        self.problem, self.plan = rows.blocked_problem(), rows.blocked_plan(rows.outputs)[0]
+        self.work = np.zeros((3, self.plan.scores.shape[2]))
+        self.velocity = rows.zero_theta()
+
+    def take_one(self, descent: Descent, record_path: bool) -> None:
+        m, iteration = self.rows.shape[0], descent.state["iteration"]
+        run, momentum = descent.run._replace(velocity=self.velocity), float(descent.state["momentum"])
+        path = np.empty((-(-m // self.batch_size) if record_path else 0, *run.theta.shape))
+        run.trial[:] = run.theta
+        order = self.generator.permutation(m)
+        minibatch.epoch(self.problem, self.plan, run, order, self.batch_size, momentum, self.even, self.work, path)
+        self.rows.ledger.passes += 1
+        self.rows.family.raise_fault(self.problem.loss)
+        descent.state["coasting"] = False  # so that a rejected epoch always halves the rate
+        descent.advance(1)
+        if descent.state["iteration"] > iteration:
+            descent.path.append(path)
+        else:
+            self.velocity[:] = 0

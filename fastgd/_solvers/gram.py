@@ -1,0 +1,26 @@
+"""The Gram matrix of a least-squares problem, which `gram`, `fit` and `normal_equation` all start from."""
+
+import numpy as np
+
+from fastgd._data import Dataset, Rows
+from fastgd._kernels.jit import Array
+from fastgd._solvers.scaling import TOO_LARGE
+
+MAX_FEATURES = 20_000
+
+
+def centred_gram(data: Dataset, level: float) -> tuple[Array, float]:
+    """AᵀWA for A = [1, X, y − offset − level], and Σ w·offset²."""
+    gram, offset_squares = data.reduce(_gram, level)
+    if not np.isfinite(gram).all():
+        raise ValueError(TOO_LARGE.replace("X", "y") if np.isfinite(gram[:-1, :-1]).all() else TOO_LARGE)
+    return gram, offset_squares
+
+
+@np.errstate(all="ignore")
+def _gram(rows: Rows, level: float) -> tuple[Array, float]:
+    if rows.weights is not None and not rows.weights.all():
+        rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
+    if rows.offset is None:
+        return rows.gram(rows.y - level), 0.0
+    return rows.gram(rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())
