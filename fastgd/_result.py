@@ -99,9 +99,11 @@ class Result:
         Named columns are matched by name. `offset` is required if the fit had one; 0 gives rates. The answer for a Dask
         array is a lazy Dask array.
         """
-        from fastgd._solvers.prediction import predict
+        from fastgd._solvers.prediction import Predictor
 
-        return predict(self, X, offset)
+        if offset is None and self.had_offset:
+            raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
+        return Predictor(self.coef, self.intercept, self.loss, self.feature_names)(X, offset)
 
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)

@@ -19,7 +19,7 @@ def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = Non
     if arrays.is_dask(X):
         from fastgd._data.chunked import Chunked
 
-        data = Chunked.of(X, y, sample_weight, offset, family, n_threads)
+        data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
     data.targets = summarise(data)

@@ -37,6 +37,11 @@ def is_sparse(value: Any) -> bool:
     return _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
+def refuse_dask_frame(name: str, value: Any) -> None:
+    if _is_instance(value, "dask.dataframe", "DataFrame", "Series"):
+        raise TypeError(f"{name} is a Dask frame or series: pass {name}.to_dask_array(lengths=True)")
+
+
 def read_only(array: Array) -> Array:
     """A view that no kernel can write through. Numba would also compile separately for a writable one."""
     view = array.view(np.ndarray)

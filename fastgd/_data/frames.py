@@ -12,8 +12,7 @@ from fastgd._kernels.jit import Array
 
 def read(name: str, value: Any) -> tuple[Array, Names] | None:
     """The numbers and the column names, or None if `value` is no frame or series."""
-    if nw.dependencies.is_dask_dataframe(value) or hasattr(value, "to_dask_array"):
-        raise TypeError(f"{name} is a Dask frame or series: pass {name}.to_dask_array(lengths=True)")
+    arrays.refuse_dask_frame(name, value)
     try:
         frame = nw.from_native(value, pass_through=True, allow_series=True)
     except nw.exceptions.DuplicateError as error:

@@ -67,18 +67,18 @@ def poisson(z: Vector, y: Vector) -> tuple[Vector, Vector]:
 
 
 @helper
-def sample_terms(loss: LossHandle, z: float, y: float, weight: float) -> tuple[float, float]:
-    """One sample's weighted loss and slope."""
+def sample_terms(code: int, address: int, fault: Array, z: float, y: float, weight: float) -> tuple[float, float]:
+    """One sample's weighted loss and slope. The `LossHandle` comes in pieces, since `prange` cannot take it whole."""
     if weight == 0.0:  # a dropped row counts for nothing, even if its loss overflows
         return 0.0, 0.0
-    if loss.code == SQUARED:
+    if code == SQUARED:
         value, slope = squared(z, y)
-    elif loss.code == LOGISTIC:
+    elif code == LOGISTIC:
         value, slope = logistic(z, y)
-    elif loss.code == POISSON:
+    elif code == POISSON:
         value, slope = poisson(z, y)
     else:
-        value, slope = _call_sample(loss.address, z, y, loss.fault)
+        value, slope = _call_sample(address, z, y, fault)
     return weight * value, weight * slope
 
 

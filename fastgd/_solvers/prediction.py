@@ -1,53 +1,59 @@
-"""`Result.predict`."""
+"""A fitted model's predictions."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fastgd._data import Rows, arrays
+from fastgd._data.arrays import Names
 from fastgd._kernels.jit import Array
-from fastgd._losses import family_of
-from fastgd._result import Result
+from fastgd._losses import Loss, family_of
 
 
-def predict(result: Result, X: Any, offset: Any) -> Any:
-    if offset is None and result.had_offset:
-        raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
-    if arrays.is_dask(X):
+@dataclass(frozen=True)
+class Predictor:
+    coef: Array  # (n,), or (outputs, n)
+    intercept: Any
+    loss: str | Loss = "squared"  # whose hypothesis is the score itself
+    names: Names = None
+    n_threads: int | None = None
+
+    def __call__(self, X: Any, offset: Any = None) -> Any:
+        if not arrays.is_dask(X):
+            return self._predict_rows(X, offset, 0)
         from fastgd._data.chunked import map_rows
 
-        _check_width(result, X.shape[1] if X.ndim > 1 else 1)
-        return map_rows(_predict_rows, result, X, offset, len(np.atleast_2d(result.theta)))
-    return _predict_rows(result, X, offset, 0, None)
+        self._check_width(arrays.matrix_shape(X.shape)[1])
+        return map_rows(replace(self, n_threads=1)._predict_rows, X, offset, len(np.atleast_2d(self.coef)))
 
+    def _predict_rows(self, X: Any, offset: Any, first_row: int) -> Array:
+        rows = Rows(X, family_of(self.loss), self.n_threads)
+        rows.first_row = first_row
+        coef = np.atleast_2d(self.coef)[:, self._column_order(rows)]
+        if offset is not None:
+            rows.offset = arrays.as_offset(offset, rows.shape[0], len(coef), first_row)
+        scores = rows.scores(np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
+        with np.errstate(over="ignore"):
+            predictions = rows.family.hypothesis(scores)
+        return predictions[0] if len(coef) == 1 else np.ascontiguousarray(predictions.T)
 
-def _predict_rows(result: Result, X: Any, offset: Any, first_row: int, n_threads: int | None) -> Array:
-    rows = Rows(X, family_of(result.loss), n_threads)
-    rows.first_row = first_row
-    coef = np.atleast_2d(result.coef)[:, _column_order(result, rows)]
-    if offset is not None:
-        rows.offset = arrays.as_offset(offset, rows.shape[0], len(coef), first_row)
-    scores = rows.scores(np.column_stack([np.atleast_1d(result.intercept), coef]))[0]
-    with np.errstate(over="ignore"):
-        predictions = rows.family.hypothesis(scores)
-    return predictions[0] if result.theta.ndim == 1 else np.ascontiguousarray(predictions.T)
+    def _column_order(self, rows: Rows) -> list[int] | slice:
+        """Which coefficient belongs to each column of X. Moving the coefficients spares a copy of X."""
+        if rows.names is None or self.names is None:
+            self._check_width(rows.shape[1])
+            return slice(None)
+        fitted: dict[Hashable, int] = {name: j for j, name in enumerate(self.names)}
+        given = set(rows.names)
+        missing, extra = [name for name in fitted if name not in given], [name for name in rows.names if name not in fitted]
+        if missing or extra:
+            faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
+            raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")
+        return [fitted[name] for name in rows.names]
 
-
-def _column_order(result: Result, rows: Rows) -> list[int] | slice:
-    """Which coefficient belongs to each column of X. Moving the coefficients spares a copy of X."""
-    if rows.names is None or result.feature_names is None:
-        _check_width(result, rows.shape[1])
-        return slice(None)
-    fitted, given = {name: j for j, name in enumerate(result.feature_names)}, set(rows.names)
-    missing, extra = [name for name in fitted if name not in given], [name for name in rows.names if name not in fitted]
-    if missing or extra:
-        faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
-        raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")
-    return [fitted[name] for name in rows.names]
-
-
-def _check_width(result: Result, n: int) -> None:
-    fitted = result.coef.shape[-1]
-    if n != fitted:
-        hint = f": for a single sample, pass shape (1, {fitted})" if n == 1 else ""
-        raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
+    def _check_width(self, n: int) -> None:
+        fitted = self.coef.shape[-1]
+        if n != fitted:
+            hint = f": for a single sample, pass shape (1, {fitted})" if n == 1 else ""
+            raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
