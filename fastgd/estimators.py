@@ -39,8 +39,9 @@ class _GLM(BaseEstimator):
         as_it_is = arrays.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (arrays.is_sparse(X) and X.size)
         if as_it_is and len(getattr(X, "shape", "xy")) != 2:
             raise ValueError(f"X must be (samples, features), but its shape is {X.shape}. Reshape your data.")
-        relaxed = dict(accept_sparse=True, dtype=None, ensure_all_finite=False)
-        return validate_data(self, X, reset=reset, skip_check_array=bool(as_it_is), **relaxed)
+        relaxed = dict(accept_sparse=True, ensure_all_finite=False)
+        checked = validate_data(self, X, reset=reset, skip_check_array=bool(as_it_is), **relaxed)
+        return X if isinstance(X, np.ndarray) and X.dtype == object else checked  # which reads the text "1" as 1
 
     def _target(self, y: Any) -> Any:
         if y is None:

@@ -87,7 +87,16 @@ class DenseMetric:
         # What is no larger than the rounding of X itself could only be fitted with useless, enormous coefficients.
         cutoffs = np.linalg.norm(directions * self._noise, axis=1)
         curved = values > resolution + cutoffs
-        return directions[curved] / values[curved, None], directions[~curved], cutoffs[~curved]
+        whitening, flat = directions[curved] / values[curved, None], directions[~curved]
+        if self._triangle is not None and len(flat):
+            whitening = self._least_spread(whitening, flat)
+        return whitening, flat, cutoffs[~curved]
+
+    def _least_spread(self, directions: Array, flat: Array) -> Array:
+        """Of all steps with the same effect, prefer the shortest on standardised features, whatever centre they have."""
+        with_intercept = self.matrix[0] * self.inverse_scale * self.inverse_scale[0]
+        spread = np.sqrt(np.maximum(1 - np.square(with_intercept), 0.0))
+        return directions - np.linalg.lstsq((flat * spread).T, (directions * spread).T)[0].T @ flat
 
 
 class DiagonalMetric:

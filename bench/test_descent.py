@@ -1,0 +1,54 @@
+"""Whole descents, call overhead included: against a NumPy loop, and rung by rung."""
+
+import functools
+
+import numpy as np
+import pytest
+from problems import label
+
+import fastgd
+from fastgd._profiling.timing import floor_reader
+
+RATE = 0.1
+problem = functools.lru_cache(maxsize=1)(fastgd.datasets.make_problem)
+
+
+def numpy_loop(X, y, iterations):
+    intercept, coef, m, history = 0.0, np.zeros(X.shape[1]), len(y), np.empty(iterations)
+    for iteration in range(iterations):
+        residuals = X @ coef + intercept - y
+        history[iteration] = residuals @ residuals / (2 * m)
+        intercept -= RATE / m * residuals.sum()
+        coef -= RATE / m * (residuals @ X)
+    return np.r_[intercept, coef]
+
+
+def with_fastgd(X, y, iterations, variant="auto"):
+    return fastgd.gradient_descent(X, y, variant=variant, learning_rate=RATE, max_iter=iterations, grad_tol=0).theta
+
+
+@pytest.mark.parametrize("contender", ["fastgd", "NumPy"])
+@pytest.mark.parametrize("size", ["tiny", "large"])
+def test_thousand_iterations(race, rows, full, size, contender):
+    X, y = problem(50, 1) if size == "tiny" else problem(rows(rows(500_000)), 100)
+    optimum = np.linalg.solve(*(lambda A: (A.T @ A, A.T @ y))(np.c_[np.ones(len(y)), X]))
+    work = functools.partial(with_fastgd if contender == "fastgd" else numpy_loop, X, y, 1000)
+    race(f"descent: {label(*X.shape)}", contender, work, lambda theta: np.testing.assert_allclose(theta, optimum, atol=1e-9))
+
+
+@pytest.mark.parametrize("contender", [*fastgd.VARIANTS, "floor"])
+def test_ladder(race, rows, contender):
+    X, y, iterations = *problem(rows(500_000), 50), 20
+    group, facts = f"ladder: {label(*X.shape)}", dict(iterations=iterations)
+    if contender == "floor":
+        read = floor_reader(X, y)
+        race(group, contender, lambda: [read() for _ in range(iterations + 1)], **facts)
+        return
+    expected = numpy_loop(X, y, iterations)
+
+    def check(result):
+        np.testing.assert_allclose(result.theta, expected, atol=1e-10)
+        return dict(passes=result.n_passes)
+
+    steps = dict(variant=contender, learning_rate=RATE, max_iter=iterations, grad_tol=0)
+    race(group, contender, lambda: fastgd.gradient_descent(X, y, **steps), check, **facts)
