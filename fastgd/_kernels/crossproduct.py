@@ -42,13 +42,18 @@ def _multiply_share(task: int, pack: int, operands: Operands, packed: Array, sum
         for at in range(start, stop):
             panels[n // LANES, (at - start) * LANES + n % LANES] = response[at] * roots[at]
             panels[(n + 1) // LANES, (at - start) * LANES + (n + 1) % LANES] = roots[at]
-        for group in range(0, len(panels), _CACHED_PANELS):
-            for down in range(group + (stripe - group) % stripes, len(panels), stripes):
-                for across in range(group, min(group + _CACHED_PANELS, down + 1)):
-                    products = zero_tile()
+        used = (n + 1) // LANES + 1
+        for group in range(0, used, _CACHED_PANELS):
+            for down in range(group + (stripe - group) % stripes, used, stripes):
+                # Two tiles at once share their broadcasts, and keep enough sums in flight to fill the multipliers.
+                for across in range(group, min(group + _CACHED_PANELS, down + 1), 2):
+                    left, right = zero_tile(), zero_tile()
                     for at in range(0, (stop - start) * LANES, LANES):
-                        products += spread(panels, (down, at)) * load(panels, (across, at))
-                    add_to(sums, (chunk, down * LANES, across * LANES), products)
+                        factors = spread(panels, (down, at))
+                        left += factors * load(panels, (across, at))
+                        right += factors * load(panels, (across + 1, at))
+                    add_to(sums, (chunk, down * LANES, across * LANES), left)
+                    add_to(sums, (chunk, down * LANES, (across + 1) * LANES), right)
 
 
 @Kernel
@@ -59,12 +64,12 @@ def _multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Arr
 def gram(operands: Operands, team: int, threads: int) -> Array:
     X, centre, rows, roots, response = operands
     columns = X.shape[1] + 2
-    width = round_up(columns, LANES)
+    width = round_up(columns, 2 * LANES)
     # Threads share out the rows while private sums are small beside X, and beyond that the stripes of each sum. Only
     # the first affects the order of addition, and it depends on the shape alone.
     chunks = min(_MAX_CHUNKS, 1 << (max(1, len(rows) // max(32 * width, 2 * _DEPTH)).bit_length() - 1))
     stripes = min(-(-threads // chunks), width // LANES)
-    packed = aligned_zeros(chunks * stripes, width // LANES, _DEPTH * LANES)
+    packed = aligned_zeros(chunks * stripes, width // LANES, (_DEPTH + 1) * LANES)  # the odd length staggers them in cache
     sums = aligned_zeros(chunks, width, width)
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, _DEPTH)
     for start in range(0, len(rows), slab):
