@@ -9,6 +9,7 @@ from types import ModuleType
 
 from fastgd._errors import ConvergenceWarning, DivergenceError
 from fastgd._losses import Loss
+from fastgd._profiling.comparison import Comparison, compare
 from fastgd._result import Result
 from fastgd._solvers.descent import cost_and_gradient, gradient_descent
 from fastgd._solvers.fitting import fit, normal_equation
@@ -17,10 +18,12 @@ from fastgd._solvers.variants import VARIANTS
 __version__ = "0.1.0"
 __all__ = [
     "VARIANTS",
+    "Comparison",
     "ConvergenceWarning",
     "DivergenceError",
     "Loss",
     "Result",
+    "compare",
     "cost_and_gradient",
     "fit",
     "gradient_descent",

@@ -83,3 +83,8 @@ def gram(operands: Operands, team: int, threads: int) -> Array:
         result[:row, row : row + LANES] = result[row : row + LANES, :row].T
     # The panels hold [X, response, 1], which keeps X's vectors aligned.
     return np.roll(result[:columns, :columns], (1, 1), (0, 1))
+
+
+def assembly(X: Array) -> str:
+    vector, table = np.zeros(0), np.zeros((0, 0, 0))
+    return _multiply.assembly(0, 0, Operands(X, vector, np.zeros(0, np.intp), vector, vector), table, table)

@@ -33,15 +33,20 @@ CPU_FEATURES = frozenset(
 
 
 class CompileNotice(event.Listener):
-    """Says once, on a terminal, why the program has paused."""
+    """Says why the program has paused: by default once, and only on a terminal."""
 
     def __init__(self) -> None:
-        self.compiled = False
+        self._message: str | None = "fastgd: compiling for this machine; later runs reuse the result"
+        self._anywhere = False
+
+    def expect(self, message: str) -> None:
+        """Say this, terminal or not, if anything is compiled from now on."""
+        self._message, self._anywhere = message, True
 
     def on_start(self, _: event.Event) -> None:
-        if not self.compiled and sys.stderr is not None and sys.stderr.isatty():
-            print("fastgd: compiling for this machine; later runs reuse the result", file=sys.stderr)
-        self.compiled = True
+        if self._message and sys.stderr is not None and (self._anywhere or sys.stderr.isatty()):
+            print(self._message, file=sys.stderr)
+        self._message = None
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -90,7 +95,7 @@ class Kernel:
 
     def assembly(self, *args: Any) -> str:
         """The machine code for these arguments, compiled afresh because Numba cannot show cached code."""
-        return "".join(self._compile(args, kind_of(args), cache=False).inspect_asm().values())
+        return _assembly(self._compile(args, kind_of(args), cache=False))
 
     def _compile(self, args: tuple[Any, ...], kind: Hashable, cache: bool) -> Any:
         dispatcher = numba.njit(**self.options)(_renamed(self.function, kind, self.options.get("parallel")))
@@ -110,12 +115,23 @@ class Callback:
 
     @functools.cached_property
     def address(self) -> int:
-        self._compiled = self.compile(self.cache)
-        return int(self._compiled.address)
+        signature = self.signature.args, self.signature.return_type
+        self._compiled = CFunc(_renamed(self.function, str(self.signature)), signature, {}, dict(self.options))
+        return int(_build(self._compiled, self.cache).address)
 
-    def compile(self, cache: bool) -> Any:
-        signature = (self.signature.args, self.signature.return_type)
-        return _build(CFunc(_renamed(self.function, str(self.signature)), signature, {}, dict(self.options)), cache)
+    def assembly(self) -> str:
+        return _assembly(_build(numba.njit(**self.options)(self.function), False, self.signature.args))
+
+
+def _assembly(dispatcher: Any) -> str:
+    return "".join(dispatcher.inspect_asm().values())
+
+
+def cache_folder() -> Path | None:
+    """Where compiled kernels are kept, if anywhere is writable."""
+    with contextlib.suppress(RuntimeError):
+        return Path(numba.njit(cache=True)(cache_folder).stats.cache_path)
+    return None
 
 
 def _build(target: Any, cache: bool, *signature: Any) -> Any:
@@ -137,15 +153,15 @@ def kind_of(value: Any) -> Hashable:
 def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
     """A copy whose name, and so whose cache key, covers what Numba's key leaves out: callees and options."""
     enclosed = [getattr(cell.cell_contents, "__name__", None) for cell in function.__closure__ or ()]
-    key = repr((SOURCE_DIGEST, sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety))
+    key = repr((llvmlite.binding.get_host_cpu_name(), sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety))
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    copy.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return copy
 
 
 def _digest_sources() -> str:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
 # Read at import, so that it describes the code in memory even if the package is upgraded under a running program.

@@ -1,0 +1,5 @@
+import sys
+
+from fastgd._cli import main
+
+sys.exit(main())

@@ -1,0 +1,96 @@
+"""The command line."""
+
+import argparse
+import io
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import fastgd
+from fastgd._cli import commands
+from fastgd._losses import BUILT_IN
+from fastgd._profiling.sweeps import SWEEPS
+
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def _positive(kind: type) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = float(text)
+            if value > 0 and kind(value) == value:
+                return kind(value)
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive {'whole ' * (kind is int)}number")
+
+    return parse
+
+
+def _shape(text: str) -> tuple[int, int]:
+    samples, times, features = text.lower().replace("×", "x").partition("x")
+    if not times:
+        raise argparse.ArgumentTypeError(f"{text!r} is not SAMPLESxFEATURES, such as 200000x50")
+    return _positive(int)(samples), _positive(int)(features)
+
+
+def _names(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        if unknown := [name for name in names if name not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return names
+
+    return parse
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="fastgd", description="Gradient descent at memory speed. With no command, fit some real data.")
+    parser.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")
+    parser.set_defaults(run=commands.demo)
+    subparsers = parser.add_subparsers(title="commands")
+
+    def command(name: str, run: Callable[..., None], summary: str) -> Callable[..., Any]:
+        subparser = subparsers.add_parser(name, help=summary, description=run.__doc__)
+        subparser.set_defaults(run=run)
+        subparser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+        if name != "info":
+            subparser.add_argument("--loss", choices=BUILT_IN, default="squared", help="(default: %(default)s)")
+            every = f"some of {', '.join(fastgd.VARIANTS)}, with commas between (default: all that apply)"
+            subparser.add_argument("--variants", type=_names(fastgd.VARIANTS), action="extend", help=every)
+        return subparser.add_argument
+
+    flag = command("compare", commands.compare, "time every variant on one problem")
+    flag("--shape", type=_shape, default="200000x50", metavar="MxN", help="samples by features (default: %(default)s)")
+    flag("--dtype", choices=("float64", "float32"), default="float64", help="of X (default: %(default)s)")
+    flag("--order", choices=("C", "F"), default="C", help="X by rows or by columns (default: %(default)s)")
+    flag("--threads", type=_positive(int), help="the most to use (default: all)")
+    flag("--iterations", type=_positive(int), default=10, help="in each run (default: %(default)s)")
+
+    flag = command("profile", commands.profile, "see how each variant's time grows")
+    flag("--sweeps", type=_names(SWEEPS), default=SWEEPS, help=f"some of {','.join(SWEEPS)} (default: all)")
+    flag("--budget", type=_positive(float), default=60.0, metavar="SECONDS", help="apart from compiling (default: 60)")
+    flag("--output", type=Path, default="fastgd-profile", metavar="FOLDER", help="for the files (default: %(default)s)")
+
+    command("info", commands.info, "show versions, threads, the cache and SIMD widths")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the tables have a few characters beyond ASCII
+    parser = _parser()
+    chosen = parser.parse_args(arguments)
+    try:
+        chosen.run(chosen)
+    except (ValueError, MemoryError, OSError) as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,111 @@
+"""What each command does. Their docstrings are their `--help`."""
+
+import importlib.util
+import json
+import math
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import fastgd
+from fastgd._data import load
+from fastgd._kernels.jit import NOTICE
+from fastgd._profiling import machine, sweeps
+from fastgd._profiling.comparison import applicable_variants, compare_announcing, format_seconds, format_table
+from fastgd._solvers.watching import progress_bar_class
+from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
+
+
+def _announce(variant: str) -> None:
+    NOTICE.expect(f"compiling {variant}...")
+
+
+def demo(_: Namespace) -> None:
+    X, y = load_rand_health()
+    print(f"Visits to a doctor in {len(y):,} person-years of the RAND Health Insurance Experiment.\n", flush=True)
+    NOTICE.expect("compiling fit for this machine; later runs reuse the result...")
+    fastgd.fit(X, y, loss="poisson")
+    result = fastgd.fit(X, y, loss="poisson")
+    print(f'fastgd.fit(X, y, loss="poisson") is {result.status} after {format_seconds(result.seconds)}.')
+    meanings = {"intercept": ""} | RAND_HEALTH_FEATURES
+    table = [[name, f"{value:.4f}", f"{np.exp(value):.3f}"] for name, value in zip(meanings, result.theta, strict=True)]
+    lines = format_table([["", "coefficient", "rate ratio"], *table]).splitlines()
+    print("\n".join(f"{line}  {meaning}".rstrip() for line, meaning in zip(lines, ["", *meanings.values()], strict=True)))
+
+    print("\nLeast squares on the same data: the same steps of gradient descent, from six loop structures.", flush=True)
+    print(compare_announcing(_announce, X, y, None, 200, {}))
+    print("\nThe gaps widen with the number of features: try `fastgd compare`, or `fastgd --help`.")
+
+
+def compare(chosen: Namespace) -> None:
+    """Run the same descent in each variant on synthetic data, check that they agree, and time them."""
+    X, y = make_problem(*chosen.shape, loss=chosen.loss, dtype=chosen.dtype, order=chosen.order)
+    # Safe for these features, whose scale is known, so that no time goes on finding a rate.
+    rate = 0.1 / (1 + X.shape[1] / len(X))
+    settings = dict(loss=chosen.loss, learning_rate=rate, n_threads=chosen.threads)
+    comparison = compare_announcing(_announce, X, y, chosen.variants, chosen.iterations, settings)
+    if not chosen.json:
+        print(comparison)
+        return
+    problem = {name: getattr(chosen, name) for name in ("shape", "loss", "dtype", "order", "threads", "iterations")}
+    rows = [row | {"speedup": None} if math.isnan(row["speedup"]) else row for row in comparison.rows]
+    _print_json({"problem": problem, "floor_seconds": comparison.floor_seconds, "rows": rows})
+
+
+def profile(chosen: Namespace) -> None:
+    """Time an iteration of each variant as the problem changes, and fit how it grows with the samples and the features.
+    Points that would overrun the budget are skipped. Writes profile.json, and profile.png if Matplotlib is installed."""
+    variants = applicable_variants(chosen.variants, load(*make_problem(8, 1, loss=chosen.loss), chosen.loss), False)
+    chosen.output.mkdir(parents=True, exist_ok=True)
+    with progress_bar_class()(total=sweeps.count_points(chosen.sweeps, variants), unit="point", disable=None) as bar:
+
+        def tick(sweep: str) -> None:
+            bar.set_description(sweep, refresh=False)
+            bar.update()
+
+        report = sweeps.profile(chosen.sweeps, variants, chosen.loss, chosen.budget, tick) | {"machine": machine.describe()}
+    (chosen.output / "profile.json").write_text(json.dumps(report, indent=2) + "\n")
+    if importlib.util.find_spec("matplotlib"):
+        from fastgd.plot._timings import sweep_figure
+
+        sweep_figure(report).savefig(chosen.output / "profile.png", dpi=110)
+    else:
+        print("For charts, install fastgd[plot].", file=sys.stderr)
+    if chosen.json:
+        _print_json(report)
+        return
+    for sweep in chosen.sweeps:
+        print(_sweep_table(report, sweep), end="\n\n")
+    print(f"Times are for one iteration, and - is over budget. The files are in {chosen.output}.")
+
+
+def _sweep_table(report: dict[str, Any], sweep: str) -> str:
+    values = list(dict.fromkeys(point[sweep] for point in report["points"] if point["sweep"] == sweep))
+    symbol = {"samples": "m", "features": "n"}.get(sweep)
+    table = [[sweep, *map(str, values), "growth" if symbol else ""]]
+    for variant, exponents in report["exponents"].items():
+        times, exponent = dict(sweeps.curve(report["points"], sweep, variant)), exponents.get(sweep)
+        growth = "" if exponent is None else f"{symbol}^{round(exponent, 1) + 0.0}"
+        table.append([variant, *(format_seconds(times[value]) if value in times else "-" for value in values), growth])
+    return format_table(table)
+
+
+def info(chosen: Namespace) -> None:
+    """Show versions, the CPU, the threading layer and the cache, then compile each hot loop and report its SIMD width."""
+    facts = machine.describe()
+    if chosen.json:
+        _print_json(facts | {"simd_bits": dict(machine.hot_loops())})
+        return
+    cache = facts["cache"]
+    print(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
+    print(f"{facts['system']}, CPU {facts['cpu']}, {facts['threads']} threads on the {facts['threading_layer']} layer")
+    print(f"cache: {cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "cache: no folder is writable")
+    NOTICE.expect("compiling the hot loops, to read their machine code...")
+    for name, bits in machine.hot_loops():
+        print(f"{name:<28}{f'{bits}-bit SIMD' if bits else 'scalar'}", flush=True)
+
+
+def _print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))

@@ -1,0 +1,57 @@
+"""What this machine offers, and what the compiler made of it."""
+
+import platform
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+
+import fastgd
+from fastgd._data import Rows
+from fastgd._kernels import crossproduct, jit, losses, threads
+from fastgd._kernels.layouts import stages_for
+from fastgd._losses import BUILT_IN, SQUARED
+
+# Packed floating-point arithmetic, by the width of its registers: x86's, and then Arm's.
+_PACKED = {
+    512: r"(add|mul|fmadd\d+)pd\s.*%zmm",
+    256: r"(add|mul|fmadd\d+)pd\s.*%ymm",
+    128: r"(add|mul|fmadd\d+)pd\s.*%xmm|f(add|mul|mla)(\.2d\s|\s+v\d+\.2d)",
+}
+
+
+def describe() -> dict[str, Any]:
+    numba.get_num_threads()  # Numba chooses its threading layer when it starts its pool
+    versions = {"fastgd": fastgd.__version__, "python": platform.python_version()}
+    folder = jit.cache_folder()
+    cached = len(list(folder.parent.rglob(f"*{jit.SOURCE_DIGEST}*.nbc"))) if folder else 0
+    return {
+        "versions": versions | {name: metadata.version(name) for name in ("numba", "llvmlite", "numpy", "scipy")},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": llvmlite.binding.get_host_cpu_name(),
+        "threads": threads.available(),
+        "threading_layer": numba.threading_layer(),
+        "cache": {"folder": folder and str(folder), "kernels": cached},
+    }
+
+
+def simd_bits(assembly: str) -> int:
+    """The widest vectors that this code computes with, or 0 if it is scalar."""
+    return next((bits for bits, pattern in _PACKED.items() if re.search(pattern, assembly)), 0)
+
+
+def hot_loops() -> Iterator[tuple[str, int]]:
+    """Each hot loop's name and SIMD width, read from freshly compiled code."""
+    for order in "CF":
+        for dtype in ("float64", "float32"):
+            rows = Rows(np.zeros((2, 2), dtype, order), SQUARED)  # type: ignore[call-overload]
+            stages = stages_for(rows.matrix.operand)
+            yield f"scores, {order} order, {dtype}", simd_bits(stages.add_scores.assembly())
+            yield f"gradient, {order} order, {dtype}", simd_bits(stages.add_gradient.assembly())
+    for name, family in BUILT_IN.items():
+        yield f"{name} loss", simd_bits(losses.builtin_block(family.code, weighted=False).assembly())
+    yield "Gram matrix", simd_bits(crossproduct.assembly(rows.matrix.operand))

@@ -1,0 +1,10 @@
+"""Pictures of runs and of timings. They need the `plot` extra.
+
+Each function draws on the `ax` given, or on a new figure, and returns the axes. `labels` names the results in the legend.
+"""
+
+from fastgd.plot._landscape import animate, contour, surface
+from fastgd.plot._runs import cost, line
+from fastgd.plot._timings import comparison
+
+__all__ = ["animate", "comparison", "contour", "cost", "line", "surface"]

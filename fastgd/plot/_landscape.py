@@ -1,0 +1,132 @@
+"""The cost as a landscape over two parameters, and the paths that descend it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgd._data import Rows, load, options
+from fastgd._kernels.jit import Array
+from fastgd._result import Result
+from fastgd._solvers.prediction import Predictor
+from fastgd.plot._runs import padded, read_points, scatter
+from fastgd.plot._style import COLOURS, axes, plt, styled
+
+_GRID = 70
+_LEVELS = 16
+_STEPS_OF_A_DIVERGED_RUN = 4
+
+
+class _Landscape:
+    """J over the last two parameters. With two features and an intercept, θ₀ is held where the best run ended."""
+
+    def __init__(self, X: Any, y: Any, results: Sequence[Result], sample_weight: Any, offset: Any) -> None:
+        if not results:
+            raise ValueError("pass at least one result, from gradient_descent(..., record_path=True)")
+        self.best = best = min(results, key=lambda result: result.cost)
+        if best.theta.ndim > 1 or best.theta.size < 2 or best.coef.size > 2:
+            raise ValueError(
+                f"a landscape needs one feature and an intercept, or two features, but θ has shape {best.theta.shape}: "
+                "fit a model to fewer columns, or use plot.cost"
+            )
+        if len({(result.loss, result.l1, result.l2, result.fit_intercept, result.theta.shape) for result in results}) > 1:
+            raise ValueError("the results must share their features, loss, penalties and fit_intercept: plot them apart")
+        if best.had_offset and offset is None:
+            raise ValueError("the runs had an offset: pass the same one as offset=")
+        self.data = load(X, y, best.loss, sample_weight, offset)
+        if self.data.shape[1] != best.coef.size:
+            raise ValueError(f"X has {self.data.shape[1]} features, but the results were fitted with {best.coef.size}")
+        self.names = ["θ₀ (intercept)", "θ₁", "θ₂"][best.coef.size - 1 :][:2]
+
+        self.paths = [_path(result)[:, -2:] for result in results]
+        seen = np.concatenate(self.paths)
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        # Show some of the far side of the valley too.
+        low, high = np.minimum(low, (3 * best.theta[-2:] - high) / 2), np.maximum(high, (3 * best.theta[-2:] - low) / 2)
+        if best.status == "diverged":
+            low, high = seen.min(axis=0), seen.max(axis=0)
+        self.grid = np.meshgrid(*(np.linspace(*padded(*ends, 0.12), _GRID) for ends in zip(low, high, strict=True)))
+        self.heights = np.ma.masked_invalid(self.costs(np.stack(self.grid, axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID))
+
+    def costs(self, points: Array) -> Array:
+        thetas = np.tile(np.r_[self.best.intercept, self.best.coef], (len(points), 1))
+        thetas[:, -2:] = points
+        losses = np.array([self.data.reduce(Rows.evaluate, theta[None])[0] for theta in thetas])
+        penalties = self.best.l2 / 2 * np.square(thetas[:, 1:]) + self.best.l1 * abs(thetas[:, 1:])
+        return (losses + penalties.sum(axis=1)) / self.data.targets.total_weight
+
+    def draw_contours(self, ax: Any) -> None:
+        # Spaced so that on a quadratic bowl the rings are evenly apart.
+        low, high = self.heights.min(), self.heights.max()
+        levels = low + ((high - low) or 1.0) * np.linspace(0, 1, _LEVELS + 1) ** 2
+        filled = ax.contourf(*self.grid, self.heights, levels=levels, colors=plt.get_cmap("Greys")(np.linspace(0, 0.45, _LEVELS)))
+        ax.contour(*self.grid, self.heights, levels=levels[1:], colors="#888888", linewidths=0.4)
+        ax.figure.colorbar(filled, ax=ax, label="cost J(θ)", format="%.3g")
+        ax.set(xlabel=self.names[0], ylabel=self.names[1], xlim=self.grid[0][0, [0, -1]], ylim=self.grid[1][[0, -1], 0])
+
+
+def _path(result: Result) -> Array:
+    if result.path is not None:
+        return result.path[: _STEPS_OF_A_DIVERGED_RUN + 1] if result.status == "diverged" else result.path
+    if result.learning_rate is None:  # `fit` and `normal_equation` have only their answer to show
+        return result.theta[None]
+    raise ValueError("this result has no path: run gradient_descent again with record_path=True")
+
+
+def contour(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None, sample_weight: Any = None, offset: Any = None) -> Any:
+    """The cost's contours, with each run's path. Pass the `sample_weight` and `offset` that the runs had."""
+    runs = list(styled(results, labels))
+    landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax)
+    landscape.draw_contours(ax)
+    for path, (_, look) in zip(landscape.paths, runs, strict=True):
+        ax.plot(*path.T, marker="o" if len(path) > 1 else "*", markersize=3 if len(path) > 1 else 12, linewidth=1.2, **look)
+    ax.legend()
+    return ax
+
+
+def surface(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None, sample_weight: Any = None, offset: Any = None) -> Any:
+    """The cost as a surface in three dimensions, with each run's path on it. An `ax` must have `projection="3d"`."""
+    runs = list(styled(results, labels))
+    if ax is not None and ax.name != "3d":
+        raise ValueError("surface needs 3D axes: make them with figure.add_subplot(projection='3d')")
+    landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax, projection="3d")
+    ax.computed_zorder = False  # the paths lie in the surface, and would flicker in and out of it
+    ax.plot_surface(*landscape.grid, landscape.heights, cmap="cividis", alpha=0.35, linewidth=0)
+    for path, (_, look) in zip(landscape.paths, runs, strict=True):
+        ax.plot(*path.T, landscape.costs(path), marker="o", markersize=2.5, linewidth=1.2, **look)
+    ax.set(xlabel=landscape.names[0], ylabel=landscape.names[1], zlabel="cost J(θ)")
+    ax.view_init(elev=32, azim=-130)
+    ax.set_box_aspect(None, zoom=0.9)
+    ax.legend()
+    return ax
+
+
+def animate(X: Any, y: Any, result: Result, *, frames: int = 60, sample_weight: Any = None, offset: Any = None) -> Any:
+    """A Matplotlib animation of the line moving over the data, beside θ walking down the contours."""
+    from matplotlib.animation import FuncAnimation
+
+    frames, (_, look) = options.integer("frames", frames, least=1), next(styled([result], None))
+    if result.path is None or result.theta.shape != (2,) or not result.fit_intercept:
+        raise ValueError("animate needs a run on one feature, with an intercept and record_path=True")
+    landscape = _Landscape(X, y, [result], sample_weight, offset)
+    (features, y, names), path = read_points(X, y), landscape.paths[0]
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9.6, 3.8), layout="constrained")
+    scatter(left, features, y, names)
+    landscape.draw_contours(right)
+    x = np.linspace(features.min(), features.max(), 100)
+    start = Predictor(path[0, 1:], path[0, 0], result.loss)(x)
+    left.set_ylim(padded(min(y.min(), start.min()), max(y.max(), start.max()), 0.08))
+    (fitted,), (trail,) = left.plot(x, start, color=look["color"]), right.plot([], [], "o-", markersize=3, color=look["color"])
+    (here,) = right.plot([], [], "o", color=COLOURS[1])
+    # Most of the movement comes early, so the frames start one update apart and then spread out.
+    count = min(frames, len(path))
+    updates = np.arange(count) + np.round((len(path) - count) * np.linspace(1, 0, count)[::-1] ** 3).astype(int)
+
+    def draw(update: int) -> tuple[Any, ...]:
+        fitted.set_ydata(Predictor(path[update, 1:], path[update, 0], result.loss)(x))
+        trail.set_data(*path[: update + 1].T)
+        here.set_data(*path[update : update + 1].T)
+        left.set_title(f"update {update}")
+        return fitted, trail, here
+
+    return FuncAnimation(figure, draw, frames=updates.tolist(), interval=120)

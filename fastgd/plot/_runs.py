@@ -1,0 +1,104 @@
+"""Learning curves, and the data with its fitted line."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgd._data import Rows, arrays
+from fastgd._kernels.jit import Array
+from fastgd._losses import SQUARED
+from fastgd._result import Result
+from fastgd._solvers.prediction import Predictor
+from fastgd.plot._style import COLOURS, GREY, axes, styled
+
+_MAX_POINTS = 5000
+_GRID = 200
+
+
+def cost(*results: Result, ax: Any = None, labels: Sequence[str] | None = None) -> Any:
+    """The cost at each iteration. The view fits the runs that behaved, so one that diverged leaves by the top."""
+    if not results:
+        raise ValueError("cost needs at least one result")
+    runs, ax = list(styled(results, labels)), axes(ax)
+    for result, look in runs:
+        ax.plot(result.cost_history, marker="." if result.n_iter < 30 else None, **look)
+    tame = [result.cost_history for result in results if result.status != "diverged"]
+    shown = np.concatenate(tame or [result.cost_history for result in results])
+    low, high = shown.min(), max(shown.max(), *(result.cost_history[0] for result in results))
+    logarithmic = low > 0 and high > 20 * low
+    if logarithmic:
+        ax.set_yscale("log")
+    if 0 < len(tame) < len(results) and high > low:
+        ax.set_ylim((low / 1.5, high * 4) if logarithmic else (low - (high - low) / 20, high + (high - low) / 2))
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel="iteration", ylabel="cost J(θ)")
+    ax.legend()
+    return ax
+
+
+def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None) -> Any:
+    """The data, with each result's fitted curve for one feature or its decision boundary for two. Offsets count as 0."""
+    runs = list(styled(results, labels))
+    features, y, names = read_points(X, y)
+    n = features.shape[1]
+    if n > 2:
+        raise ValueError(f"line draws one or two features, not {n}: fit a model to fewer columns, or use plot.cost")
+    ax = axes(ax)
+    if n == 1:
+        scatter(ax, features, y, names)
+        x = np.linspace(features.min(), features.max(), _GRID)
+        for result, look in runs:
+            ax.plot(x, Predictor(result.coef, result.intercept, result.loss)(x), **look)
+        ax.set_ylim(padded(y.min(), y.max(), 0.1))
+    else:
+        _draw_plane(ax, features, y, names, runs)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
+
+
+def read_points(X: Any, y: Any) -> tuple[Array, Array, list[Any]]:
+    """Up to a few thousand of the rows, evenly spaced, and the names of the features."""
+    rows = Rows.of(X, y, None, None, SQUARED, None)
+    rows.refuse_non_finite()
+    arrays.refuse_non_finite("y", rows.y)
+    m, n = rows.shape
+    picks = np.arange(0, m, m // _MAX_POINTS + 1)
+    return rows.matrix.dense_rows(picks), rows.y[picks], list(rows.names or (["x"] if n == 1 else ["x₁", "x₂"]))
+
+
+def scatter(ax: Any, features: Array, y: Array, names: list[Any]) -> None:
+    ax.scatter(features[:, 0], y, s=14, color=GREY, alpha=0.6, linewidths=0)
+    ax.set(xlabel=names[0], ylabel="y")
+
+
+def padded(low: float, high: float, share: float) -> tuple[float, float]:
+    margin = share * (high - low) or 1.0
+    return low - margin, high + margin
+
+
+def _draw_plane(ax: Any, features: Array, y: Array, names: list[Any], runs: list[tuple[Result, dict[str, str]]]) -> None:
+    classes = np.unique(y)
+    if len(classes) <= len(COLOURS):
+        for value, colour, marker in zip(classes, COLOURS[::-1][1:] + COLOURS[-1:], "o^sDv*P", strict=False):
+            ax.scatter(*features[y == value].T, s=16, color=colour, marker=marker, linewidths=0, label=f"y = {value:g}")
+    else:
+        ax.figure.colorbar(ax.scatter(*features.T, c=y, s=16, cmap="cividis", linewidths=0), ax=ax, label="y")
+    ax.set(xlabel=names[0], ylabel=names[1])
+
+    grid = np.meshgrid(*(np.linspace(*padded(column.min(), column.max(), 0.05), _GRID) for column in features.T))
+    for result, look in runs:
+        swapped = result.feature_names is not None and list(result.feature_names) == names[::-1]
+        points = np.column_stack([side.ravel() for side in (grid[::-1] if swapped else grid)])
+        pen = dict(colors=look["color"], linestyles=look["linestyle"])
+        if result.loss in ("logistic", "softmax"):
+            z = Predictor(result.coef, result.intercept)(points)
+            # A class's territory ends where its lead over the best of the others is zero.
+            leads = [z] if z.ndim == 1 else [z[:, k] - np.delete(z, k, axis=1).max(axis=1) for k in range(z.shape[1])]
+            for lead in leads:
+                ax.contour(*grid, lead.reshape(_GRID, _GRID), levels=[0.0], **pen)
+        else:  # a regression has no boundary, so it shows its level lines
+            heights = Predictor(result.coef, result.intercept, result.loss)(points)
+            ax.clabel(ax.contour(*grid, heights.reshape(_GRID, _GRID), levels=5, **pen))
+        ax.plot([], [], **look)
