@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["MPLBACKEND"] = "Agg"
+
+# The same examples every time. A first call may compile, so there is no deadline.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs code in a new interpreter, requires it to succeed in silence on stderr, and returns its output."""
+
+    def run(code, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        environment = os.environ | {name: str(value) for name, value in environment.items()}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900, cwd=os.path.dirname(__file__))
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.strip()
+
+    return run

@@ -1,0 +1,135 @@
+"""The mathematics again, in plain NumPy that shares nothing with fastgd."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, softmax
+
+SCALAR_LOSSES = ("squared", "logistic", "poisson")
+LOSSES = (*SCALAR_LOSSES, "softmax")
+
+
+def draw_targets(rng, z, loss):
+    if loss == "softmax":
+        y = (np.outer(z, [0, 1, -1]) + rng.gumbel(size=(len(z), 3))).argmax(axis=1)
+        y[:3] = range(3)
+        return y.astype(float)
+    if loss == "logistic":
+        return (z > rng.logistic(size=len(z))).astype(float)
+    return rng.poisson(np.exp(z / 2)).astype(float) if loss == "poisson" else rng.normal(z)
+
+
+@dataclass
+class Model:
+    X: np.ndarray
+    y: np.ndarray
+    loss: str = "squared"
+    l2: float = 0.0
+    l1: float = 0.0
+    sample_weight: np.ndarray = None
+    offset: np.ndarray = None
+    fit_intercept: bool = True
+
+    @classmethod
+    def random(cls, m, n, loss="squared", seed=0, extras=False, **fields):
+        """With `extras`, it has a penalty, uneven weights and an offset."""
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(m, n))
+        y = draw_targets(rng, X @ rng.normal(size=n) / n**0.5 - 0.4, loss)
+        if extras:
+            offset = rng.normal(0, 0.2, (m, 3) if loss == "softmax" else m)
+            fields = dict(l2=0.7, sample_weight=rng.uniform(0.2, 3, m), offset=offset) | fields
+        return cls(X, y, loss, **fields)
+
+    @property
+    def options(self):
+        names = ("loss", "l2", "sample_weight", "offset", "fit_intercept", *["l1"] * bool(self.l1))
+        return {name: getattr(self, name) for name in names}
+
+    def solve(self, solver, X=None, **options):
+        return solver(self.X if X is None else X, self.y, **self.options | options)
+
+    @property
+    def weights(self):
+        return np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
+
+    @property
+    def design(self):
+        return np.c_[np.ones(len(self.y)), self.X] if self.fit_intercept else self.X
+
+    @property
+    def penalised(self):
+        return np.arange(self.X.shape[1] + self.fit_intercept) >= self.fit_intercept
+
+    def zeros(self):
+        size = len(self.penalised)
+        return np.zeros((int(self.y.max()) + 1, size) if self.loss == "softmax" else size)
+
+    def scores(self, theta):
+        return self.design @ theta.T + (0 if self.offset is None else self.offset)
+
+    def terms(self, z):
+        """Each row's loss and slope."""
+        y = self.y
+        if self.loss == "squared":
+            return (z - y) ** 2 / 2, z - y
+        if self.loss == "logistic":
+            return y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z), (1 - y) * expit(z) - y * expit(-z)
+        if self.loss == "poisson":
+            return np.exp(z) - y + y * (np.log(np.where(y > 0, y, 1).astype(z.dtype)) - z), np.exp(z) - y
+        chosen = np.arange(z.shape[1]) == y[:, None]
+        return np.logaddexp.reduce(z - z[chosen][:, None], axis=1), softmax(z, axis=1) - chosen
+
+    def cost(self, theta):
+        coef = theta * self.penalised
+        penalty = self.l2 / 2 * (coef**2).sum() + self.l1 * abs(coef).sum()
+        return (self.weights @ self.terms(self.scores(theta))[0] + penalty) / self.weights.sum()
+
+    def gradient(self, theta):
+        """Of all but the L1 term."""
+        slopes = self.terms(self.scores(theta))[1]
+        return (slopes.T * self.weights @ self.design + self.l2 * theta * self.penalised) / self.weights.sum()
+
+    def path(self, rate, steps, momentum=0.0, start=None):
+        thetas, velocity = [self.zeros() if start is None else start], 0.0
+        for _ in range(steps):
+            velocity = momentum * velocity + self.gradient(thetas[-1])
+            thetas.append(thetas[-1] - rate * velocity)
+        return np.array(thetas)
+
+    def newton_step(self, theta):
+        """Through an SVD of the curvature-weighted rows."""
+        z, A = self.scores(theta), self.design * np.sqrt(self.weights)[:, None]
+        if self.loss == "softmax":
+            p = softmax(z, axis=1)
+            roots = np.sqrt(p)[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
+            A = np.einsum("ick,ij->ickj", roots, A).reshape(-1, theta.size)
+        elif self.loss != "squared":
+            A = A * np.sqrt(np.exp(z) if self.loss == "poisson" else expit(z) * expit(-z))[:, None]
+        A = np.r_[A, np.diag(np.sqrt(self.l2) * np.resize(self.penalised, theta.size))]
+        lengths = np.linalg.norm(A, axis=0) + 1e-300
+        _, values, vectors = np.linalg.svd(np.linalg.qr(A / lengths, "r"))
+        kept = vectors[values > 1e-12] / values[values > 1e-12, None] / lengths
+        return -(kept @ self.gradient(theta).ravel() @ kept).reshape(theta.shape) * self.weights.sum()
+
+    def gap(self, theta):
+        """The relative gap from the cost at `theta` to the least cost, which damped Newton steps find from zero."""
+        centred = replace(self, X=self.X - np.median(self.X, axis=0)) if self.fit_intercept else self
+        best = centred.zeros()
+        with np.errstate(all="ignore"):
+            for _ in range(200):
+                step, cost = centred.newton_step(best), centred.cost(best)
+                if -np.vdot(step, centred.gradient(best)) < 1e-24 * cost:
+                    break
+                trials = (best + step / 2**halvings for halvings in range(60))
+                moved = next((trial for trial in trials if centred.cost(trial) <= cost * (1 + 1e-14)), best)
+                if np.array_equal(moved, best) or (self.loss == "squared" and centred.cost(moved) >= cost):
+                    break
+                best = moved
+        least = centred.cost(best.astype(np.longdouble))
+        return float(self.cost(theta.astype(np.longdouble)) / least - 1)
+
+    def l1_violation(self, theta):
+        """How far `theta` is from the optimality conditions, as a share of the penalty."""
+        slope, limit = self.gradient(theta), self.l1 / self.weights.sum() * self.penalised
+        return np.where(theta == 0, abs(slope) - limit, abs(slope + limit * np.sign(theta))).max() / limit.max()

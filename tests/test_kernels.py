@@ -1,0 +1,105 @@
+"""The blocked pass and the Gram matrix, on every remainder of every tile, block and chunk."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from reference import LOSSES, Model
+
+import fastgd
+from fastgd._data import load
+from fastgd._kernels import problem
+
+SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
+LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
+FORMS = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "C, float32": lambda X: np.ascontiguousarray(X, np.float32),
+    "F, float32": lambda X: np.asfortranarray(X, np.float32),
+    "sparse": scipy.sparse.csr_array,
+}
+
+
+def check_pass(shape, form, loss, extras, variant="blocked"):
+    model = Model.random(*shape, loss, extras=extras)
+    model.X = model.X.astype(np.float32).astype(float)
+    theta = np.random.default_rng(1).normal(size=model.zeros().shape) / shape[1] ** 0.5
+    cost, gradient = fastgd.cost_and_gradient(theta, FORMS[form](model.X), model.y, variant=variant, **model.options)
+    tolerance = 1e-5 if variant == "vectorized" and "32" in form else 1e-12
+    assert cost == pytest.approx(model.cost(theta), rel=tolerance)
+    assert_allclose(gradient, model.gradient(theta), rtol=tolerance, atol=tolerance)
+
+
+def check_gram(shape, form):
+    model = Model.random(*shape, extras=True)
+    X, weights = model.X.astype(np.float32).astype(float), model.weights * (np.arange(shape[0]) % 3 != 1)
+    rows = load(FORMS[form](X), model.y, "squared", weights).centred_on(X[0])
+    A = np.c_[np.ones(len(X)), X - X[0], model.y]
+    expected = A.T * weights @ A
+    assert_allclose(rows.gram(model.y), expected, atol=1e-12 * expected.max())
+    assert_allclose(rows.moments(), [expected[0, :-1], expected.diagonal()[:-1]], atol=1e-12 * expected.max())
+
+
+@pytest.mark.parametrize("extras", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("form", FORMS)
+def test_blocked_pass(form, loss, extras):
+    for shape in SMALL + LARGE:
+        check_pass(shape, form, loss, extras)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_gram_matrix_and_moments(form):
+    for shape in SMALL + LARGE[:-1]:
+        check_gram(shape, form)
+
+
+@pytest.mark.parametrize("variant", fastgd.VARIANTS)
+def test_every_variant_reads_float32_in_place(variant):
+    check_pass((67, 5), "F, float32", "squared", True, variant)
+
+
+@pytest.mark.parametrize("variant", ["interchanged", "blocked"])
+def test_a_pass_in_several_slabs(monkeypatch, variant):
+    monkeypatch.setattr(problem, "SLAB_ELEMENTS", 70_001)
+    check_pass((40_003, 3), "C", "logistic", True, variant)
+
+
+EVERYTHING = """
+import fastgd, numpy as np, test_kernels as t
+for form in {forms}:
+    for shape in t.SMALL[::3] + t.LARGE[:-1]:
+        for loss in t.LOSSES:
+            t.check_pass(shape, form, loss, shape[0] % 2)
+        t.check_gram(shape, form)
+        model = t.Model.random(*shape, "logistic", extras=True)
+        run = model.solve(fastgd.gradient_descent, t.FORMS[form](model.X), batch_size=2, max_iter=1, grad_tol=0, learning_rate=1e-5)
+        assert np.allclose(run.predict(t.FORMS[form](model.X), offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
+for variant in {variants}:
+    t.check_pass((17, 3), "C", "squared", True, variant)
+print("done")
+"""
+
+
+def test_kernels_stay_in_bounds(python):
+    assert python(EVERYTHING.format(forms=["C", "F, float32", "sparse"], variants=fastgd.VARIANTS), NUMBA_BOUNDSCHECK=1) == "done"
+
+
+def test_the_bounds_check_can_fail(python):
+    code = """
+    import numba, numpy as np
+    from fastgd._kernels.simd import LANES, total
+    from fastgd._kernels.simd_memory import load
+    try:
+        numba.njit(lambda values: total(load(values, 1)))(np.zeros(LANES))
+    except IndexError:
+        print("caught")
+    """
+    assert python(code, NUMBA_BOUNDSCHECK=1) == "caught"
+
+
+def test_a_processor_without_wide_vectors(python):
+    assert python(EVERYTHING.format(forms=["C", "F"], variants=[]), NUMBA_CPU_NAME="generic") == "done"
