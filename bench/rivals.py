@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 
 GOOD_ENOUGH = 1e-6  # relative gap
-TOLERANCES = [10 ** (-power / 2) for power in range(2, 25)]
+TOLERANCES = [10 ** (-power / 2) for power in range(-8, 23)]
 MANY = 10_000
 
 
@@ -81,10 +81,10 @@ def skglm_solvers(problem):
 # name: (the module that it needs, its solvers for a problem)
 LIBRARIES = {
     "NumPy": ("numpy", numpy_solvers),
-    "glum": ("glum", glum_solvers),
     "scikit-learn": ("sklearn", sklearn_solvers),
     "intelex": ("sklearnex", lambda problem: sklearn_solvers(problem, "sklearnex")),
     "skglm": ("skglm", skglm_solvers),
+    "glum": ("glum", glum_solvers),
 }
 
 

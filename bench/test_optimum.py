@@ -13,7 +13,7 @@ from problems import OPTIMA, optimum_problem, synthetic
 import fastgd
 
 # A rival is not pursued past this multiple of the fastest rival's time, nor past these many seconds.
-ALSO_RAN, LONGEST = 2.0, 60.0
+ALSO_RAN, LONGEST = 1.5, 30.0
 QUICK = ("logistic, hard 2M×20", "logistic, flights 327k×32", "least squares, hard 500k×100", "lasso, easy 500k×100")
 fastest_rival = {}
 
