@@ -5,11 +5,12 @@ import time
 from importlib import metadata
 
 import pytest
+from llvmlite.binding import get_host_cpu_name
 
 import fastgd
 from fastgd._kernels import threads
 
-PACKAGES = "numba numpy scipy scikit-learn scikit-learn-intelex glum skglm jax dask dask-glm".split()
+PACKAGES = ["numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "glum", "skglm", "jax", "dask", "dask-glm"]
 # Long enough for the last contender's idle threads to stop spinning.
 SETTLE_SECONDS = 0.3
 
@@ -23,6 +24,7 @@ def pytest_benchmark_update_json(config, benchmarks, output_json):
     output_json["fastgd"] = {
         "full": config.getoption("--full"),
         "threads": threads.available(),
+        "cpu": get_host_cpu_name(),
         "versions": {"fastgd": fastgd.__version__} | {name: installed[name] for name in PACKAGES if name in installed},
     }
 
@@ -50,7 +52,7 @@ def race(benchmark, full):
     def run(group, contender, work, check=None, seconds=1.0, **facts):
         benchmark.group = group
         answer = work()
-        benchmark.extra_info.update(contender=contender, **facts, **(check and check(answer) or {}))
+        benchmark.extra_info.update(contender=contender, **facts, **((check and check(answer)) or {}))
         if benchmark.disabled:
             return benchmark(lambda: answer)
         time.sleep(SETTLE_SECONDS if full else SETTLE_SECONDS / 3)

@@ -43,10 +43,15 @@ def sklearn_solvers(problem, package="sklearn"):
             if not gram or problem.X.shape[1] < m
         }
     elif problem.loss == "squared":
-        makers = {"Ridge": lambda tol: models.Ridge(problem.l2), "LinearRegression": lambda tol: models.LinearRegression()}
+        makers = {
+            "Ridge": lambda tol: models.Ridge(problem.l2),
+            "LinearRegression": lambda tol: models.LinearRegression(),
+        }
     elif problem.loss == "poisson":
         makers = {
-            name: lambda tol, name=name: models.PoissonRegressor(alpha=problem.l2 / m, solver=name, tol=tol, max_iter=MANY)
+            name: lambda tol, name=name: models.PoissonRegressor(
+                alpha=problem.l2 / m, solver=name, tol=tol, max_iter=MANY
+            )
             for name in (("newton-cholesky", "lbfgs") if package == "sklearn" else ())
         }
     else:
@@ -75,7 +80,9 @@ def skglm_solvers(problem):
     import skglm
 
     model = skglm.Lasso if problem.loss == "squared" else skglm.SparseLogisticRegression
-    return {model.__name__: from_estimator(lambda tol: model(problem.l1 / len(problem.y), tol=tol))} if problem.l1 else {}
+    return (
+        {model.__name__: from_estimator(lambda tol: model(problem.l1 / len(problem.y), tol=tol))} if problem.l1 else {}
+    )
 
 
 # name: (the module that it needs, its solvers for a problem)

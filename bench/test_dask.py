@@ -120,5 +120,9 @@ def test_out_of_core(benchmark, rows, tmp_path):
     np.testing.assert_allclose(result.coef, theta, atol=12 / np.sqrt(files * m))
     benchmark.group = "Dask: out of core"
     benchmark.extra_info.update(
-        contender="fastgd", x_bytes=X.nbytes, limit_bytes=2 * WORKER_LIMIT, peak_bytes=sum(peaks.values()), passes=result.n_passes
+        contender="fastgd",
+        x_bytes=X.nbytes,
+        limit_bytes=2 * WORKER_LIMIT,
+        peak_bytes=sum(peaks.values()),
+        passes=result.n_passes,
     )

@@ -33,7 +33,12 @@ def test_thousand_iterations(race, rows, full, size, contender):
     X, y = problem(50, 1) if size == "tiny" else problem(rows(rows(500_000)), 100)
     optimum = np.linalg.solve(*(lambda A: (A.T @ A, A.T @ y))(np.c_[np.ones(len(y)), X]))
     work = functools.partial(with_fastgd if contender == "fastgd" else numpy_loop, X, y, 1000)
-    race(f"descent: {label(*X.shape)}", contender, work, lambda theta: np.testing.assert_allclose(theta, optimum, atol=1e-9))
+    race(
+        f"descent: {label(*X.shape)}",
+        contender,
+        work,
+        lambda theta: np.testing.assert_allclose(theta, optimum, atol=1e-9),
+    )
 
 
 @pytest.mark.parametrize("contender", [*fastgd.VARIANTS, "floor"])

@@ -110,7 +110,9 @@ def test_iteration(race, rows, full, shape, loss, order, contender):
     if contender == "fastgd":
         work, check = descent(X, y, theta, loss, expected)
     else:
-        work = repeated(floor_reader(X, y) if contender == "floor" else functools.partial(RIVALS[contender](X, y, loss), theta))
+        work = repeated(
+            floor_reader(X, y) if contender == "floor" else functools.partial(RIVALS[contender](X, y, loss), theta)
+        )
     facts = dict(shape=label(m, n), loss=loss, order=order, evaluations=EVALUATIONS)
     race(f"iteration: {label(m, n)} {loss} {order}", contender, work, check, seconds=1.5, **facts)
 

@@ -56,7 +56,9 @@ def test_optimum(race, rows, full, cache, name, contender):
             assert abs(gap) <= 1e-10
             return dict(gap=gap, passes=result.n_passes)
 
-        race(f"optimum: {name}", contender, lambda: fastgd.fit(problem.X, problem.y, **problem.options), check, seconds=2)
+        race(
+            f"optimum: {name}", contender, lambda: fastgd.fit(problem.X, problem.y, **problem.options), check, seconds=2
+        )
         return
 
     module, solvers_for = rivals.LIBRARIES[contender]
@@ -82,7 +84,9 @@ def test_optimum(race, rows, full, cache, name, contender):
         return dict(gap=gap)
 
     work = functools.partial(rivals.run, solvers[setting["solver"]], problem, setting["standardise"], setting["tol"])
-    race(f"optimum: {name}", contender, work, check, **{fact: setting[fact] for fact in ("solver", "standardise", "tol")})
+    race(
+        f"optimum: {name}", contender, work, check, **{fact: setting[fact] for fact in ("solver", "standardise", "tol")}
+    )
 
 
 @pytest.mark.parametrize("m", [200_000, 2_000_000])

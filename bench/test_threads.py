@@ -31,7 +31,10 @@ def solve(task, X, y, count):
 @pytest.mark.parametrize("task", ["floor", "blocked", "fit"])
 def test_threads(race, rows, task, count):
     X, y = problem(rows(2_000_000), 100)
-    group, facts = f"threads: {task}", dict(threads=count, shape=label(*X.shape), evaluations=1 if task == "fit" else PASSES)
+    group, facts = (
+        f"threads: {task}",
+        dict(threads=count, shape=label(*X.shape), evaluations=1 if task == "fit" else PASSES),
+    )
     if task == "floor":
         read = floor_reader(X, y, n_threads=count)
         race(group, str(count), lambda: [read() for _ in range(PASSES)], **facts)

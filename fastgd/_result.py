@@ -75,7 +75,9 @@ class Result:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format_version"] > FORMAT_VERSION:
-            raise ValueError(f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it")
+            raise ValueError(
+                f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it"
+            )
         self.__dict__.update(state)
         self.__post_init__()
 

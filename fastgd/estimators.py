@@ -36,7 +36,9 @@ class _GLM(BaseEstimator):
         """Apply scikit-learn's rules on names and shapes. The values are left to fastgd, which need not scan or copy them."""
         if not reset:
             check_is_fitted(self)
-        as_it_is = arrays.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (arrays.is_sparse(X) and X.size)
+        as_it_is = (
+            arrays.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (arrays.is_sparse(X) and X.size)
+        )
         if as_it_is and len(getattr(X, "shape", "xy")) != 2:
             raise ValueError(f"X must be (samples, features), but its shape is {X.shape}. Reshape your data.")
         relaxed = dict(accept_sparse=True, ensure_all_finite=False)
@@ -56,7 +58,9 @@ class _GLM(BaseEstimator):
         if options.flag("warm_start", self.warm_start) and hasattr(self, "result_"):
             earlier = np.column_stack([np.atleast_1d(self.result_.intercept), np.atleast_2d(self.result_.coef)])
             if earlier.shape != (outputs, self.n_features_in_ + 1):
-                raise ValueError("warm_start needs the same features and classes as the last fit: turn it off for this one")
+                raise ValueError(
+                    "warm_start needs the same features and classes as the last fit: turn it off for this one"
+                )
             init = earlier[:, 0 if self.fit_intercept else 1 :].ravel()
         shared = {name: getattr(self, name) for name in ("l2", "l1", "fit_intercept", "tol", "max_iter", "n_threads")}
         self.result_: fastgd.Result = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)

@@ -9,7 +9,9 @@ from hypothesis import HealthCheck, settings
 os.environ["MPLBACKEND"] = "Agg"
 
 # The same examples every time. A first call may compile, so there is no deadline.
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -20,7 +22,9 @@ def python():
     def run(code, **environment):
         command = [sys.executable, "-c", textwrap.dedent(code)]
         environment = os.environ | {name: str(value) for name, value in environment.items()}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900, cwd=os.path.dirname(__file__))
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=900, cwd=os.path.dirname(__file__)
+        )
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout.strip()
 

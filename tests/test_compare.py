@@ -27,7 +27,11 @@ def test_the_rows_make_a_frame_and_a_table():
 def test_only_the_variants_that_apply():
     model = Model.random(100, 2)
     assert [row["variant"] for row in model.solve(fastgd.compare, scipy.sparse.csr_array(model.X)).rows] == ["blocked"]
-    for options, message in [(dict(variants=["gram"], batch_size=3), "cannot take"), (dict(variants=[]), "empty"), (dict(variant="gram"), "variants=")]:
+    for options, message in [
+        (dict(variants=["gram"], batch_size=3), "cannot take"),
+        (dict(variants=[]), "empty"),
+        (dict(variant="gram"), "variants="),
+    ]:
         with pytest.raises((ValueError, TypeError), match=message):
             model.solve(fastgd.compare, **options)
 
@@ -51,7 +55,12 @@ def test_growth_exponents_come_from_the_largest_sizes_measured():
 
 
 def test_simd_width_is_read_from_arithmetic_alone():
-    listings = ["vfmadd231pd (%rax), %zmm1, %zmm2", "vaddpd %ymm0, %ymm1, %ymm2", "fmla v0.2d, v1.2d, v2.2d", "vmovupd %zmm0, (%rax)\nvaddsd %xmm0, %xmm1"]
+    listings = [
+        "vfmadd231pd (%rax), %zmm1, %zmm2",
+        "vaddpd %ymm0, %ymm1, %ymm2",
+        "fmla v0.2d, v1.2d, v2.2d",
+        "vmovupd %zmm0, (%rax)\nvaddsd %xmm0, %xmm1",
+    ]
     assert list(map(machine.simd_bits, listings)) == [512, 256, 128, 0]
 
 
@@ -65,14 +74,37 @@ class TestCommandLine:
         assert all(float(lines[variant][-1]) < 1e-9 for variant in fastgd.VARIANTS)
 
     def test_compare(self, capsys):
-        main(["compare", "--shape=2e3x3", "--loss=logistic", "--order=F", "--dtype=float32", "--variants=vectorized,blocked", "--threads=1", "--json"])
+        main(
+            [
+                "compare",
+                "--shape=2e3x3",
+                "--loss=logistic",
+                "--order=F",
+                "--dtype=float32",
+                "--variants=vectorized,blocked",
+                "--threads=1",
+                "--json",
+            ]
+        )
         report = json.loads(capsys.readouterr().out)
-        assert report["problem"] == dict(shape=[2000, 3], loss="logistic", dtype="float32", order="F", threads=1, iterations=10)
+        assert report["problem"] == dict(
+            shape=[2000, 3], loss="logistic", dtype="float32", order="F", threads=1, iterations=10
+        )
         assert [(row["variant"], row["agrees"]) for row in report["rows"]] == [("vectorized", True), ("blocked", True)]
 
     @pytest.mark.parametrize(("budget", "measured"), [("1000", True), ("1e-9", False)])
     def test_profile_keeps_to_its_budget(self, capsys, tmp_path, budget, measured):
-        main(["profile", "--sweeps=features,threads", "--variants=blocked", "--budget", budget, "--output", str(tmp_path)])
+        main(
+            [
+                "profile",
+                "--sweeps=features,threads",
+                "--variants=blocked",
+                "--budget",
+                budget,
+                "--output",
+                str(tmp_path),
+            ]
+        )
         report = json.loads((tmp_path / "profile.json").read_text())
         assert {point["seconds_per_iter"] is not None for point in report["points"]} == {measured}
         assert ("n^" in capsys.readouterr().out) == measured
@@ -86,7 +118,16 @@ class TestCommandLine:
 
     @pytest.mark.parametrize(
         "arguments",
-        ["--nope", "nope", "compare --shape 5", "compare --shape 0x3", "compare --threads 1.5", "compare --variants fast", "compare --loss poisson --variants gram", "profile --budget nan"],
+        [
+            "--nope",
+            "nope",
+            "compare --shape 5",
+            "compare --shape 0x3",
+            "compare --threads 1.5",
+            "compare --variants fast",
+            "compare --loss poisson --variants gram",
+            "profile --budget nan",
+        ],
     )
     def test_a_bad_flag_gets_one_line_and_status_2(self, capsys, arguments):
         with pytest.raises(SystemExit, match="2"):

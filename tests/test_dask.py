@@ -67,7 +67,9 @@ def test_the_estimators_stay_lazy(loss):
     local = GLMClassifier(class_weight="balanced").fit(model.X, labels, weights)
     assert_array_equal(spread.predict(X).compute(), local.predict(model.X))
     assert_allclose(spread.predict_proba(X).compute(), local.predict_proba(model.X))
-    assert_allclose(GLMRegressor().fit(X, model.y).predict(X).compute(), GLMRegressor().fit(model.X, model.y).predict(model.X))
+    assert_allclose(
+        GLMRegressor().fit(X, model.y).predict(X).compute(), GLMRegressor().fit(model.X, model.y).predict(model.X)
+    )
 
 
 @pytest.mark.parametrize("name", ["X", "y", "sample_weight", "offset"])
@@ -83,7 +85,11 @@ def test_what_dask_cannot_do_is_refused_with_a_remedy():
     for solve in (fastgd.fit, GLMRegressor().fit):
         with pytest.raises(TypeError, match=r"to_dask_array\(lengths=True\)"):
             solve(frame[["x"]], frame["y"])
-    for options, message in [(dict(batch_size=1), "in memory"), (dict(variant="gram"), "blocked"), (dict(offset=[1, 2, 3]), "offset has 3")]:
+    for options, message in [
+        (dict(batch_size=1), "in memory"),
+        (dict(variant="gram"), "blocked"),
+        (dict(offset=[1, 2, 3]), "offset has 3"),
+    ]:
         with pytest.raises(ValueError, match=message):
             fastgd.gradient_descent(da.ones(2), [1, 2], **options)
 

@@ -13,7 +13,12 @@ from reference import LOSSES, SCALAR_LOSSES, Model
 import fastgd
 from fastgd import VARIANTS, gradient_descent
 
-SERVED = [(v, loss) for v in VARIANTS for loss in LOSSES if v == "blocked" or loss == "squared" or (v != "gram" and loss != "softmax")]
+SERVED = [
+    (v, loss)
+    for v in VARIANTS
+    for loss in LOSSES
+    if v == "blocked" or loss == "squared" or (v != "gram" and loss != "softmax")
+]
 FIXED = dict(grad_tol=0, record_path=True)
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -37,7 +42,10 @@ def test_each_variant_takes_the_textbook_steps(variant, loss, m):
 
 @pytest.mark.parametrize(("variant", "passes"), zip(VARIANTS, [50, 50, 20, 10, 10, 2], strict=True))
 def test_passes_are_counted(variant, passes):
-    assert Model.random(50, 3).solve(gradient_descent, variant=variant, learning_rate=0.1, max_iter=9, grad_tol=0).n_passes == passes
+    assert (
+        Model.random(50, 3).solve(gradient_descent, variant=variant, learning_rate=0.1, max_iter=9, grad_tol=0).n_passes
+        == passes
+    )
 
 
 @pytest.mark.parametrize("variant", ["blocked", "gram"])
@@ -52,7 +60,9 @@ def test_scaling_is_descent_on_standardised_features(fit_intercept, variant):
     theta = start = np.full(len(to_callers), 0.01)
     for _ in range(5):
         theta = theta - 0.3 * to_callers @ to_callers.T @ model.gradient(theta)
-    run = model.solve(gradient_descent, variant=variant, learning_rate=0.3, feature_scaling=True, init=start, max_iter=5, **FIXED)
+    run = model.solve(
+        gradient_descent, variant=variant, learning_rate=0.3, feature_scaling=True, init=start, max_iter=5, **FIXED
+    )
     assert_allclose(run.theta, theta, rtol=1e-10)
 
 
@@ -98,7 +108,10 @@ def test_timestamps_and_constant_columns_need_no_care(variant):
 def test_each_tolerance_stops_at_the_first_step_that_meets_it(variant):
     model = Model.random(80, 2)
     path = model.path(0.2, 200)
-    slopes, changes = [abs(model.gradient(theta)).max() for theta in path], -np.diff([model.cost(theta) for theta in path])
+    slopes, changes = (
+        [abs(model.gradient(theta)).max() for theta in path],
+        -np.diff([model.cost(theta) for theta in path]),
+    )
     run = model.solve(gradient_descent, variant=variant, learning_rate=0.2, grad_tol=1e-4)
     assert (run.status, run.n_iter) == ("grad_tol", np.argmax(np.array(slopes) < 1e-4))
     assert model.solve(gradient_descent, variant=variant, learning_rate=0.2, grad_tol=1e-4, init=run.theta).n_iter == 0
@@ -110,7 +123,9 @@ def test_a_long_run_is_the_same_in_slices_as_step_by_step():
     model, seen = Model.random(20, 1), []
     steps = dict(learning_rate=1e-5, momentum=0.5, variant="blocked", **FIXED)
     whole = model.solve(gradient_descent, max_iter=150_000, **steps)
-    watched = model.solve(gradient_descent, max_iter=10**15, callback=lambda s: seen.append(s) or s.iteration == 50, **steps)
+    watched = model.solve(
+        gradient_descent, max_iter=10**15, callback=lambda s: seen.append(s) or s.iteration == 50, **steps
+    )
     assert (len(whole.path), len(whole.cost_history), watched.status) == (150_001, 150_001, "callback")
     assert_array_equal([state.theta for state in seen], whole.path[1:51])
     assert_array_equal([state.cost for state in seen], whole.cost_history[1:51])
@@ -137,7 +152,9 @@ def test_divergence_keeps_what_was_finite_and_suggests_a_rate_that_works(variant
         model.solve(gradient_descent, variant=variant, learning_rate=rate, record_path=True)
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.result.status == "diverged"
-    assert all(np.isfinite(values).all() for values in (error.result.path, error.result.cost_history, error.result.theta))
+    assert all(
+        np.isfinite(values).all() for values in (error.result.path, error.result.cost_history, error.result.theta)
+    )
     assert model.solve(gradient_descent, learning_rate=float(str(error).split("=")[-1].split(",")[0])).converged
 
 
@@ -170,7 +187,9 @@ def test_progress_shows_only_when_asked_or_watched(capsys):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_cost_and_gradient_serves_scipy(loss):
     model = Model.random(200, 3, loss, l2=1.0)
-    found = scipy.optimize.minimize(lambda flat: fastgd.cost_and_gradient(flat, model.X, model.y, **model.options), model.zeros().ravel(), jac=True)
+    found = scipy.optimize.minimize(
+        lambda flat: fastgd.cost_and_gradient(flat, model.X, model.y, **model.options), model.zeros().ravel(), jac=True
+    )
     assert model.gap(found.x.reshape(model.zeros().shape)) < 1e-7
 
 
@@ -185,7 +204,9 @@ class TestMiniBatches:
         path, velocity = [model.zeros()], 0.0
         for shuffled in (generator.permutation(1000) for _ in range(2)):
             for rows in np.split(shuffled, range(size, 1000, size)):
-                batch = Model(model.X[rows], model.y[rows], loss, sample_weight=model.weights[rows], offset=model.offset[rows])
+                batch = Model(
+                    model.X[rows], model.y[rows], loss, sample_weight=model.weights[rows], offset=model.offset[rows]
+                )
                 estimate = batch.gradient(path[-1]) * batch.weights.mean() / model.weights.mean()
                 velocity = 0.5 * velocity + estimate + model.l2 * path[-1] * model.penalised / model.weights.sum()
                 path.append(path[-1] - 0.002 * velocity)

@@ -26,7 +26,10 @@ EQUIVALENTS = [
     (sk.PoissonRegressor(alpha=0.1, solver="newton-cholesky", **TIGHT), dict(loss="poisson", l2=0.1 * M)),
     (sk.LogisticRegression(C=0.2, solver="newton-cg", **TIGHT), dict(loss="logistic", l2=5)),
     (sk.LogisticRegression(C=0.2, solver="newton-cg", **TIGHT), dict(loss="softmax", l2=5)),
-    (sk.LogisticRegression(C=0.1, l1_ratio=0.6, solver="saga", random_state=0, **TIGHT, **ELASTIC), dict(loss="logistic", l1=6, l2=4)),
+    (
+        sk.LogisticRegression(C=0.1, l1_ratio=0.6, solver="saga", random_state=0, **TIGHT, **ELASTIC),
+        dict(loss="logistic", l1=6, l2=4),
+    ),
 ]
 
 
@@ -63,7 +66,9 @@ def test_any_labels_and_class_weights(labels, balance):
 
 def test_a_grid_search_over_a_pipeline_in_two_processes():
     model = Model.random(M, 4, "logistic")
-    search = GridSearchCV(make_pipeline(StandardScaler(), GLMClassifier()), {"glmclassifier__l1": [1e4, 0.1]}, n_jobs=2, cv=3)
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), GLMClassifier()), {"glmclassifier__l1": [1e4, 0.1]}, n_jobs=2, cv=3
+    )
     assert search.fit(model.X, model.y).best_params_ == {"glmclassifier__l1": 0.1}
 
 

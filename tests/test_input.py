@@ -50,12 +50,18 @@ GOOD = {
     "objects": (with_value(X, (0, 0), decimal.Decimal(X[0, 0])), Y.astype(object)),
     "nothing masked": (np.ma.masked_array(X), np.ma.masked_array(Y, np.zeros(40))),
     "pandas, shuffled index": (FRAME.set_axis(rng.permutation(40)), pd.Series(Y, rng.permutation(40))),
-    "pandas, nullable": (FRAME.astype({"rooms": "Int32", "floor": "Float64", "lift": "boolean"}), pd.Series(Y, dtype="Int64")),
+    "pandas, nullable": (
+        FRAME.astype({"rooms": "Int32", "floor": "Float64", "lift": "boolean"}),
+        pd.Series(Y, dtype="Int64"),
+    ),
     "pandas, Arrow": (FRAME.convert_dtypes(dtype_backend="pyarrow"), pd.DataFrame(Y)),
     "pandas, objects": (FRAME.astype(object), pd.Series(Y, dtype=object)),
     "pandas, sparse columns": (FRAME.astype(pd.SparseDtype(float, 0)), Y),
     "polars": (pl.from_pandas(FRAME), pl.DataFrame({"y": Y})),
-    "polars, mixed": (pl.from_pandas(FRAME).cast({"rooms": pl.UInt8, "floor": pl.Decimal(9, 2), "lift": pl.Boolean}), pl.Series(Y)),
+    "polars, mixed": (
+        pl.from_pandas(FRAME).cast({"rooms": pl.UInt8, "floor": pl.Decimal(9, 2), "lift": pl.Boolean}),
+        pl.Series(Y),
+    ),
 }
 BAD_X = {
     "NaN": (with_value(X, (21, 1), np.nan), r"X has a missing value \(NaN\) at row 21, column 1: drop"),
@@ -64,7 +70,10 @@ BAD_X = {
     "masked": (np.ma.masked_array(X.astype(int), np.arange(120).reshape(40, 3) == 38), "row 12, column 2"),
     "masked rows": (list(np.ma.masked_array(X, np.arange(120).reshape(40, 3) == 38)), "row 12, column 2"),
     "pandas NA": (FRAME.assign(lift=pd.array([True] * 9 + [None] + [False] * 30)), "row 9, column 'lift'"),
-    "polars null": (pl.from_pandas(FRAME).with_columns(lift=pl.Series([True] * 9 + [None] + [False] * 30)), "row 9, column 'lift'"),
+    "polars null": (
+        pl.from_pandas(FRAME).with_columns(lift=pl.Series([True] * 9 + [None] + [False] * 30)),
+        "row 9, column 'lift'",
+    ),
     "digits as text": (X.astype(str), "text"),
     "text among numbers": (with_value(X, (4, 1), "7"), "str at row 4, column 1"),
     "text column": (pl.from_pandas(FRAME).with_columns(floor=pl.lit("7")), "'floor'.*one-hot"),
@@ -121,7 +130,13 @@ def test_any_other_mistake_is_named(change, message, solver):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_every_variant_finds_a_bad_value_even_in_a_row_without_weight(variant, weight, value):
     with pytest.raises(ValueError, match="row 30, column 1"):
-        fastgd.gradient_descent(with_value(X, (30, 1), value), Y, sample_weight=with_value(Y + 1, 30, float(weight)), variant=variant, learning_rate=1e-5)
+        fastgd.gradient_descent(
+            with_value(X, (30, 1), value),
+            Y,
+            sample_weight=with_value(Y + 1, 30, float(weight)),
+            variant=variant,
+            learning_rate=1e-5,
+        )
 
 
 @pytest.mark.parametrize("row", [0, 123_457, 399_999])
@@ -185,7 +200,12 @@ def test_a_bad_option_of_descent(options):
 
 @pytest.mark.parametrize(
     ("variant", "options"),
-    [("gram", dict(loss="poisson")), ("naive", dict(loss="softmax", y=Y % 3)), ("interchanged", dict(batch_size=2)), ("vectorized", dict(X=scipy.sparse.csr_array(X)))],
+    [
+        ("gram", dict(loss="poisson")),
+        ("naive", dict(loss="softmax", y=Y % 3)),
+        ("interchanged", dict(batch_size=2)),
+        ("vectorized", dict(X=scipy.sparse.csr_array(X))),
+    ],
 )
 def test_a_variant_that_cannot_serve_names_one_that_can(variant, options):
     with pytest.raises(ValueError, match=f"'{variant}' cannot take .* variant='blocked'"):

@@ -85,7 +85,10 @@ print("done")
 
 
 def test_kernels_stay_in_bounds(python):
-    assert python(EVERYTHING.format(forms=["C", "F, float32", "sparse"], variants=fastgd.VARIANTS), NUMBA_BOUNDSCHECK=1) == "done"
+    assert (
+        python(EVERYTHING.format(forms=["C", "F, float32", "sparse"], variants=fastgd.VARIANTS), NUMBA_BOUNDSCHECK=1)
+        == "done"
+    )
 
 
 def test_the_bounds_check_can_fail(python):

@@ -35,7 +35,9 @@ def test_correlated_unscaled_and_duplicated_columns(loss, seed, strength, fit_in
 
 def test_orthogonal_columns_are_soft_thresholded():
     X = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 4)))[0]
-    assert_allclose(fit(X, X @ [3, -2, 0.5, -0.9], l1=1.0, l2=1.0, fit_intercept=False).theta, [1, -0.5, 0, 0], rtol=1e-12)
+    assert_allclose(
+        fit(X, X @ [3, -2, 0.5, -0.9], l1=1.0, l2=1.0, fit_intercept=False).theta, [1, -0.5, 0, 0], rtol=1e-12
+    )
 
 
 def test_a_strong_penalty_leaves_the_intercept_from_any_start():

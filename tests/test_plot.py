@@ -16,7 +16,15 @@ def close_figures():
 
 
 def descend(model, rate=0.3, **options):
-    return model.solve(fastgd.gradient_descent, learning_rate=rate, max_iter=40, grad_tol=0, record_path=True, on_divergence="return", **options)
+    return model.solve(
+        fastgd.gradient_descent,
+        learning_rate=rate,
+        max_iter=40,
+        grad_tol=0,
+        record_path=True,
+        on_divergence="return",
+        **options,
+    )
 
 
 def test_a_diverged_run_does_not_flatten_the_others():
@@ -59,7 +67,9 @@ def test_the_animation_has_its_frames():
 
 def test_the_comparison_has_a_bar_for_each_variant():
     outcome = Model.random(100, 2).solve(fastgd.compare, variants=["blocked", "gram"])
-    assert_allclose([bar.get_width() for bar in plot.comparison(outcome).patches], [row["seconds"] for row in outcome.rows])
+    assert_allclose(
+        [bar.get_width() for bar in plot.comparison(outcome).patches], [row["seconds"] for row in outcome.rows]
+    )
 
 
 @pytest.mark.parametrize("draw", [plot.line, plot.contour, plot.surface, plot.animate])

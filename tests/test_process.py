@@ -131,7 +131,10 @@ def test_nowhere_to_cache(python, installed_copy):
         (folder / "__pycache__").touch()
     nowhere = installed_copy / "py.typed" / "cache"
     code = SMALL + "; print(fastgd._kernels.jit.cache_folder())"
-    assert python(code, PYTHONPATH=installed_copy.parent, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere).split() == ["2.0", "None"]
+    assert python(code, PYTHONPATH=installed_copy.parent, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere).split() == [
+        "2.0",
+        "None",
+    ]
 
 
 def test_importing_and_using_it_brings_in_no_extras_and_fixes_no_start_method(python):

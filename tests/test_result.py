@@ -30,8 +30,20 @@ def test_a_stored_result_opens_whole():
     assert_allclose(run.path, model.path(0.01, 4), atol=1e-14)
     assert_allclose(run.cost_history, [model.cost(theta) for theta in run.path])
     assert_allclose(run.predict(FRAME[["naps", "hours"]], offset=0.25), np.exp(model.scores(run.theta)))
-    assert (run.status, run.n_iter, run.n_passes, run.converged, run.cost) == ("max_iter", 4, 5, False, run.cost_history[-1])
-    assert (run.loss, run.l1, run.l2, run.fit_intercept, run.feature_names) == ("poisson", 0, 0.5, True, ("hours", "naps"))
+    assert (run.status, run.n_iter, run.n_passes, run.converged, run.cost) == (
+        "max_iter",
+        4,
+        5,
+        False,
+        run.cost_history[-1],
+    )
+    assert (run.loss, run.l1, run.l2, run.fit_intercept, run.feature_names) == (
+        "poisson",
+        0,
+        0.5,
+        True,
+        ("hours", "naps"),
+    )
     assert (run.variant, run.learning_rate, run.feature_scaling, run.had_offset) == ("blocked", 0.01, False, True)
     assert {field.name for field in dataclasses.fields(run)} == set(vars(run))
 
@@ -40,7 +52,9 @@ def test_a_stored_result_opens_whole():
 def test_stored_estimators_open_whole():
     regressor, classifier = stored("regressor-0.1.0.pickle"), stored("classifier-0.1.0.pickle")
     assert_allclose(regressor.predict(FRAME), fastgd.fit(FRAME, SCORES, l2=0.5).predict(FRAME))
-    assert_allclose(classifier.predict_proba(FRAME), fastgd.fit(FRAME, [2, 2, 1, 1, 0, 0], loss="softmax", l2=0.5).predict(FRAME))
+    assert_allclose(
+        classifier.predict_proba(FRAME), fastgd.fit(FRAME, [2, 2, 1, 1, 0, 0], loss="softmax", l2=0.5).predict(FRAME)
+    )
     assert_array_equal(classifier.predict(FRAME), GRADES)
     for estimator, y in ((regressor, SCORES), (classifier, GRADES)):
         assert estimator.get_params() == type(estimator)(l2=0.5).get_params()
@@ -97,6 +111,10 @@ def test_softmax_predicts_probabilities_with_an_offset():
 def test_columns_are_matched_by_name_across_libraries():
     run = fastgd.fit(FRAME, SCORES)
     assert_allclose(run.predict(pl.from_pandas(FRAME[["naps", "hours"]])), run.predict(FRAME.to_numpy()))
-    for wrong, message in [(FRAME[["naps"]], "lacks.*hours"), (FRAME.assign(age=1), "extra.*age"), ([1, 2], r"\(1, 2\)")]:
+    for wrong, message in [
+        (FRAME[["naps"]], "lacks.*hours"),
+        (FRAME.assign(age=1), "extra.*age"),
+        ([1, 2], r"\(1, 2\)"),
+    ]:
         with pytest.raises(ValueError, match=message):
             run.predict(wrong)

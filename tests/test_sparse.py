@@ -19,10 +19,14 @@ def jumbled(X):
     """Each entry is stored as two halves, and each row backwards."""
     plain = sp.csr_array(X[:, ::-1])
     columns = X.shape[1] - 1 - plain.indices.repeat(2)
-    return sp.csr_array((plain.data.repeat(2) / 2, columns.astype(np.int64), 2 * plain.indptr.astype(np.int64)), X.shape)
+    return sp.csr_array(
+        (plain.data.repeat(2) / 2, columns.astype(np.int64), 2 * plain.indptr.astype(np.int64)), X.shape
+    )
 
 
-@pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_array, sp.coo_array, sp.lil_array, sp.dok_array, sp.bsr_array, jumbled])
+@pytest.mark.parametrize(
+    "form", [sp.csr_matrix, sp.csc_array, sp.coo_array, sp.lil_array, sp.dok_array, sp.bsr_array, jumbled]
+)
 def test_every_format_gives_the_dense_answer_and_is_left_alone(form):
     model = thinned(120, 6, extras=True)
     X = form(model.X)
@@ -63,7 +67,10 @@ def test_other_dtypes_and_no_entries_at_all(dtype):
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_a_million_columns(penalty):
     rng = np.random.default_rng(0)
-    X = sp.csr_array((np.ones(200_000), (rng.integers(0, 20_000, 200_000), (10 ** rng.uniform(0, 6, 200_000)).astype(int))), (20_000, 10**6))
+    X = sp.csr_array(
+        (np.ones(200_000), (rng.integers(0, 20_000, 200_000), (10 ** rng.uniform(0, 6, 200_000)).astype(int))),
+        (20_000, 10**6),
+    )
     y = X @ rng.normal(size=10**6) > rng.logistic(size=20_000)
     tracemalloc.start()
     run = fastgd.fit(X, y, loss="logistic", **{penalty: 5.0})
@@ -78,7 +85,16 @@ def test_a_million_columns(penalty):
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize(
     ("part", "values"),
-    [("indices", [0, 1, 3]), ("indices", [0, -1, 2]), ("indices", [0, 1]), ("indptr", [0, 2, 1, 3]), ("indptr", [0, 1, 2, 9]), ("indptr", [0, 9, 9, 0]), ("indptr", [0, 3]), ("data", [1.0])],
+    [
+        ("indices", [0, 1, 3]),
+        ("indices", [0, -1, 2]),
+        ("indices", [0, 1]),
+        ("indptr", [0, 2, 1, 3]),
+        ("indptr", [0, 1, 2, 9]),
+        ("indptr", [0, 9, 9, 0]),
+        ("indptr", [0, 3]),
+        ("data", [1.0]),
+    ],
 )
 def test_malformed_indices_are_refused(form, part, values):
     X = form(np.eye(3))

@@ -51,7 +51,9 @@ def _names(choices: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="fastgd", description="Gradient descent at memory speed. With no command, fit some real data.")
+    parser = _Parser(
+        prog="fastgd", description="Gradient descent at memory speed. With no command, fit some real data."
+    )
     parser.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")
     parser.set_defaults(run=commands.demo)
     subparsers = parser.add_subparsers(title="commands")

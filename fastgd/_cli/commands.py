@@ -32,7 +32,9 @@ def demo(_: Namespace) -> None:
     meanings = {"intercept": ""} | RAND_HEALTH_FEATURES
     table = [[name, f"{value:.4f}", f"{np.exp(value):.3f}"] for name, value in zip(meanings, result.theta, strict=True)]
     lines = format_table([["", "coefficient", "rate ratio"], *table]).splitlines()
-    print("\n".join(f"{line}  {meaning}".rstrip() for line, meaning in zip(lines, ["", *meanings.values()], strict=True)))
+    print(
+        "\n".join(f"{line}  {meaning}".rstrip() for line, meaning in zip(lines, ["", *meanings.values()], strict=True))
+    )
 
     print("\nLeast squares on the same data: the same steps of gradient descent, from six loop structures.", flush=True)
     print(compare_announcing(_announce, X, y, None, 200, {}))
@@ -65,7 +67,9 @@ def profile(chosen: Namespace) -> None:
             bar.set_description(sweep, refresh=False)
             bar.update()
 
-        report = sweeps.profile(chosen.sweeps, variants, chosen.loss, chosen.budget, tick) | {"machine": machine.describe()}
+        report = sweeps.profile(chosen.sweeps, variants, chosen.loss, chosen.budget, tick) | {
+            "machine": machine.describe()
+        }
     (chosen.output / "profile.json").write_text(json.dumps(report, indent=2) + "\n")
     if importlib.util.find_spec("matplotlib"):
         from fastgd.plot._timings import sweep_figure
@@ -101,7 +105,9 @@ def info(chosen: Namespace) -> None:
     cache = facts["cache"]
     print(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
     print(f"{facts['system']}, CPU {facts['cpu']}, {facts['threads']} threads on the {facts['threading_layer']} layer")
-    print(f"cache: {cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "cache: no folder is writable")
+    print(
+        f"cache: {cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "cache: no folder is writable"
+    )
     NOTICE.expect("compiling the hot loops, to read their machine code...")
     for name, bits in machine.hot_loops():
         print(f"{name:<28}{f'{bits}-bit SIMD' if bits else 'scalar'}", flush=True)

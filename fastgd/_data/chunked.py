@@ -60,7 +60,11 @@ class Chunked(Dataset):
         X = _whole_rows(X)
         self.shape, self.elements = X.shape, X.size
         self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
-        y, weights, self._offset = _aligned("y", y, X), _aligned("sample_weight", weights, X), _aligned("offset", offset, X)
+        y, weights, self._offset = (
+            _aligned("y", y, X),
+            _aligned("sample_weight", weights, X),
+            _aligned("offset", offset, X),
+        )
         if y is None:
             raise TypeError("y must hold numbers, but is None")
         for name, column in (("y", y), ("sample_weight", weights)):
@@ -114,7 +118,10 @@ def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int) 
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
     chunks = zip(X.chunks[0], _pieces(X), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False)
     return da.concatenate(
-        [da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width)) for rows, *part in chunks]
+        [
+            da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width))
+            for rows, *part in chunks
+        ]
     )
 
 

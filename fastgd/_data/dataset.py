@@ -88,6 +88,8 @@ class Dataset(abc.ABC):
             layout = "the intercept and then a value" if fit_intercept else "a value"
             raise ValueError(f"{name} must have shape {shape}, with {layout} for each feature, not {given.shape}")
         if not np.isfinite(given).all():
-            raise ValueError(f"{name} must be finite, but has a NaN or an infinity at {np.argwhere(~np.isfinite(given))[0]}")
+            raise ValueError(
+                f"{name} must be finite, but has a NaN or an infinity at {np.argwhere(~np.isfinite(given))[0]}"
+            )
         theta[:, 0 if fit_intercept else 1 :] = given.reshape(self.outputs, -1)
         return theta

@@ -46,7 +46,9 @@ def _look_up(labels: Array, values: Array, y: Array) -> Array:
 def _tally(y: Array, weights: Array | None, first_row: int = 0) -> tuple[Array, Array]:
     """The distinct labels, and the weight of each."""
     if y.dtype.kind == "f" or np.ma.is_masked(y):
-        arrays.refuse_non_finite("y", np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0), None, first_row)
+        arrays.refuse_non_finite(
+            "y", np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0), None, first_row
+        )
     try:
         labels, indices = np.unique(np.asarray(y), return_inverse=True)
     except TypeError as error:
@@ -65,6 +67,8 @@ def _class_factors(class_weight: Any, labels: Array, totals: Array) -> Array:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}")
     present = labels.tolist()
     # A fold of a cross-validation may lack a class, so unknown keys alone are no mistake.
-    if (unknown := [key for key in class_weight if key not in present]) and any(label not in class_weight for label in present):
+    if (unknown := [key for key in class_weight if key not in present]) and any(
+        label not in class_weight for label in present
+    ):
         raise ValueError(f"class_weight has {unknown}, but the labels in y are {present}")
     return np.array([options.real(f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in present])

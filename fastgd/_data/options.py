@@ -58,4 +58,6 @@ def generator(random_state: Any) -> np.random.Generator:
             return np.random.default_rng(random_state.randint(2**31, size=4))
         return np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"random_state must be None, a seed of at least 0 or a Generator, not {random_state!r}") from error
+        raise ValueError(
+            f"random_state must be None, a seed of at least 0 or a Generator, not {random_state!r}"
+        ) from error

@@ -87,7 +87,9 @@ class Rows(Dataset):
         matrix = as_matrix(self.matrix.take_columns(columns))[0]
         centre = None if self.centre is None else self.centre[columns]
         ledger = Ledger(known_finite=True)  # a pass over these columns is no pass over X
-        return self.replace(matrix=matrix, shape=matrix.shape, elements=matrix.elements, centre=centre, ledger=ledger, _plans={})
+        return self.replace(
+            matrix=matrix, shape=matrix.shape, elements=matrix.elements, centre=centre, ledger=ledger, _plans={}
+        )
 
     def weighted(self, values: Any) -> Any:
         return values if self.weights is None else np.where(self.weights > 0, self.weights * values, 0.0)

@@ -24,13 +24,17 @@ class Targets(NamedTuple):
 def summarise(data: Dataset) -> Targets:
     total_weight, sums = data.reduce(_check_and_sum)
     if not 0 < total_weight < math.inf:
-        problem = "is zero for every sample: some weight must be positive" if total_weight == 0 else "overflows: rescale it"
+        problem = (
+            "is zero for every sample: some weight must be positive" if total_weight == 0 else "overflows: rescale it"
+        )
         raise ValueError(f"sample_weight {problem}")
     if data.family is SOFTMAX:
         sums = np.trim_zeros(sums, "b")
         if len(sums) < 2 or not sums.all():
             missing = 1 if sums.all() else int(np.argmin(sums))
-            raise ValueError(f"softmax needs each class to have weight, but {missing} has none: {SOFTMAX.target_advice}")
+            raise ValueError(
+                f"softmax needs each class to have weight, but {missing} has none: {SOFTMAX.target_advice}"
+            )
     data.bind_offset(len(sums))
     return Targets(total_weight, sums / total_weight)
 
@@ -53,7 +57,13 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
         _refuse(rows, "y", y, (y < low) | (y > high), f"{rule}; {family.target_advice}")
     if family is not SOFTMAX:
         return total_weight, np.array([total])
-    _refuse(rows, "y", y, y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression")
+    _refuse(
+        rows,
+        "y",
+        y,
+        y >= MAX_CLASSES,
+        f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression",
+    )
     labels = y.astype(np.intp)
     _refuse(rows, "y", y, y != labels, f"softmax needs whole numbers; {family.target_advice}")
     return total_weight, np.bincount(labels, weights, minlength=MAX_CLASSES)

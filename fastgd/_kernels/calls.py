@@ -92,7 +92,9 @@ def check_signals(typing: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         python = context.get_python_api(builder)
-        check = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals")
+        check = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
+        )
         gil = python.gil_ensure()
         raised = builder.call(check, [])
         python.gil_release(gil)

@@ -69,12 +69,16 @@ def gram(operands: Operands, team: int, threads: int) -> Array:
     # the first affects the order of addition, and it depends on the shape alone.
     chunks = min(_MAX_CHUNKS, 1 << (max(1, len(rows) // max(32 * width, 2 * _DEPTH)).bit_length() - 1))
     stripes = min(-(-threads // chunks), width // LANES)
-    packed = aligned_zeros(chunks * stripes, width // LANES, (_DEPTH + 1) * LANES)  # the odd length staggers them in cache
+    packed = aligned_zeros(
+        chunks * stripes, width // LANES, (_DEPTH + 1) * LANES
+    )  # the odd length staggers them in cache
     sums = aligned_zeros(chunks, width, width)
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, _DEPTH)
     for start in range(0, len(rows), slab):
         part = slice(start, start + slab)
-        _multiply(team, stages_for(X).pack.address, Operands(X, centre, rows[part], roots[part], response[part]), packed, sums)
+        _multiply(
+            team, stages_for(X).pack.address, Operands(X, centre, rows[part], roots[part], response[part]), packed, sums
+        )
 
     result = sums[0]
     for share in sums[1:]:

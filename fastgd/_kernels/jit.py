@@ -104,7 +104,9 @@ class Kernel:
 
 def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
     """Twins of a function with `prange` sums, by whether threads may run. A forked child must not meet a parallel one."""
-    return {parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)}
+    return {
+        parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)
+    }
 
 
 class Callback:
@@ -153,7 +155,9 @@ def kind_of(value: Any) -> Hashable:
 def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
     """A copy whose name, and so whose cache key, covers what Numba's key leaves out: callees and options."""
     enclosed = [getattr(cell.cell_contents, "__name__", None) for cell in function.__closure__ or ()]
-    key = repr((llvmlite.binding.get_host_cpu_name(), sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety))
+    key = repr(
+        (llvmlite.binding.get_host_cpu_name(), sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety)
+    )
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return copy

@@ -44,7 +44,15 @@ class Stages:
         self.add_gradient = Callback(layout.gradient_stage(_itself), signature)
         self.add_squares = Callback(layout.gradient_stage(_square), signature)
         if layout is not csr:
-            arguments = matrix, signature.args[1], types.intp[::1], buffer, types.intp, types.intp, types.float64[:, ::1]
+            arguments = (
+                matrix,
+                signature.args[1],
+                types.intp[::1],
+                buffer,
+                types.intp,
+                types.intp,
+                types.float64[:, ::1],
+            )
             self.pack = Callback(layout.pack, types.none(*arguments))
 
 

@@ -32,7 +32,15 @@ def _add_rows(problem: Problem, plan: Plan, run: Run, rows: Array, work: Array) 
 
 
 def _epoch(
-    problem: Problem, plan: Plan, run: Run, order: Array, batch_size: int, momentum: float, even: bool, work: Array, path: Array
+    problem: Problem,
+    plan: Plan,
+    run: Run,
+    order: Array,
+    batch_size: int,
+    momentum: float,
+    even: bool,
+    work: Array,
+    path: Array,
 ) -> None:
     """Update `run.trial` once for each batch of the rows in `order`, and copy it to `path` if that has rows.
 

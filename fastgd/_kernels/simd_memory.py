@@ -59,7 +59,10 @@ class _Place:
             with inside:
                 builder.store(self.read(), result)
             with at_the_end:
-                pointer, lanes = builder.bitcast(self.pointer(), self.stored.as_pointer()), simd.first_lanes_ir(builder, left)
+                pointer, lanes = (
+                    builder.bitcast(self.pointer(), self.stored.as_pointer()),
+                    simd.first_lanes_ir(builder, left),
+                )
                 arguments = pointer, cgutils.int32_t(self.alignment), lanes, self.stored(None)
                 part = simd.call_llvm(builder, f"masked.load.v{LANES}f{8 * self.alignment}.p0", self.stored, *arguments)
                 builder.store(self.widen(part), result)

@@ -86,7 +86,9 @@ def update(run: Run, origin: Array, momentum: float) -> None:
     """The simultaneous update: every new value comes from the old ones, and goes to a second vector."""
     for k in range(len(origin)):
         for j in range(origin.shape[1]):
-            run.velocity[k, j] = momentum * run.velocity[k, j] + run.direction[k, j] if momentum else run.direction[k, j]
+            run.velocity[k, j] = (
+                momentum * run.velocity[k, j] + run.direction[k, j] if momentum else run.direction[k, j]
+            )
             run.trial[k, j] = origin[k, j] - run.state[0].learning_rate * run.velocity[k, j]
 
 

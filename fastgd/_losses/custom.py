@@ -51,10 +51,14 @@ def _compile(function: Any, usage: str, arguments: int, results: int) -> Any:
     try:
         returned = jitted.typingctx.resolve_function_type(numba.typeof(jitted), (types.float64,) * arguments, {})
     except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
-        raise TypeError(f"Numba cannot compile {usage}: use only numbers, `math` and @njit functions.\n{error}") from error
+        raise TypeError(
+            f"Numba cannot compile {usage}: use only numbers, `math` and @njit functions.\n{error}"
+        ) from error
     kind = returned and returned.return_type
     parts = list(kind) if isinstance(kind, types.BaseTuple) else [kind]
-    if len(parts) != results or not all(isinstance(part, types.Float | types.Integer | types.Boolean) for part in parts):
+    if len(parts) != results or not all(
+        isinstance(part, types.Float | types.Integer | types.Boolean) for part in parts
+    ):
         raise TypeError(f"{usage} must return {'(loss, slope)' if results == 2 else 'a number'}, not {kind}")
     return jitted
 

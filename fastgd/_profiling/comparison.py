@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastgd._data import Dataset, Rows, load, options
 from fastgd._errors import ConvergenceWarning
 from fastgd._profiling.timing import best_seconds, floor_reader, seconds_per_iteration, with_compile_seconds
@@ -33,7 +31,9 @@ def format_number(value: float) -> str:
 def format_table(table: Sequence[Sequence[str]]) -> str:
     """Text in columns: the first flush left, and the rest flush right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table)
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table
+    )
 
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -70,11 +70,17 @@ class Comparison:
     floor_seconds: float | None
 
     def _cells(self) -> list[list[str]]:
-        body = [["-" if row[key] is None else show(row[key]) for key, (_, show) in _COLUMNS.items()] for row in self.rows]
+        body = [
+            ["-" if row[key] is None else show(row[key]) for key, (_, show) in _COLUMNS.items()] for row in self.rows
+        ]
         return [[title for title, _ in _COLUMNS.values()], *body]
 
     def _caption(self) -> str:
-        floor = f" One read of X and y, the floor, takes {format_seconds(self.floor_seconds)}." if self.floor_seconds else ""
+        floor = (
+            f" One read of X and y, the floor, takes {format_seconds(self.floor_seconds)}."
+            if self.floor_seconds
+            else ""
+        )
         return f"{self.description}.{floor}"
 
     def __repr__(self) -> str:
@@ -82,11 +88,16 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         head, *body = self._cells()
-        rows = ["".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) for tag, row in [("th", head), *(("td", row) for row in body)]]
+        rows = [
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for tag, row in [("th", head), *(("td", row) for row in body)]
+        ]
         return f"<table><caption>{html.escape(self._caption())}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
 
 
-def compare(X: Any, y: Any, *, variants: Iterable[str] | None = None, max_iter: int = 20, **gradient_descent_options: Any) -> Comparison:
+def compare(
+    X: Any, y: Any, *, variants: Iterable[str] | None = None, max_iter: int = 20, **gradient_descent_options: Any
+) -> Comparison:
     """Time the same descent, with its tolerances off, in each variant that applies or in those named.
 
     The other options are those of `gradient_descent`. The triple loops do m·n² work an iteration: on wide data, leave
@@ -95,11 +106,20 @@ def compare(X: Any, y: Any, *, variants: Iterable[str] | None = None, max_iter: 
     return compare_announcing(lambda _: None, X, y, variants, max_iter, gradient_descent_options)
 
 
-def compare_announcing(announce: Callable[[str], None], X: Any, y: Any, variants: Any, max_iter: Any, given: dict[str, Any]) -> Comparison:
+def compare_announcing(
+    announce: Callable[[str], None], X: Any, y: Any, variants: Any, max_iter: Any, given: dict[str, Any]
+) -> Comparison:
     if "variant" in given:
         raise TypeError("compare runs several variants: name them with variants=[...], not variant=")
     max_iter = options.integer("max_iter", max_iter, least=1)
-    data = load(X, y, *(given.get(name, "squared" if name == "loss" else None) for name in ("loss", "sample_weight", "offset", "n_threads")))
+    data = load(
+        X,
+        y,
+        *(
+            given.get(name, "squared" if name == "loss" else None)
+            for name in ("loss", "sample_weight", "offset", "n_threads")
+        ),
+    )
     names = applicable_variants(variants, data, given.get("batch_size") is not None)
     # Every run must draw the same start and the same batches.
     seed = given.get("random_state")
@@ -128,10 +148,14 @@ def compare_announcing(announce: Callable[[str], None], X: Any, y: Any, variants
     for row in rows:
         reads = bool(floor_seconds and read_bytes and row["passes_per_iter"])
         row["speedup"] = rows[0]["seconds"] / row["seconds"] if row["agrees"] else math.nan
-        row["gigabytes_per_second"] = row["passes_per_iter"] * read_bytes / row["seconds_per_iter"] / 1e9 if reads else None
+        row["gigabytes_per_second"] = (
+            row["passes_per_iter"] * read_bytes / row["seconds_per_iter"] / 1e9 if reads else None
+        )
         row["floor_share"] = floor_seconds / row["seconds_per_iter"] if reads else None
         if not row["agrees"]:
-            warnings.warn(f"{row['variant']} ends {row['max_deviation']:.1e} away from {names[0]}: rescale X", stacklevel=3)
+            warnings.warn(
+                f"{row['variant']} ends {row['max_deviation']:.1e} away from {names[0]}: rescale X", stacklevel=3
+            )
     m, n = data.shape
     return Comparison(rows, f"{max_iter} iterations on {m:,} × {n:,}, {data.family.name} loss", floor_seconds)
 
@@ -142,7 +166,10 @@ def applicable_variants(variants: Any, data: Dataset, batched: bool) -> list[str
     names = [variants] if isinstance(variants, str) else list(variants)
     if not names:
         raise ValueError(f"variants is empty: name some of {', '.join(ladder.VARIANTS)}")
-    return [ladder.choose(options.choice("each of variants", name, ladder.VARIANTS), data, batched=batched) for name in names]
+    return [
+        ladder.choose(options.choice("each of variants", name, ladder.VARIANTS), data, batched=batched)
+        for name in names
+    ]
 
 
 def _time(run: Callable[..., Result], result: Result) -> dict[str, float]:

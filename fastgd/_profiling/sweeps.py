@@ -50,7 +50,9 @@ def count_points(sweeps: Sequence[str], variants: Sequence[str]) -> int:
     return sum(len(_settings(sweep)) for sweep in sweeps) * len(variants)
 
 
-def profile(sweeps: Sequence[str], variants: Sequence[str], loss: str, budget: float, tick: Callable[[str], None]) -> dict[str, Any]:
+def profile(
+    sweeps: Sequence[str], variants: Sequence[str], loss: str, budget: float, tick: Callable[[str], None]
+) -> dict[str, Any]:
     """Time every point that the budget, which excludes compiling, allows. The others get a time of None."""
     points, left = [], count_points(sweeps, variants)
     pace = dict.fromkeys(variants, 5e-10)  # seconds for a unit of work, as last seen
@@ -92,4 +94,8 @@ def curve(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> list[tu
 def growth_exponent(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> float | None:
     """The k in time ∝ sizeᵏ, from the largest sizes measured, where fixed costs matter least."""
     largest = curve(points, sweep, variant)[-_FITTED_POINTS:]
-    return float(np.polyfit(np.log(largest)[:, 0], np.log(largest)[:, 1], 1)[0]) if len(largest) == _FITTED_POINTS else None
+    return (
+        float(np.polyfit(np.log(largest)[:, 0], np.log(largest)[:, 1], 1)[0])
+        if len(largest) == _FITTED_POINTS
+        else None
+    )

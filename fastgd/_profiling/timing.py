@@ -68,5 +68,8 @@ def seconds_per_iteration(run: Callable[..., Result], iterations: int, whole: fl
         result = run(max_iter=iterations * 16, on_divergence="return")
         if result.n_iter <= iterations:
             break
-        iterations, whole = result.n_iter, best_seconds(functools.partial(run, max_iter=result.n_iter, on_divergence="return"), 0.1, 1)
+        iterations, whole = (
+            result.n_iter,
+            best_seconds(functools.partial(run, max_iter=result.n_iter, on_divergence="return"), 0.1, 1),
+        )
     return max(whole - setup, whole / 100) / max(iterations, 1), passes

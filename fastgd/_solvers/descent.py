@@ -102,7 +102,15 @@ def gradient_descent(
     rules = dict(max_iter=max_iter, grad_tol=grad_tol, cost_tol=cost_tol, momentum=momentum, learning_rate=rate)
     cost_at_zero = abs(_evaluate(data, engine, data.zero_theta(), l2)[0]) if start.any() else 0.0
     descent = Descent(
-        data, engine, start, scaling, l2=l2, fit_intercept=fit_intercept, backtrack=backtrack, cost_scale=cost_at_zero, **rules
+        data,
+        engine,
+        start,
+        scaling,
+        l2=l2,
+        fit_intercept=fit_intercept,
+        backtrack=backtrack,
+        cost_scale=cost_at_zero,
+        **rules,
     )
     epochs = Epochs(data, batch, automatic, generator) if isinstance(data, Rows) and generator and batch < m else None
     with watchers:
@@ -135,7 +143,9 @@ def gradient_descent(
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])
     elif on_divergence == "raise":
-        safe = automatic_rate(data, engine.design or Design.of(data), scaling, l2, fit_intercept, batch) * (1 - momentum)
+        safe = automatic_rate(data, engine.design or Design.of(data), scaling, l2, fit_intercept, batch) * (
+            1 - momentum
+        )
         raise DivergenceError(
             f"the cost diverged after {result.n_iter} iterations at learning_rate={rate:g}: "
             f"try learning_rate={min(safe, rate / 3):.2g}, or leave it at 'auto'",

@@ -61,7 +61,10 @@ def fit(
     """
     watchers = Watchers(callback, progress)
     l2, l1, tol = options.real("l2", l2), options.real("l1", l1), options.real("tol", tol)
-    fit_intercept, max_iter = options.flag("fit_intercept", fit_intercept), options.integer("max_iter", max_iter, least=0)
+    fit_intercept, max_iter = (
+        options.flag("fit_intercept", fit_intercept),
+        options.integer("max_iter", max_iter, least=0),
+    )
     data = load(X, y, loss, sample_weight, offset, n_threads)
     start = None if init is None else data.private_theta("init", init, fit_intercept)
 
@@ -76,7 +79,9 @@ def fit(
     return _conclude(objective, point, status, history.costs, watchers, "blocked")
 
 
-def normal_equation(X: Any, y: Any, *, l2: float = 0.0, fit_intercept: bool = True, sample_weight: Any = None) -> Result:
+def normal_equation(
+    X: Any, y: Any, *, l2: float = 0.0, fit_intercept: bool = True, sample_weight: Any = None
+) -> Result:
     """The exact least-squares θ, as accurate as a QR solve. The arguments are those of `fit`.
 
     It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned to be trusted, it is
@@ -86,7 +91,9 @@ def normal_equation(X: Any, y: Any, *, l2: float = 0.0, fit_intercept: bool = Tr
     l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
     data = load(X, y, "squared", sample_weight)
     if data.shape[1] > MAX_FEATURES:
-        raise ValueError(f"normal_equation takes at most {MAX_FEATURES:,} features, not {data.shape[1]:,}: use fastgd.fit")
+        raise ValueError(
+            f"normal_equation takes at most {MAX_FEATURES:,} features, not {data.shape[1]:,}: use fastgd.fit"
+        )
 
     with blas_threads(1), np.errstate(all="ignore"):
         objective = Objective.of(data, 0.0, l2, fit_intercept)
@@ -119,7 +126,9 @@ def _warm_start(objective: Objective, table: Array) -> Array:
     return theta.ravel()
 
 
-def _conclude(objective: Objective, point: Point, status: Any, costs: list[float], watchers: Watchers, variant: str | None) -> Result:
+def _conclude(
+    objective: Objective, point: Point, status: Any, costs: list[float], watchers: Watchers, variant: str | None
+) -> Result:
     data = objective.data
     result = Result(
         theta=data.public_theta(objective.uncentred(point.theta), objective.fit_intercept),

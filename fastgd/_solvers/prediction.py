@@ -46,7 +46,10 @@ class Predictor:
             return slice(None)
         fitted: dict[Hashable, int] = {name: j for j, name in enumerate(self.names)}
         given = set(rows.names)
-        missing, extra = [name for name in fitted if name not in given], [name for name in rows.names if name not in fitted]
+        missing, extra = (
+            [name for name in fitted if name not in given],
+            [name for name in rows.names if name not in fitted],
+        )
         if missing or extra:
             faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
             raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")

@@ -59,7 +59,9 @@ def standardise(design: Design, l2: float, fit_intercept: bool) -> Scaling:
     return Scaling(mean if fit_intercept else np.zeros_like(mean), inverse_scale)
 
 
-def automatic_rate(data: Dataset, design: Design, scaling: Scaling, l2: float, fit_intercept: bool, batch: int) -> float:
+def automatic_rate(
+    data: Dataset, design: Design, scaling: Scaling, l2: float, fit_intercept: bool, batch: int
+) -> float:
     """1/L, where L bounds the curvature of J on the scaled features, or of a typical batch's share of it.
 
     A loss without a bound gets its curvature at the mean of y, and leaves the rest to backtracking.

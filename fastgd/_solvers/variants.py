@@ -69,7 +69,9 @@ def _descend_from_python(data: Dataset, run: Run) -> None:
         step.advance_from_python(run, losses)
 
 
-def _on_threads(count: int, kernel: Any, problem: Any, *rest: Any, limit: Any = threads.running_on) -> Callable[[Run], None]:
+def _on_threads(
+    count: int, kernel: Any, problem: Any, *rest: Any, limit: Any = threads.running_on
+) -> Callable[[Run], None]:
     def descend(run: Run) -> None:
         with limit(count):
             kernel(problem, run, *rest)

@@ -52,7 +52,9 @@ class Watchers:
 
     def show(self, iteration: int, cost: float, total: int | None = None) -> None:
         if self._bar is None:
-            if not (self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and someone_is_looking())):
+            if not (
+                self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and someone_is_looking())
+            ):
                 return
             self._bar = progress_bar_class()(desc="fastgd", total=total, initial=iteration, leave=bool(self._progress))
         self._bar.set_postfix_str(f"cost={cost:.6g}", refresh=False)

@@ -37,7 +37,13 @@ def load_rand_health() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
 
 
 def make_problem(
-    m: int, n: int, *, loss: str = "squared", dtype: DTypeLike = "float64", order: Literal["C", "F"] = "C", seed: int = 0
+    m: int,
+    n: int,
+    *,
+    loss: str = "squared",
+    dtype: DTypeLike = "float64",
+    order: Literal["C", "F"] = "C",
+    seed: int = 0,
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """m samples of n independent standard normal features, and targets drawn from a true model for this loss.
 
@@ -47,7 +53,10 @@ def make_problem(
     family = BUILT_IN[options.choice("loss", loss, BUILT_IN)]
     options.choice("dtype", np.dtype(dtype).name, ("float64", "float32"))
     options.choice("order", order, ("C", "F"))
-    generator, outputs = np.random.default_rng(options.integer("seed", seed, least=0)), _CLASSES if loss == "softmax" else 1
+    generator, outputs = (
+        np.random.default_rng(options.integer("seed", seed, least=0)),
+        _CLASSES if loss == "softmax" else 1,
+    )
 
     coef = generator.standard_normal((outputs, n))
     coef /= np.linalg.norm(coef, axis=1, keepdims=True)

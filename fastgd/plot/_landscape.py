@@ -29,8 +29,13 @@ class _Landscape:
                 f"a landscape needs one feature and an intercept, or two features, but θ has shape {best.theta.shape}: "
                 "fit a model to fewer columns, or use plot.cost"
             )
-        if len({(result.loss, result.l1, result.l2, result.fit_intercept, result.theta.shape) for result in results}) > 1:
-            raise ValueError("the results must share their features, loss, penalties and fit_intercept: plot them apart")
+        if (
+            len({(result.loss, result.l1, result.l2, result.fit_intercept, result.theta.shape) for result in results})
+            > 1
+        ):
+            raise ValueError(
+                "the results must share their features, loss, penalties and fit_intercept: plot them apart"
+            )
         if best.had_offset and offset is None:
             raise ValueError("the runs had an offset: pass the same one as offset=")
         self.data = load(X, y, best.loss, sample_weight, offset)
@@ -46,7 +51,9 @@ class _Landscape:
         if best.status == "diverged":
             low, high = seen.min(axis=0), seen.max(axis=0)
         self.grid = np.meshgrid(*(np.linspace(*padded(*ends, 0.12), _GRID) for ends in zip(low, high, strict=True)))
-        self.heights = np.ma.masked_invalid(self.costs(np.stack(self.grid, axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID))
+        self.heights = np.ma.masked_invalid(
+            self.costs(np.stack(self.grid, axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
+        )
 
     def costs(self, points: Array) -> Array:
         thetas = np.tile(np.r_[self.best.intercept, self.best.coef], (len(points), 1))
@@ -59,7 +66,9 @@ class _Landscape:
         # Spaced so that on a quadratic bowl the rings are evenly apart.
         low, high = self.heights.min(), self.heights.max()
         levels = low + ((high - low) or 1.0) * np.linspace(0, 1, _LEVELS + 1) ** 2
-        filled = ax.contourf(*self.grid, self.heights, levels=levels, colors=plt.get_cmap("Greys")(np.linspace(0, 0.45, _LEVELS)))
+        filled = ax.contourf(
+            *self.grid, self.heights, levels=levels, colors=plt.get_cmap("Greys")(np.linspace(0, 0.45, _LEVELS))
+        )
         ax.contour(*self.grid, self.heights, levels=levels[1:], colors="#888888", linewidths=0.4)
         ax.figure.colorbar(filled, ax=ax, label="cost J(θ)", format="%.3g")
         ax.set(xlabel=self.names[0], ylabel=self.names[1], xlim=self.grid[0][0, [0, -1]], ylim=self.grid[1][[0, -1], 0])
@@ -73,18 +82,36 @@ def _path(result: Result) -> Array:
     raise ValueError("this result has no path: run gradient_descent again with record_path=True")
 
 
-def contour(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None, sample_weight: Any = None, offset: Any = None) -> Any:
+def contour(
+    X: Any,
+    y: Any,
+    *results: Result,
+    ax: Any = None,
+    labels: Sequence[str] | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> Any:
     """The cost's contours, with each run's path. Pass the `sample_weight` and `offset` that the runs had."""
     runs = list(styled(results, labels))
     landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax)
     landscape.draw_contours(ax)
     for path, (_, look) in zip(landscape.paths, runs, strict=True):
-        ax.plot(*path.T, marker="o" if len(path) > 1 else "*", markersize=3 if len(path) > 1 else 12, linewidth=1.2, **look)
+        ax.plot(
+            *path.T, marker="o" if len(path) > 1 else "*", markersize=3 if len(path) > 1 else 12, linewidth=1.2, **look
+        )
     ax.legend()
     return ax
 
 
-def surface(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None, sample_weight: Any = None, offset: Any = None) -> Any:
+def surface(
+    X: Any,
+    y: Any,
+    *results: Result,
+    ax: Any = None,
+    labels: Sequence[str] | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+) -> Any:
     """The cost as a surface in three dimensions, with each run's path on it. An `ax` must have `projection="3d"`."""
     runs = list(styled(results, labels))
     if ax is not None and ax.name != "3d":
@@ -116,7 +143,10 @@ def animate(X: Any, y: Any, result: Result, *, frames: int = 60, sample_weight: 
     x = np.linspace(features.min(), features.max(), 100)
     start = Predictor(path[0, 1:], path[0, 0], result.loss)(x)
     left.set_ylim(padded(min(y.min(), start.min()), max(y.max(), start.max()), 0.08))
-    (fitted,), (trail,) = left.plot(x, start, color=look["color"]), right.plot([], [], "o-", markersize=3, color=look["color"])
+    (fitted,), (trail,) = (
+        left.plot(x, start, color=look["color"]),
+        right.plot([], [], "o-", markersize=3, color=look["color"]),
+    )
     (here,) = right.plot([], [], "o", color=COLOURS[1])
     # Most of the movement comes early, so the frames start one update apart and then spread out.
     count = min(frames, len(path))

@@ -78,7 +78,9 @@ def padded(low: float, high: float, share: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_plane(ax: Any, features: Array, y: Array, names: list[Any], runs: list[tuple[Result, dict[str, str]]]) -> None:
+def _draw_plane(
+    ax: Any, features: Array, y: Array, names: list[Any], runs: list[tuple[Result, dict[str, str]]]
+) -> None:
     classes = np.unique(y)
     if len(classes) <= len(COLOURS):
         for value, colour, marker in zip(classes, COLOURS[::-1][1:] + COLOURS[-1:], "o^sDv*P", strict=False):

@@ -36,9 +36,17 @@ def styled(results: Sequence[Any], labels: Sequence[str] | None) -> Iterator[tup
 def _labels(results: Sequence[Result]) -> list[str]:
     """The learning rate, and whatever else tells the runs apart."""
     labels = ["fit" if result.learning_rate is None else f"α = {result.learning_rate:.3g}" for result in results]
-    details = {"feature_scaling": lambda on: "scaled" if on else "unscaled", "variant": str, "l2": "l2 = {:g}".format, "l1": "l1 = {:g}".format}
+    details = {
+        "feature_scaling": lambda on: "scaled" if on else "unscaled",
+        "variant": str,
+        "l2": "l2 = {:g}".format,
+        "l1": "l1 = {:g}".format,
+    }
     for field, show in details.items():
         values = [getattr(result, field) for result in results]
         if len(set(values) - {None}) > 1:
-            labels = [label if value is None else f"{label}, {show(value)}" for label, value in zip(labels, values, strict=True)]
+            labels = [
+                label if value is None else f"{label}, {show(value)}"
+                for label, value in zip(labels, values, strict=True)
+            ]
     return [f"{label}, run {i}" if labels.count(label) > 1 else label for i, label in enumerate(labels, 1)]

@@ -16,7 +16,9 @@ def comparison(c: Comparison, *, ax: Any = None) -> Any:
     names, times = ([row[key] for row in c.rows] for key in ("variant", "seconds"))
     bars = ax.barh(names, times, color=[VARIANT_COLOURS[name] for name in names], height=0.65)
     ratios = ["disagrees" if math.isnan(row["speedup"]) else f"{format_number(row['speedup'])}×" for row in c.rows]
-    ax.bar_label(bars, [f"{format_seconds(time)}   {ratio}" for time, ratio in zip(times, ratios, strict=True)], padding=5)
+    ax.bar_label(
+        bars, [f"{format_seconds(time)}   {ratio}" for time, ratio in zip(times, ratios, strict=True)], padding=5
+    )
     spread = max(times) / min(times)
     ax.set(xscale="log", xlim=(min(times) / 3, max(times) * 2.5 * spread**0.3), ylim=(len(names) - 0.4, -0.6))
     ax.set(xlabel="seconds for the whole run (logarithmic)", ylabel="variant", title=c.description)
@@ -34,7 +36,13 @@ def sweep_figure(report: dict[str, Any]) -> Any:
     for ax, sweep in zip(panels, sweeps, strict=True):
         for variant, marker in zip(report["exponents"], "o^sDv*", strict=False):
             measured = curve(report["points"], sweep, variant)
-            ax.plot([x for x, _ in measured], [y for _, y in measured], marker=marker, color=VARIANT_COLOURS[variant], label=variant)
+            ax.plot(
+                [x for x, _ in measured],
+                [y for _, y in measured],
+                marker=marker,
+                color=VARIANT_COLOURS[variant],
+                label=variant,
+            )
         if sweep in ("samples", "features"):
             ax.set_xscale("log")
         else:
@@ -46,5 +54,7 @@ def sweep_figure(report: dict[str, Any]) -> Any:
     if any(point["seconds_per_iter"] for point in report["points"]):
         panels[0].set_yscale("log")
     panels[0].set_ylabel(f"seconds for an iteration, {report['loss']} loss")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False, columnspacing=1)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False, columnspacing=1
+    )
     return figure

@@ -37,7 +37,9 @@ def _descend(problem: Problem, run: Run) -> None:
                 z = theta[0] + (offset[0, i] if offset.size else 0.0)
                 for k in range(n):
                     z += theta[k + 1] * X[i, k]
-                products += sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)[1] * X[i, j]
+                products += (
+                    sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)[1] * X[i, j]
+                )
             gradient[j + 1] = products
             if X.size > LONG_PASS:
                 check_signals()

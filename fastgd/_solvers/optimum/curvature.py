@@ -44,11 +44,15 @@ class Curvature:
     def spans(self, objective: Objective, point: Point) -> bool:
         """Whether a step in this metric can act on the whole gradient."""
         if objective.l1:  # flat directions are no obstacle, because the penalty ends them
-            return not self.metric.misses_a_column(objective.least_gradient(point.theta, point.gradient) * (point.gradient != 0))
+            return not self.metric.misses_a_column(
+                objective.least_gradient(point.theta, point.gradient) * (point.gradient != 0)
+            )
         return self.metric.spans(point.gradient, np.sqrt(2 * self.magnitude(point) + self.rounding(point)))
 
 
-def measure(objective: Objective, rows: Dataset, theta: Array, *, dense: bool, share: float = 1.0, width: float = 0.0) -> Curvature:
+def measure(
+    objective: Objective, rows: Dataset, theta: Array, *, dense: bool, share: float = 1.0, width: float = 0.0
+) -> Curvature:
     table = objective.table(theta)
     sums, *extras = rows.reduce(_sum_curvature, table, width, _hessian if dense else _moments)
     if not np.isfinite(sums).all():
@@ -61,7 +65,11 @@ def _scores(rows: Rows, table: Array) -> Array | None:
     """The scores, unless the curvature is the same without them. Rows without weight get ones that overflow nothing."""
     if rows.family is SQUARED:
         return None
-    return np.where(rows.weighted(1.0) > 0, rows.scores(table)[0], 0.0) if table.any() or rows.has_offset else np.zeros((len(table), rows.shape[0]))
+    return (
+        np.where(rows.weighted(1.0) > 0, rows.scores(table)[0], 0.0)
+        if table.any() or rows.has_offset
+        else np.zeros((len(table), rows.shape[0]))
+    )
 
 
 def _curvature_weighted(rows: Rows, z: Array | None, width: float) -> list[Rows]:
@@ -75,7 +83,9 @@ def _curvature_weighted(rows: Rows, z: Array | None, width: float) -> list[Rows]
 def _sum_curvature(rows: Rows, table: Array, width: float, summarise: Any) -> tuple[Array, float, float]:
     z = _scores(rows, table)
     outputs = _curvature_weighted(rows, z, width)
-    negative = 0.0 if z is None or rows.family.non_negative else rows.weighted(rows.family.negative_part(z, rows.y)).sum()
+    negative = (
+        0.0 if z is None or rows.family.non_negative else rows.weighted(rows.family.negative_part(z, rows.y)).sum()
+    )
     offsets = () if rows.offset is None else zip(outputs, rows.offset, strict=True)
     return summarise(rows, outputs, z, width), negative, sum(part.weighted(offset**2).sum() for part, offset in offsets)
 

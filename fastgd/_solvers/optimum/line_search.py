@@ -13,7 +13,9 @@ _SUFFICIENT_FALL = 1e-4
 _COST_RESOLUTION = 1e-7
 
 
-def line_search(objective: Objective, start: Point, step: Array, promise: float, magnitude: float, levelling: float) -> Point | None:
+def line_search(
+    objective: Objective, start: Point, step: Array, promise: float, magnitude: float, levelling: float
+) -> Point | None:
     """A lower point along `step`, or None if none can be found. The whole step is tried first, and usually taken.
 
     It goes further while the slope is still more than `levelling` of what it was, as it is on an exponential tail.
@@ -37,7 +39,7 @@ def line_search(objective: Objective, start: Point, step: Array, promise: float,
             falls = rise <= unresolved and slope <= 0.8 * promise
         if not falls:
             far, far_slope = length, slope
-        elif slope >= -levelling * promise or (objective.l1 and length >= 1) or best and far < math.inf:
+        elif slope >= -levelling * promise or (objective.l1 and length >= 1) or (best and far < math.inf):
             return trial
         else:
             best, near, near_slope = trial, length, slope

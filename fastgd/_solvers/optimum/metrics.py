@@ -54,7 +54,9 @@ class DenseMetric:
         if self._cholesky is not None:
             return True
         _, flat, cutoffs = self._spectrum
-        return bool((abs(flat @ (gradient * self.inverse_scale)) <= (GRADIENT_ROUNDING + 4 * cutoffs) * residual_length).all())
+        return bool(
+            (abs(flat @ (gradient * self.inverse_scale)) <= (GRADIENT_ROUNDING + 4 * cutoffs) * residual_length).all()
+        )
 
     @property
     def rank(self) -> int:

@@ -15,7 +15,9 @@ _STEPS_A_ROUND, _MAX_ROUNDS, _DIAGONAL_ROUNDS = 20, 100, 2
 _MAX_SOLVES_A_ROUND = 30
 
 
-def proximal_step(objective: Objective, point: Point, metric: Metric, stiffness: float, vectors: Array, signs: Array) -> Array:
+def proximal_step(
+    objective: Objective, point: Point, metric: Metric, stiffness: float, vectors: Array, signs: Array
+) -> Array:
     """The step for the Hessian stiffness·metric + Σ signₖ·vₖ·vₖᵀ. Where it makes a zero, θ + step is exactly 0."""
     quadratic = _Quadratic(objective, point, metric, stiffness, vectors, signs)
     step = np.where(metric.diagonal == 0, -point.theta * objective.penalised * (point.gradient == 0), 0.0)
@@ -33,7 +35,9 @@ def proximal_step(objective: Objective, point: Point, metric: Metric, stiffness:
 
 
 class _Quadratic:
-    def __init__(self, objective: Objective, point: Point, metric: Metric, stiffness: float, vectors: Array, signs: Array) -> None:
+    def __init__(
+        self, objective: Objective, point: Point, metric: Metric, stiffness: float, vectors: Array, signs: Array
+    ) -> None:
         self.objective, self.point, self.metric = objective, point, metric
         self.stiffness, self.vectors, self.signs = stiffness, vectors, signs
         self.limits = objective.l1 * objective.penalised
@@ -63,7 +67,10 @@ class _Quadratic:
             trial_product = ahead_product + bend
             streak = 0 if pressure @ (trial - step) < 0 else streak + 1
             momentum = streak / (streak + 3)
-            ahead, ahead_product = trial + momentum * (trial - step), trial_product + momentum * (trial_product - product)
+            ahead, ahead_product = (
+                trial + momentum * (trial - step),
+                trial_product + momentum * (trial_product - product),
+            )
             step, product, count = trial, trial_product, count - 1
         return step
 

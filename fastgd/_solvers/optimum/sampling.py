@@ -65,7 +65,9 @@ def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
         count = max(1, round(share * runs))
         edges = np.arange(count + 1) * runs // count
         lengths = np.diff(edges)
-        picks = ((edges[:-1] + (generator.random(count) * lengths).astype(np.intp))[:, None] * run + np.arange(run)).ravel()
+        picks = (
+            (edges[:-1] + (generator.random(count) * lengths).astype(np.intp))[:, None] * run + np.arange(run)
+        ).ravel()
         return picks[picks < m], np.repeat(lengths, run)[picks < m].astype(np.float64)
 
     cumulative, count = np.cumsum(importance), max(1, round(share * m))

@@ -43,11 +43,15 @@ def gap_bound(objective: Objective, curvature: Curvature, point: Point, tol: flo
         bound = float(step @ product) / 2
     else:
         tables = map(objective.table, (curvature.theta, point.theta, step))
-        bound = curvature.rows.reduce(_dual_gap, *tables) + objective.l2 / 2 * np.square(step * objective.penalised).sum()
+        bound = (
+            curvature.rows.reduce(_dual_gap, *tables) + objective.l2 / 2 * np.square(step * objective.penalised).sum()
+        )
     if objective.l1:
         after, gradient = point.theta + step, point.gradient + product
         unmet = objective.least_gradient(after, gradient)
-        residual_length = math.sqrt(2 * curvature.magnitude(point)) + math.sqrt(curvature.rounding(point)) / GRADIENT_ROUNDING
+        residual_length = (
+            math.sqrt(2 * curvature.magnitude(point)) + math.sqrt(curvature.rounding(point)) / GRADIENT_ROUNDING
+        )
         if abs(unmet * metric.inverse_scale).max() > GRADIENT_ROUNDING * residual_length:
             return math.inf
         changed = objective.penalised & (np.sign(after) != np.sign(point.theta))
@@ -58,10 +62,14 @@ def gap_bound(objective: Objective, curvature: Curvature, point: Point, tol: flo
 @np.errstate(all="ignore")
 def _dual_gap(rows: Rows, then: Array, now: Array, step: Array) -> float:
     z_then, z_now, move = np.where(rows.weighted(1.0) > 0, rows.scores(then, now, step, moves=1), 0.0)
-    return float(rows.weighted(rows.family.dual_gap(z_then, z_now, rows.inflation * move, rows.y) / rows.inflation).sum())
+    return float(
+        rows.weighted(rows.family.dual_gap(z_then, z_now, rows.inflation * move, rows.y) / rows.inflation).sum()
+    )
 
 
-def _diagonal_bound(objective: Objective, curvature: Curvature, metric: DiagonalMetric, point: Point, enough: float) -> float:
+def _diagonal_bound(
+    objective: Objective, curvature: Curvature, metric: DiagonalMetric, point: Point, enough: float
+) -> float:
     gradient = metric.centred_gradient(objective.least_gradient(point.theta, point.gradient))
     scaled = np.square(gradient * metric.inverse_scale)
     # An L2 penalty is curvature that every direction is sure to have.
@@ -101,7 +109,9 @@ def status_without_saturated_rows(objective: Objective, curvature: Curvature, po
 def _drop_saturated(rows: Rows, table: Array, negligible: float) -> Rows:
     saturated = rows.weighted(rows.family.saturation(rows.scores(table)[0], rows.y)) <= negligible
     if rows.family is SOFTMAX:  # a row can rule out one class and still doubt the others
-        offset = np.where(saturated & (rows.weighted(1.0) > 0), _IMPOSSIBLE_SCORE, 0.0 if rows.offset is None else rows.offset)
+        offset = np.where(
+            saturated & (rows.weighted(1.0) > 0), _IMPOSSIBLE_SCORE, 0.0 if rows.offset is None else rows.offset
+        )
         return rows.replace(offset=offset, has_offset=True)
     return rows.replace(weights=rows.weighted(np.where(saturated[0], 0.0, 1.0)))
 

@@ -43,7 +43,9 @@ class Strategy:
 
     def _pass_seconds(self) -> float:
         data = self.objective.data
-        return 1e-4 + 5e-10 * (data.elements * (3 if data.is_sparse else 1) + 8 * data.shape[0]) * (data.outputs + 1) / 2
+        return (
+            1e-4 + 5e-10 * (data.elements * (3 if data.is_sparse else 1) + 8 * data.shape[0]) * (data.outputs + 1) / 2
+        )
 
     def _hessian_seconds(self, share: float) -> float:
         data, p = self.objective.data, self.objective.size
@@ -67,7 +69,11 @@ class Strategy:
 
     def is_best(self, curvature: Curvature, point: Point) -> bool:
         """Whether `better` has nothing more to offer at this point."""
-        return curvature.share == 1 and curvature.is_current(point) and isinstance(curvature.metric, DenseMetric) == self.dense
+        return (
+            curvature.share == 1
+            and curvature.is_current(point)
+            and isinstance(curvature.metric, DenseMetric) == self.dense
+        )
 
     def better(self, curvature: Curvature, point: Point) -> Curvature:
         objective = self.objective

@@ -39,8 +39,15 @@ def minimise_by_columns(objective: Objective, init: Array | None, tol: float, ob
         count = max(_FIRST_COLUMNS, 2 * np.count_nonzero(active))
         working |= active
         working[np.argsort(np.where(working, np.inf, -pull), kind="stable")[: count - np.count_nonzero(active)]] = True
-        if not data.is_sparse and np.count_nonzero(working) * data.shape[0] > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
-            return minimise(Strategy(objective), point.theta, tol, lambda new, start=point.theta: None if new.theta is start else observe(new))
+        if not data.is_sparse and np.count_nonzero(working) * data.shape[0] > max(
+            _MAX_SHARE * data.elements, _FEW_ELEMENTS
+        ):
+            return minimise(
+                Strategy(objective),
+                point.theta,
+                tol,
+                lambda new, start=point.theta: None if new.theta is start else observe(new),
+            )
         theta, status = _solve_on(objective, np.flatnonzero(working), point.theta, tol)
         point = objective.at(theta)
         request = observe(point)
