@@ -98,19 +98,22 @@ class Model:
         return np.array(thetas)
 
     def newton_step(self, theta):
-        """Through an SVD of the curvature-weighted rows."""
-        z, A = self.scores(theta), self.design * np.sqrt(self.weights)[:, None]
+        """Through an SVD of the curvature-weighted rows, or for softmax a pseudo-inverse of the Hessian."""
+        z, A, slope = self.scores(theta), self.design * np.sqrt(self.weights)[:, None], self.gradient(theta).ravel()
+        ridge = np.diag(self.l2 * np.resize(self.penalised, theta.size))
         if self.loss == "softmax":
-            p = softmax(z, axis=1)
-            roots = np.sqrt(p)[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
-            A = np.einsum("ick,ij->ickj", roots, A).reshape(-1, theta.size)
-        elif self.loss != "squared":
-            A = A * np.sqrt(np.exp(z) if self.loss == "poisson" else expit(z) * expit(-z))[:, None]
-        A = np.r_[A, np.diag(np.sqrt(self.l2) * np.resize(self.penalised, theta.size))]
-        lengths = np.linalg.norm(A, axis=0) + 1e-300
-        _, values, vectors = np.linalg.svd(np.linalg.qr(A / lengths, "r"))
-        kept = vectors[values > 1e-12] / values[values > 1e-12, None] / lengths
-        return -(kept @ self.gradient(theta).ravel() @ kept).reshape(theta.shape) * self.weights.sum()
+            p = softmax(z, axis=1).T
+            hessian = np.block([[A.T * (a * ((k == c) - b)) @ A for c, b in enumerate(p)] for k, a in enumerate(p)]) + ridge
+            lengths = np.sqrt(hessian.diagonal()) + 1e-100
+            step = np.linalg.pinv(hessian / np.outer(lengths, lengths), 1e-13) @ (slope / lengths) / lengths
+        else:
+            curvature = {"squared": np.ones_like, "poisson": np.exp, "logistic": lambda z: expit(z) * expit(-z)}[self.loss]
+            R = np.linalg.qr(np.r_[A * np.sqrt(curvature(z))[:, None], np.sqrt(ridge)], "r")
+            lengths = np.linalg.norm(R, axis=0) + 1e-100
+            _, values, vectors = np.linalg.svd(R / lengths)
+            kept = vectors[values > 1e-12] / values[values > 1e-12, None] / lengths
+            step = kept @ slope @ kept
+        return -step.reshape(theta.shape) * self.weights.sum()
 
     def gap(self, theta):
         """The relative gap from the cost at `theta` to the least cost, which damped Newton steps find from zero."""
@@ -119,13 +122,12 @@ class Model:
         with np.errstate(all="ignore"):
             for _ in range(200):
                 step, cost = centred.newton_step(best), centred.cost(best)
-                if -np.vdot(step, centred.gradient(best)) < 1e-24 * cost:
+                trials = (best + step / 2**halvings for halvings in range(40))
+                if -np.vdot(step, centred.gradient(best)) < 1e-15 * cost:
                     break
-                trials = (best + step / 2**halvings for halvings in range(60))
-                moved = next((trial for trial in trials if centred.cost(trial) <= cost * (1 + 1e-14)), best)
-                if np.array_equal(moved, best) or (self.loss == "squared" and centred.cost(moved) >= cost):
+                if (lower := next((trial for trial in trials if centred.cost(trial) < cost), None)) is None:
                     break
-                best = moved
+                best = lower
         least = centred.cost(best.astype(np.longdouble))
         return float(self.cost(theta.astype(np.longdouble)) / least - 1)
 

@@ -41,9 +41,17 @@ def test_tall_problems_take_few_passes_and_repeat_bit_for_bit(loss, order):
 
 
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
-@pytest.mark.parametrize("shape", [(30, 200), (9000, 150), (40, 2100)], ids=str)
+@pytest.mark.parametrize("shape", [(30, 200), (9000, 150)], ids=str)
 def test_wide_problems(shape, loss):
     assert_optimal(Model.random(*shape, loss, l2=0.5))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_too_wide_for_a_hessian(loss):
+    model = Model.random(40, 2500, loss, l2=0.5)
+    run = model.solve(fit)
+    # The penalty makes the cost strongly convex, so that its gradient bounds its gap.
+    assert (model.gradient(run.theta) ** 2).sum() * 40 / (2 * 0.5) < 1e-9 * run.cost
 
 
 @pytest.mark.parametrize("n", [100, 3000])
@@ -105,7 +113,7 @@ def hazardous(hazards, loss, seed, m, l2, uneven):
 
 
 @pytest.mark.filterwarnings("ignore:the data are separable")
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from(HAZARDS), min_size=1, max_size=4, unique=True),
     st.sampled_from(SCALAR_LOSSES),

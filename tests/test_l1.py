@@ -21,7 +21,7 @@ def solved(model, X=None):
 @pytest.mark.parametrize("extras", [False, True])
 @pytest.mark.parametrize("shape", [(200, 12), (150_000, 12), (40, 150), (80, 3000)], ids=str)
 def test_the_optimality_conditions_hold_with_exact_zeros(shape, loss, extras):
-    model = Model.random(*shape, loss, extras=extras, l1=0.04 * shape[0])
+    model = Model.random(*shape, loss, extras=extras, l1=(0.15 if extras else 0.08) * shape[0])
     assert 0 < np.count_nonzero(solved(model).coef) < model.zeros()[..., 1:].size
 
 

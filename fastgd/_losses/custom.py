@@ -146,7 +146,10 @@ class Custom(Family):
 
     def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:
         """The slope, differenced over a stretch that is short beside the scores but long beside their rounding."""
-        reach = width or 1e-6 * min(1.0, float(abs(z).mean()) or 1.0) + 1e-12 * abs(z)
+        sharp = self._mean_curvature(z, y, 1e-6 * min(1.0, float(abs(z).mean()) or 1.0) + 1e-12 * abs(z))
+        return np.maximum(sharp, self._mean_curvature(z, y, width)) if width else sharp
+
+    def _mean_curvature(self, z: Array, y: Array, reach: Array | float) -> Array:
         above, below = z + reach, z - reach
         curvature = (self._terms(above, y)[1] - self._terms(below, y)[1]) / (above - below)
         return np.where((curvature > 0) & (curvature < np.inf), curvature, 0.0)

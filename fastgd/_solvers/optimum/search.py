@@ -156,7 +156,10 @@ class Search:
             return False
         # A fresh Newton step should all but level the cost, while an older model's need only make headway.
         levelling = 0.3 if self.strategy.dense and not self.model.pairs else 0.9
-        point = line_search(self.objective, self.point, step, promise, self.curvature.magnitude(self.point), levelling)
+        magnitude = self.curvature.magnitude(self.point)
+        if self.objective.data.family.name == "poisson":  # a difference of terms the size of the counts
+            magnitude += 1e-7 * self.curvature.metric.diagonal[0]
+        point = line_search(self.objective, self.point, step, promise, magnitude, levelling)
         if point is None:
             return False
         self.model.learn(self.point, point)
