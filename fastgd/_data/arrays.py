@@ -26,15 +26,16 @@ _TEXT = "text: convert it to numbers, for instance by one-hot encoding"
 
 def _is_instance(value: Any, module: str, *names: str) -> bool:
     """`isinstance` without importing: nobody holds an object from a module that is not loaded."""
-    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in names))
 
 
 def is_dask(value: Any) -> bool:
-    return _is_instance(value, "dask.array", "Array")
+    return type(value) is not np.ndarray and _is_instance(value, "dask.array", "Array")
 
 
 def is_sparse(value: Any) -> bool:
-    return _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+    return type(value) is not np.ndarray and _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
 def refuse_dask_frame(name: str, value: Any) -> None:
@@ -56,6 +57,8 @@ def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
 
 def as_numbers(name: str, value: Any) -> tuple[Array, Names]:
     """An array of a real dtype, and its column names if it was a data frame."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value, None
     if not isinstance(value, np.ndarray | list | tuple | numbers.Number):
         from fastgd._data import frames
 

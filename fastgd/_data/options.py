@@ -10,24 +10,22 @@ import numpy as np
 
 def real(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
     """A finite number that is not negative."""
-    wanted = f"{name} must be a number {'above 0' if positive else 'of at least 0'}"
-    wanted += f" and below {below:g}" if below < math.inf else ", and finite"
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{wanted}, not {value!r}")
-    number = float(value)
-    if not 0 <= number < below or (positive and number == 0):
-        raise ValueError(f"{wanted}, not {value!r}")
-    return number
+    if _is_number(value) and (0 < value < below or (value == 0 and not positive)):
+        return float(value)
+    limits = f"{'above 0' if positive else 'of at least 0'} and {f'below {below:g}' if below < math.inf else 'finite'}"
+    raise (ValueError if _is_number(value) else TypeError)(f"{name} must be a number {limits}, not {value!r}")
 
 
 def integer(name: str, value: Any, *, least: int) -> int:
     """A whole number, which may be written as a float like 1e6. Anything past 64 bits is as good as endless."""
-    wanted = f"{name} must be a whole number of at least {least}, not {value!r}"
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(wanted)
-    if not least <= float(value) < math.inf or value % 1:
-        raise ValueError(wanted)
-    return min(math.floor(value), 2**62)
+    if _is_number(value) and least <= value < math.inf and value % 1 == 0:
+        return min(int(value), 2**62)
+    kind = ValueError if _is_number(value) else TypeError
+    raise kind(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
 
 
 def flag(name: str, value: Any) -> bool:

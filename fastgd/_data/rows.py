@@ -50,7 +50,8 @@ class Rows(Dataset):
         self.y: Array = _ABSENT
         self.weights: Array | None = None
         self.offset: Array | None = None  # (outputs, m)
-        self.centre: Array | None = None  # if set, the features are X − centre
+        self.centre: Array | None = None  # set by `centred_on`
+        self._padded_centre = _ABSENT
         self.inflation: Array | float = 1.0  # in a sample, each row's weight over its weight in the whole data
         self._given_offset: Any = None
         self._plans: dict[tuple[int, bool], tuple[Plan, int]] = {}
@@ -74,22 +75,23 @@ class Rows(Dataset):
         return function(self, *arguments)
 
     def replace(self, **changes: Any) -> Self:
-        """A view of the same X with other targets, weights, offsets, loss or centre."""
+        """A view of the same X with other targets, weights, offsets or loss."""
         view = copy.copy(self)
         for name, value in changes.items():
             setattr(view, name, read_only(value) if isinstance(value, np.ndarray) else value)
         return view
 
     def centred_on(self, centre: Array) -> Self:
-        return self.replace(centre=centre)
+        """The view whose features are X − centre."""
+        [padded] = aligned_zeros((round_up(len(centre), LANES),))
+        padded[: len(centre)] = centre
+        return self.replace(centre=centre, _padded_centre=padded) if centre.any() else self.replace(centre=None, _padded_centre=_ABSENT)
 
     def with_columns(self, columns: Array) -> Self:
         matrix = as_matrix(self.matrix.take_columns(columns))[0]
-        centre = None if self.centre is None else self.centre[columns]
         ledger = Ledger(known_finite=True)  # a pass over these columns is no pass over X
-        return self.replace(
-            matrix=matrix, shape=matrix.shape, elements=matrix.elements, centre=centre, ledger=ledger, _plans={}
-        )
+        view = self.replace(matrix=matrix, shape=matrix.shape, elements=matrix.elements, ledger=ledger, _plans={})
+        return view if self.centre is None else view.centred_on(self.centre[columns])
 
     def weighted(self, values: Any) -> Any:
         return values if self.weights is None else np.where(self.weights > 0, self.weights * values, 0.0)
@@ -123,13 +125,9 @@ class Rows(Dataset):
         return threads.count_for((self.elements + 4 * self.shape[0]) * passes, self.n_threads)
 
     def problem(self, loss: LossHandle) -> Problem:
-        centre = _ABSENT
-        if not self.is_sparse or (self.centre is not None and self.centre.any()):
-            centre = aligned_zeros(round_up(self.shape[1], LANES))
-            centre[: self.shape[1]] = 0 if self.centre is None else self.centre
         weights = _ABSENT if self.weights is None else self.weights
         offset = _ABSENT[None] if self.offset is None else self.offset
-        return Problem(self.matrix.operand, self.y, weights, offset, read_only(centre), loss)
+        return Problem(self.matrix.operand, self.y, weights, offset, self._padded_centre, loss)
 
     def blocked_problem(self) -> Problem:
         return self.problem(self.family.block_handle(self.weights is not None))
@@ -191,7 +189,7 @@ class Rows(Dataset):
     def gram(self, response: Array | None = None) -> Array:
         """AᵀWA, where A = [1, X, response]. Rows without weight are not read."""
         count = self.thread_count(1 + self.shape[1] // LANES)
-        centre, team = self.problem(SQUARED.sample_handle()).centre, threads.team_of(count)
+        centre, team = self._padded_centre, threads.team_of(count)
         with threads.running_on(count):
             return self.screened(self.matrix.gram(centre, *self._scaled_rows(response), team, count))
 

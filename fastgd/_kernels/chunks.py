@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastgd._kernels.calls import check_signals, for_each
-from fastgd._kernels.jit import Array, inlined
+from fastgd._kernels.jit import Array, inlined, keep_small
 from fastgd._kernels.problem import Plan, Problem
 from fastgd._kernels.simd import LANES, full
 from fastgd._kernels.simd_memory import add_to, load, store
@@ -12,15 +12,18 @@ from fastgd._kernels.simd_memory import add_to, load, store
 @inlined
 def sum_over_chunks(task: Any, problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
     """Return Σ w·loss, and write its gradient. `task(chunk, problem, plan, theta, slab)` adds to `plan.sums[chunk]`."""
+    keep_small()
     sums = plan.sums
     chunks, outputs, width = sums.shape
     for k in range(outputs):
         for j in range(1, theta.shape[1]):
             plan.coef[k, j - 1] = theta[k, j]
-    for slab in range(0, len(problem.y), plan.slab_rows):
+    slab = 0
+    while slab < len(problem.y):  # a `range` would divide to find its length, which shows on tiny data
         if slab > 0:
             check_signals()
         for_each(plan.team, chunks, task, (problem, plan, theta, slab))
+        slab += plan.slab_rows
     for chunk in range(1, chunks):
         for k in range(outputs):
             for j in range(0, width, LANES):

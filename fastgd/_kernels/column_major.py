@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._kernels.jit import Array, helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
-from fastgd._kernels.simd_memory import add_to, load, load_padded, load_tile, prefetch, spread
+from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_padded, load_tile, prefetch, spread
 
 
 @helper
@@ -15,16 +15,29 @@ def _end_of_tiles(X: Array, start: int, stop: int) -> int:
     return 0 if (stop - start) % LANES else X.shape[1] - X.shape[1] % LANES
 
 
+@helper
+def _prefetch_alternate_columns(X: Array, row: int, j: int, next_block: int) -> None:
+    """Each stage fetches half of the next block, and each cache line only once."""
+    if row * X.itemsize % CACHE_LINE == 0:
+        for k in range(0, LANES, 2):
+            prefetch(X, (j + k) * len(X) + next_block + row, 1)
+
+
+@helper
+def _centres(centre: Array, j: int) -> Any:
+    return spread(centre, j) if len(centre) else zero_tile()
+
+
 def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     (m, n), tiled = X.shape, _end_of_tiles(X, start, stop)
     for j in range(0, tiled, LANES):
-        centres, factors = spread(centre, j), spread(coef, j)
+        centres, factors = _centres(centre, j), spread(coef, j)
         for i in range(start, stop, LANES):
-            for k in range(0, LANES, 2):
-                prefetch(X, (j + k) * m + i + stop - start, LANES)
-            add_to(scores, i - start, column_sums((load_tile(X, (i, j)) - centres) * factors))
+            _prefetch_alternate_columns(X, i - start, j, stop)
+            values = load_tile(X, (i, j))
+            add_to(scores, i - start, column_sums((values - centres if len(centre) else values) * factors))
     for j in range(tiled, n):
-        middle, factor = centre[j], coef[j]
+        middle, factor = centre[j] if len(centre) else 0.0, coef[j]
         for i in range(start, stop, LANES):
             prefetch(X, j * m + stop + (i - start) // 2, 1)
             add_to(scores, i - start, (load_padded(X, (i, j)) - middle) * factor)
@@ -34,14 +47,14 @@ def gradient_stage(term: Any) -> Any:
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         (m, n), tiled = X.shape, _end_of_tiles(X, start, stop)
         for j in range(0, tiled, LANES):
-            centres, products = spread(centre, j), zero_tile()
+            centres, products = _centres(centre, j), zero_tile()
             for i in range(start, stop, LANES):
-                for k in range(1, LANES, 2):
-                    prefetch(X, (j + k) * m + i + stop - start, LANES)
-                products += term(load_tile(X, (i, j)) - centres) * load(slopes, i - start)
+                _prefetch_alternate_columns(X, i - start, j + 1, stop)
+                values = load_tile(X, (i, j))
+                products += term(values - centres if len(centre) else values) * load(slopes, i - start)
             add_to(sums, j, row_sums(products))
         for j in range(tiled, n):
-            middle, column = centre[j], full(0.0)
+            middle, column = centre[j] if len(centre) else 0.0, full(0.0)
             for i in range(start, stop, LANES):
                 prefetch(X, j * m + stop + (stop - start + i - start) // 2, 1)
                 column += term(load_padded(X, (i, j)) - middle) * load(slopes, i - start)
@@ -53,7 +66,7 @@ def gradient_stage(term: Any) -> Any:
 def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
     m, n = X.shape
     for j in range(n):
-        panel, middle = panels[j // LANES, j % LANES :], centre[j]
+        panel, middle = panels[j // LANES, j % LANES :], centre[j] if len(centre) else 0.0
         for at in range(np.uintp(start), np.uintp(stop)):  # unsigned indices skip the test for negative ones
             if np.intp(at) % 4 == 0:
                 prefetch(X, (j + 2) * m + rows[at], 1)

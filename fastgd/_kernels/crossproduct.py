@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._kernels.calls import for_each
-from fastgd._kernels.jit import Array, Kernel, linked
+from fastgd._kernels.jit import Array, Kernel, keep_small, linked
 from fastgd._kernels.layouts import call_stage, stages_for
 from fastgd._kernels.problem import aligned_zeros, round_up
 from fastgd._kernels.simd import LANES, zero_tile
@@ -27,6 +27,10 @@ class Operands(NamedTuple):
     rows: Array  # which rows to take
     roots: Array  # for each of them, the square root of its weight
     response: Array  # and its last column
+
+    @property
+    def varying(self) -> tuple[Array, ...]:
+        return (self.X,)
 
 
 @linked
@@ -58,6 +62,7 @@ def _multiply_share(task: int, pack: int, operands: Operands, packed: Array, sum
 
 @Kernel
 def _multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
+    keep_small()
     for_each(team, len(packed), _multiply_share, (pack, operands, packed, sums))
 
 
@@ -69,10 +74,8 @@ def gram(operands: Operands, team: int, threads: int) -> Array:
     # the first affects the order of addition, and it depends on the shape alone.
     chunks = min(_MAX_CHUNKS, 1 << (max(1, len(rows) // max(32 * width, 2 * _DEPTH)).bit_length() - 1))
     stripes = min(-(-threads // chunks), width // LANES)
-    packed = aligned_zeros(
-        chunks * stripes, width // LANES, (_DEPTH + 1) * LANES
-    )  # the odd length staggers them in cache
-    sums = aligned_zeros(chunks, width, width)
+    # The panels' odd length staggers them in cache.
+    packed, sums = aligned_zeros((chunks * stripes, width // LANES, (_DEPTH + 1) * LANES), (chunks, width, width))
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, _DEPTH)
     for start in range(0, len(rows), slab):
         part = slice(start, start + slab)

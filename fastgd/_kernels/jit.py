@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.ccallback import CFunc
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Array = np.ndarray[Any, Any]
@@ -73,6 +73,13 @@ def linked(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Paste `function` into its callers before typing, so that its `prange` loops follow the caller's options."""
     return numba.njit(inline="always")(function)
+
+
+@intrinsic
+def keep_small(typing: Any) -> Any:
+    """Ask the compiler not to unroll or vectorise the calling function. For bookkeeping, whose loops are short, that
+    would cost seconds to compile and make it slower."""
+    return numba.types.none(), lambda context, builder, *_: builder.function.attributes.add("optsize")
 
 
 class Kernel:
@@ -149,7 +156,8 @@ def kind_of(value: Any) -> Hashable:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    return tuple(map(kind_of, value)) if isinstance(value, tuple) else type(value)
+    value = getattr(value, "varying", value)  # a named tuple's type is fixed, but for the part that it names so
+    return tuple(map(kind_of, value)) if type(value) is tuple else type(value)
 
 
 def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:

@@ -5,7 +5,8 @@
     pack(X, centre, rows, roots, start, stop, panels)     panels[j // LANES, i·LANES + j % LANES] = A[i, j],
                                                           for A = roots·(X[rows] − centre), from start to stop
 
-`centre`, `coef`, `slopes`, `scores` and `sums` are padded with zeros to a multiple of `LANES`. The stages are called by address: Numba
+`centre`, `coef`, `slopes`, `scores` and `sums` are padded with zeros to a multiple of `LANES`. An empty centre is zero.
+The stages are called by address: Numba
 optimises a linked callee afresh inside each of its callers, which would double the time to compile.
 """
 

@@ -14,7 +14,7 @@ from fastgd._kernels.calls import caller
 from fastgd._kernels.jit import Array, Callback, helper
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_math import exp, log, log1p
-from fastgd._kernels.simd_memory import load, load_padded, prefetch, store
+from fastgd._kernels.simd_memory import load, load_padded, prefetch, prefetch_address, store
 
 SQUARED, LOGISTIC, POISSON, SOFTMAX, CUSTOM = range(5)
 
@@ -22,11 +22,22 @@ SQUARED, LOGISTIC, POISSON, SOFTMAX, CUSTOM = range(5)
 MAX_BLOCK_ROWS = 1000 * LANES
 _PREFETCH_AHEAD = 512
 
-_column = types.Array(types.float64, 1, "C", readonly=True)
-_fault = types.float64[::1]
-# (scores, y, weights, start, stop, fault): turns the scores of rows start..stop into weighted slopes, in place and
-# padded with zeros to a whole vector, and returns their weighted loss. No weights means weights of 1.
-BLOCK = types.float64(types.float64[:, ::1], _column, _column, types.intp, types.intp, _fault)
+
+class Block(NamedTuple):
+    """Rows `start` to `stop`. Empty weights stand for ones."""
+
+    scores: Array  # (outputs, padded rows), counted from `start`
+    y: Array
+    weights: Array
+    start: int
+    stop: int
+    upcoming: int  # the address of the next block of X. If X is narrow, the loss takes long enough to fetch it.
+
+
+_column, _fault = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
+_block = types.NamedTuple([types.float64[:, ::1], _column, _column, types.intp, types.intp, types.intp], Block)
+# (block, fault): turns the scores into weighted slopes, in place and padded with zeros, and returns the weighted loss.
+BLOCK = types.float64(_block, _fault)
 # (z, y, fault): the loss and the slope.
 SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _fault)
 call_block, _call_sample = caller(BLOCK.return_type), caller(SAMPLE.return_type)
@@ -91,10 +102,12 @@ def _weights_from(weights: Array, i: int, stop: int) -> Vector:
 
 
 @helper
-def _over_block(terms: Any, scores: Array, y: Array, weights: Array, start: int, stop: int) -> float:
+def _over_block(terms: Any, block: Block) -> float:
+    scores, y, weights, start, stop, upcoming = block
     losses = full(0.0)
     for i in range(start, stop, LANES):
         prefetch(y, i + _PREFETCH_AHEAD, LANES)
+        prefetch_address(upcoming + 8 * (i - start))
         value, slope = terms(load(scores, (0, i - start)), load_padded(y, i))
         weight = _weights_from(weights, i, stop)
         losses += where(weight > 0.0, weight * value, 0.0)
@@ -102,23 +115,25 @@ def _over_block(terms: Any, scores: Array, y: Array, weights: Array, start: int,
     return total(losses)
 
 
-def _squared_block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
-    return _over_block(squared, scores, y, weights, start, stop)
+def _squared_block(block: Block, fault: Array) -> float:
+    return _over_block(squared, block)
 
 
-def _poisson_block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
-    return _over_block(poisson, scores, y, weights, start, stop)
+def _poisson_block(block: Block, fault: Array) -> float:
+    return _over_block(poisson, block)
 
 
-def _weighted_logistic_block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
-    return _over_block(logistic, scores, y, weights, start, stop)
+def _weighted_logistic_block(block: Block, fault: Array) -> float:
+    return _over_block(logistic, block)
 
 
-def _logistic_block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
+def _logistic_block(block: Block, fault: Array) -> float:
     """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
+    scores, y, _, start, stop, upcoming = block
     linears, product_less_1 = full(0.0), full(0.0)
     for i in range(start, stop, LANES):
         prefetch(y, i + _PREFETCH_AHEAD, LANES)
+        prefetch_address(upcoming + 8 * (i - start))
         linear, tail, slope = _logistic_parts(load(scores, (0, i - start)), load_padded(y, i))
         if stop - i < LANES:
             inside = first_lanes(stop - i)
@@ -129,8 +144,9 @@ def _logistic_block(scores: Array, y: Array, weights: Array, start: int, stop: i
     return total(linears + log1p(product_less_1))
 
 
-def _softmax_block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
+def _softmax_block(block: Block, fault: Array) -> float:
     """The true class is kept apart from the others, so that a near-certain row keeps its tiny loss and slopes."""
+    scores, y, weights, start, stop, _ = block
     losses = full(0.0)
     for i in range(start, stop, LANES):
         at, label, weight = i - start, load_padded(y, i), _weights_from(weights, i, stop)
@@ -180,7 +196,8 @@ def custom_callbacks(terms: Any) -> tuple[Callback, Callback]:
     def sample(z: float, y: float, fault: Array) -> tuple[float, float]:
         return guarded(z, y, fault)
 
-    def block(scores: Array, y: Array, weights: Array, start: int, stop: int, fault: Array) -> float:
+    def block(block: Block, fault: Array) -> float:
+        scores, y, weights, start, stop, _ = block
         losses = 0.0
         for i in range(start, stop):
             weight = weights[i] if len(weights) else 1.0

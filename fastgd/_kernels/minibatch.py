@@ -3,7 +3,7 @@
 from fastgd._kernels.calls import check_signals
 from fastgd._kernels.jit import Array, Kernel, helper
 from fastgd._kernels.layouts import call_stage
-from fastgd._kernels.losses import call_block
+from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import SLAB_ELEMENTS, Plan, Problem
 from fastgd._kernels.simd import full
 from fastgd._kernels.simd_memory import store
@@ -22,7 +22,8 @@ def _add_rows(problem: Problem, plan: Plan, run: Run, rows: Array, work: Array) 
             call_stage(plan.add_scores, X, centre, plan.coef[k], i, i + 1, single)
             scores[k, at] = single[0]
     count = len(rows)
-    call_block(loss.address, scores, work[0, :count], work[1, : count if weights.size else 0], 0, count, loss.fault)
+    block = Block(scores, work[0, :count], work[1, : count if weights.size else 0], 0, count, plan.x_address)
+    call_block(loss.address, block, loss.fault)
     store(single, 0, full(0.0))
     for at, i in enumerate(rows):
         for k in range(len(scores)):

@@ -1,7 +1,7 @@
 """What the kernels are given: the data, and a plan for walking it."""
 
+import itertools
 import math
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from fastgd._kernels.simd_memory import CACHE_LINE
 # Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
 MAX_CHUNKS = 128
 _CHUNK_ELEMENTS = 1 << 14
+# A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
+_BLOCK_ELEMENTS, _LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
 # The rungs that make n passes an iteration listen after each, if it has this many.
@@ -24,7 +26,7 @@ _ROW_OVERHEAD = 4
 
 
 class Problem(NamedTuple):
-    """Read-only arrays. Empty weights stand for ones, and an empty offset for zeros."""
+    """Read-only arrays. Empty weights stand for ones, and an empty offset or centre for zeros."""
 
     X: Any  # a C- or F-ordered matrix, or `Csr`
     y: Array
@@ -33,6 +35,10 @@ class Problem(NamedTuple):
     centre: Array  # padded; the blocked stages subtract it from each row of X as they read it
     loss: LossHandle
 
+    @property
+    def varying(self) -> tuple[Any, ...]:
+        return (self.X,)
+
 
 class Plan(NamedTuple):
     """A pass takes one slab of rows after another. Threads share out its chunks, and work through them in blocks."""
@@ -40,6 +46,8 @@ class Plan(NamedTuple):
     team: int
     add_scores: int  # the addresses of the blocked stages for this X
     add_gradient: int
+    x_address: int  # and where its rows are, for prefetching
+    row_bytes: int
     slab_rows: int
     chunk_rows: int
     coef: Array  # (outputs, padded n)
@@ -52,11 +60,12 @@ def round_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
-def aligned_zeros(*shape: int, dtype: Any = np.float64) -> Array:
-    """Scratch space that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % CACHE_LINE)
+def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
+    """Scratch arrays that each start on a cache line, so that no vector straddles two."""
+    sizes = [round_up(8 * math.prod(shape), CACHE_LINE) for shape in shapes]
+    memory = np.zeros(sum(sizes) + CACHE_LINE, np.uint8)
+    starts = itertools.accumulate(sizes, initial=-memory.ctypes.data % CACHE_LINE)
+    return [np.ndarray(shape, np.float64, memory.data, start) for shape, start in zip(shapes, starts, strict=False)]
 
 
 def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: tuple[int, int] = (0, 0)) -> Plan:
@@ -69,17 +78,19 @@ def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: t
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // (32 * n * min(outputs, 4)))
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
     chunk_rows = round_up(-(-slab_rows // chunks), LANES)
-    coef = aligned_zeros(outputs, round_up(n, LANES))
-    scores = aligned_zeros(chunks, outputs, block_rows)
-    sums = aligned_zeros(chunks, outputs, round_up(n, LANES) + LANES)
-    return Plan(team, *stages, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))
+    width = round_up(n, LANES)
+    coef, scores, sums = aligned_zeros((outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES))
+    stored = X.values if isinstance(X, Csr) else X
+    place = stored.ctypes.data, stored.strides[0] * (row_elements if isinstance(X, Csr) else 1)
+    return Plan(team, *stages, *place, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))
 
 
 def _block_rows(X: Any, row_elements: int, outputs: int, m: int) -> int:
     """A block is read twice, so it must stay in cache."""
-    rows = int(os.environ.get("CB", 2048)) // (row_elements + 2)
+    rows = _BLOCK_ELEMENTS // (row_elements + 2)
     if isinstance(X, Csr) or outputs > 1:
-        rows = max(rows, min(128, 32768 // row_elements))
-    elif not X.flags.c_contiguous:
-        rows = max(rows, min(int(os.environ.get("FR", 256)), int(os.environ.get("FB", 32768)) // row_elements))
+        rows = max(rows, min(128, _LARGEST_BLOCK_ELEMENTS // row_elements))
+    if not (isinstance(X, Csr) or X.flags.c_contiguous):
+        # Memory delivers short pieces of many columns slowly.
+        rows = max(rows, 32, min(2048 // X.itemsize, 8 * _LARGEST_BLOCK_ELEMENTS // X.itemsize // row_elements))
     return round_up(max(1, min(rows, m, MAX_BLOCK_ROWS // outputs)), LANES)

@@ -21,6 +21,11 @@ def _end_of_tiles(X: Array, start: int, stop: int) -> int:
     return stop - (stop - start) % LANES
 
 
+@helper
+def _centred(values: Any, centre: Array, j: int) -> Any:
+    return values - load(centre, j) if len(centre) else values
+
+
 def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
     for i in range(start, tiled, LANES):
@@ -28,12 +33,12 @@ def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scor
         products = zero_tile()
         for j in range(0, n, LANES):
             prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
-            products += (load_tile(X, (i, j)) - load(centre, j)) * load(coef, j)
+            products += _centred(load_tile(X, (i, j)), centre, j) * load(coef, j)
         add_to(scores, i - start, row_sums(products))
     for i in range(tiled, stop):
         row = full(0.0)
         for j in range(0, n, LANES):
-            row += (load_padded(X, (i, j)) - load(centre, j)) * load(coef, j)
+            row += _centred(load_padded(X, (i, j)), centre, j) * load(coef, j)
         scores[i - start] += total(row)
 
 
@@ -45,10 +50,10 @@ def gradient_stage(term: Any) -> Any:
             factors = spread(slopes, i - start)
             for j in range(0, n, LANES):
                 prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
-                add_to(sums, j, column_sums(term(load_tile(X, (i, j)) - load(centre, j)) * factors))
+                add_to(sums, j, column_sums(term(_centred(load_tile(X, (i, j)), centre, j)) * factors))
         for i in range(tiled, stop):
             for j in range(0, n, LANES):
-                add_to(sums, j, term(load_padded(X, (i, j)) - load(centre, j)) * slopes[i - start])
+                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j)) * slopes[i - start])
 
     return add_gradient
 
@@ -59,4 +64,4 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
         i, root, upcoming = rows[at], roots[at], rows[min(at + 8, len(rows) - 1)] * n
         for j in range(0, n, LANES):
             prefetch(X, upcoming + j, LANES)
-            store(panels, (j // LANES, (at - start) * LANES), (load_padded(X, (i, j)) - load(centre, j)) * root)
+            store(panels, (j // LANES, (at - start) * LANES), _centred(load_padded(X, (i, j)), centre, j) * root)

@@ -4,6 +4,7 @@ The vector forms are within 2 units in the last place, except that `exp` gives 0
 would slow every instruction that met them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -62,11 +63,14 @@ def _in_every_lane(bits: int) -> Any:
 @intrinsic
 def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        *lower, result = (splat(builder, value) for value in cgutils.unpack_tuple(builder, values[1]))
-        for coefficient in reversed(lower):
-            product = builder.fmul(result, values[0], flags=("contract",))
-            result = builder.fadd(product, coefficient, flags=("contract",))
-        return result
+        def step(high: Any, x: Any, low: Any) -> Any:
+            return builder.fadd(builder.fmul(high, x, flags=("contract",)), low, flags=("contract",))
+
+        x, square = values[0], builder.fmul(values[0], values[0])
+        first, second, *rest = (splat(builder, value) for value in cgutils.unpack_tuple(builder, values[1]))
+        # Two chains in x² halve the wait. The leading terms come last, so that they are rounded least.
+        even, odd = (functools.reduce(lambda high, low: step(high, square, low), rest[at::2][::-1]) for at in (0, 1))
+        return step(step(step(odd, x, even), x, second), x, first)
 
     return vector(vector, coefficients), emit
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, Kernel, helper, linked
+from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))
@@ -66,16 +66,17 @@ def running(run: Run) -> bool:
 @helper
 def find_direction(run: Run, share: float) -> float:
     """Turn `share` times the summed gradient into ∇J. Returns its largest component on the scaled features."""
+    keep_small()
     state = run.state[0]
     ridge, largest = state.l2 / state.total_weight, 0.0
     for k in range(len(run.trial)):
         intercept_slope = share * run.gradient[k, 0] if state.fit_intercept else 0.0
         run.direction[k, 0] = intercept_slope
-        largest = max(largest, abs(intercept_slope))
+        largest = abs(intercept_slope) if abs(intercept_slope) > largest else largest
         for j in range(1, run.trial.shape[1]):
             slope = share * run.gradient[k, j] + ridge * run.trial[k, j] - run.mean[j] * intercept_slope
             slope *= run.inverse_scale[j]
-            largest = max(largest, abs(slope))
+            largest = abs(slope) if abs(slope) > largest else largest
             run.direction[k, j] = slope * run.inverse_scale[j]
             run.direction[k, 0] -= run.mean[j] * run.direction[k, j]
     return largest
@@ -84,16 +85,17 @@ def find_direction(run: Run, share: float) -> float:
 @helper
 def update(run: Run, origin: Array, momentum: float) -> None:
     """The simultaneous update: every new value comes from the old ones, and goes to a second vector."""
+    keep_small()
+    rate = run.state[0].learning_rate
     for k in range(len(origin)):
         for j in range(origin.shape[1]):
-            run.velocity[k, j] = (
-                momentum * run.velocity[k, j] + run.direction[k, j] if momentum else run.direction[k, j]
-            )
-            run.trial[k, j] = origin[k, j] - run.state[0].learning_rate * run.velocity[k, j]
+            velocity = run.direction[k, j] + (momentum * run.velocity[k, j] if momentum else 0.0)
+            run.velocity[k, j], run.trial[k, j] = velocity, origin[k, j] - rate * velocity
 
 
 def _advance(run: Run, losses: float) -> None:
     """Accept or reject the trial point, apply the stop rules, and set the next trial point."""
+    keep_small()
     state, trial, gradient = run.state[0], run.trial, run.gradient
     state.evaluations_left -= 1
     penalty, climb, poison = 0.0, 0.0, 0.0
@@ -129,8 +131,8 @@ def _advance(run: Run, losses: float) -> None:
     state.recorded += 1
     largest_slope = find_direction(run, 1 / state.total_weight)
 
-    if not started:
-        state.cost_scale = max(state.cost_scale, abs(cost))
+    if not started and abs(cost) > state.cost_scale:
+        state.cost_scale = abs(cost)
     if cost > DIVERGENCE_FACTOR * state.cost_scale > 0.0:
         state.status = DIVERGED
     elif largest_slope < state.grad_tol:

@@ -11,9 +11,9 @@ Every stage prefetches part of the next block, so memory never rests while the p
 """
 
 from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
-from fastgd._kernels.jit import Array, Kernel, linked
+from fastgd._kernels.jit import Array, Kernel, keep_small, linked
 from fastgd._kernels.layouts import call_stage
-from fastgd._kernels.losses import call_block
+from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import Plan, Problem
 from fastgd._kernels.simd import LANES, full, total
 from fastgd._kernels.simd_memory import load, load_padded, store
@@ -22,12 +22,13 @@ from fastgd._kernels.step import Run, advance, running
 
 @linked
 def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
+    keep_small()
     X, y, weights, offset, centre, loss = problem
     scores, sums = plan.scores[chunk], plan.sums[chunk]
     outputs, block_rows = scores.shape
-    first, last = begin_chunk(chunk, problem, plan, slab)
-    for start in range(first, last, block_rows):
-        stop = min(start + block_rows, last)
+    stop, last = begin_chunk(chunk, problem, plan, slab)
+    while stop < last:
+        start, stop = stop, min(stop + block_rows, last)
 
         for k in range(outputs):
             z = plan.kept_scores[k, start:] if plan.kept_scores.size else scores[k]
@@ -38,7 +39,8 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
         if plan.kept_scores.size:
             continue
 
-        sums[0, -1] += call_block(loss.address, scores, y, weights, start, stop, loss.fault)
+        upcoming = plan.x_address + stop * plan.row_bytes
+        sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.fault)
 
         for k in range(outputs):
             call_stage(plan.add_gradient, X, centre, scores[k], start, stop, sums[k])

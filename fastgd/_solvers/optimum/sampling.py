@@ -15,13 +15,12 @@ def gather(data: Dataset, share: float, centre: Array) -> Rows:
     X, y, weights, inflation, offset = (parts[0] if len(parts) == 1 else _join(parts) for parts in pieces)
     sample = Rows(X, data.family, data.n_threads)
     sample.ledger = Ledger(known_finite=True)
-    return sample.replace(
+    return sample.centred_on(centre).replace(
         y=y,
         weights=weights,
         inflation=inflation,
         offset=None if offset is None else np.ascontiguousarray(offset.T),
         has_offset=data.has_offset,
-        centre=centre,
         targets=data.targets,
     )
 
