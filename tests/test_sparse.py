@@ -79,7 +79,7 @@ def test_a_million_columns(penalty):
     slope = (run.predict(X) - y) @ X
     unmet = abs(slope + 5 * run.coef) if penalty == "l2" else abs(slope + 5 * np.sign(run.coef)) - 5 * (run.coef == 0)
     assert unmet.max() < 0.01
-    assert peak < 60 * run.theta.nbytes
+    assert peak < 70 * run.theta.nbytes
 
 
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])

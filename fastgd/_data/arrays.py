@@ -6,7 +6,7 @@ Missing values of every kind become NaN here, so that one search reports them al
 import decimal
 import numbers
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastgd._kernels.jit import Array
 
 Names = tuple[Hashable, ...] | None
 
+_CACHED_ROWS = 8192
 _REMEDIES = {
     "c": "complex numbers: pass the real and imaginary parts as separate columns",
     "M": "dates: convert them to numbers, such as days since a start",
@@ -48,6 +49,12 @@ def read_only(array: Array) -> Array:
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
+
+
+def in_cache(function: Callable[..., Array], *operands: Array) -> Array:
+    """`function(*operands)`, a slice of the last axis at a time, so that NumPy's temporaries stay in cache."""
+    parts = (slice(start, start + _CACHED_ROWS) for start in range(0, operands[0].shape[-1], _CACHED_ROWS))
+    return np.concatenate([function(*(operand[..., part] for operand in operands)) for part in parts], axis=-1)
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:

@@ -10,6 +10,8 @@ from fastgd._kernels import crossproduct
 from fastgd._kernels.jit import Array
 
 _SCAN_ELEMENTS = 1 << 20
+# A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
+_FEW_PRODUCTS = 1 << 18
 
 
 class Dense:
@@ -42,6 +44,12 @@ class Dense:
         return np.sort(self.take(few), axis=0)[len(few) // 2]
 
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        if len(rows) * (self.shape[1] + 2) ** 2 <= _FEW_PRODUCTS:
+            A = np.empty((self.shape[1] + 2, len(rows)))
+            A[0], A[1:-1], A[-1] = 1.0, self.take(rows).T, response
+            A[1 : 1 + min(len(centre), self.shape[1])] -= centre[: self.shape[1], None]
+            A *= roots
+            return A @ A.T
         operands = crossproduct.Operands(self.operand, centre, rows, roots, response)
         return crossproduct.gram(operands, team, threads)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
@@ -76,7 +75,8 @@ class Rows(Dataset):
 
     def replace(self, **changes: Any) -> Self:
         """A view of the same X with other targets, weights, offsets or loss."""
-        view = copy.copy(self)
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__)
         for name, value in changes.items():
             setattr(view, name, read_only(value) if isinstance(value, np.ndarray) else value)
         return view
@@ -167,6 +167,13 @@ class Rows(Dataset):
         scores = self.screened(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
         if self.offset is not None:
             scores[: len(thetas) - moves] += self.offset
+        return scores
+
+    def live_scores(self, *thetas: Array, moves: int = 0) -> Array:
+        """`scores`, with a harmless 0 for each row that has no weight."""
+        scores = self.scores(*thetas, moves=moves)
+        if self.weights is not None and not self.weights.all():
+            scores[..., self.weights == 0] = 0.0
         return scores
 
     def without_targets(self) -> Self:

@@ -129,7 +129,7 @@ class Custom(Family):
         values, slopes = np.empty_like(z), np.empty_like(z)
         each = self.compiled.terms_of_each
         try:
-            each(z[0], y, values[0], slopes[0])
+            each(np.ascontiguousarray(z[0]), y, values[0], slopes[0])
         except Exception as error:
             raise ValueError(f"the loss raised {error!r}") from error
         return values, slopes
@@ -145,8 +145,9 @@ class Custom(Family):
         return predictions
 
     def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:
-        """The slope, differenced over a stretch that is short beside the scores but long beside their rounding."""
-        sharp = self._mean_curvature(z, y, 1e-6 * min(1.0, float(abs(z).mean()) or 1.0) + 1e-12 * abs(z))
+        """The slope, differenced over a stretch that is short beside z and y, but long beside their rounding."""
+        size = abs(z) + abs(y)
+        sharp = self._mean_curvature(z, y, 1e-6 * np.where(size > 0, np.minimum(size, 1.0), 1.0) + 1e-12 * size)
         return np.maximum(sharp, self._mean_curvature(z, y, width)) if width else sharp
 
     def _mean_curvature(self, z: Array, y: Array, reach: Array | float) -> Array:

@@ -52,8 +52,8 @@ def choose(variant: Any, data: Dataset, iterations: int = 0, batched: bool = Fal
             raise ValueError(reason)
         return str(variant)
     m, n = data.shape
-    # Forming the Gram matrix takes about as long as 2 + n/40 passes, and on small data a fixed overhead dominates.
-    worthwhile = m >= 8 * n and iterations > 2 * (2 + n / 40) and iterations * m * (n + 2) > 2e6
+    # Forming the Gram matrix takes about as long as 2 + n/25 passes, and a few hundred passes' worth of overhead.
+    worthwhile = m >= 8 * n and iterations > 2 + n / 25 and iterations * (m * n + 1000) > 3e5
     return "gram" if worthwhile and not objection("gram", data, batched) else "blocked"
 
 
@@ -104,7 +104,7 @@ def _blocked(rows: Rows) -> Engine:
 
 def _gram(rows: Rows) -> Engine:
     level = float(rows.targets.mean[0]) - (0.0 if rows.offset is None else float(np.median(rows.offset)))
-    centre = np.r_[0.0, rows.typical_row(), level]
+    centre = np.concatenate([[0.0], rows.typical_row(), [level]])
     matrix = centred_gram(rows.centred_on(centre[1:-1]), level)[0]
     work: Array = np.empty(len(matrix))
     design = Design.from_gram(centre[1:-1], matrix[:-1, :-1])

@@ -1,5 +1,6 @@
 """Measuring the Hessian on some rows."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Dataset, Rows
+from fastgd._data.arrays import in_cache
 from fastgd._data.rows import stack_triangle
 from fastgd._kernels.jit import Array
 from fastgd._losses import SOFTMAX, SQUARED
@@ -62,21 +64,16 @@ def measure(
 
 
 def _scores(rows: Rows, table: Array) -> Array | None:
-    """The scores, unless the curvature is the same without them. Rows without weight get ones that overflow nothing."""
-    if rows.family is SQUARED:
-        return None
-    return (
-        np.where(rows.weighted(1.0) > 0, rows.scores(table)[0], 0.0)
-        if table.any() or rows.has_offset
-        else np.zeros((len(table), rows.shape[0]))
-    )
+    """The scores, unless the curvature is the same without them."""
+    return None if rows.family is SQUARED else rows.live_scores(table)[0]
 
 
 def _curvature_weighted(rows: Rows, z: Array | None, width: float) -> list[Rows]:
     """For each output, the rows with their weights multiplied by their curvature."""
     if z is None:
         return [rows]
-    return [rows.replace(weights=rows.weighted(curvature)) for curvature in rows.family.curvature(z, rows.y, width)]
+    curvatures = in_cache(functools.partial(rows.family.curvature, width=width), z, rows.y)
+    return [rows.replace(weights=rows.weighted(curvature)) for curvature in curvatures]
 
 
 @np.errstate(all="ignore")

@@ -9,16 +9,17 @@ from fastgd._solvers.optimum.metrics import Metric
 from fastgd._solvers.optimum.objective import Objective, Point
 from fastgd._solvers.optimum.proximal import proximal_step
 
-_FEWEST_PAIRS, _MOST_PAIRS, _PAIR_VALUES = 6, 24, 1 << 21
+_FEWEST_PAIRS, _MOST_PROXIMAL_PAIRS, _MOST_PAIRS, _PAIR_VALUES = 10, 12, 120, 1 << 21
 
 
 class Model:
     def __init__(self, objective: Objective, metric: Metric) -> None:
         self.objective, self.metric = objective, metric
+        # As many are kept as cost less than a pass to apply. Under an L1 penalty each costs far more.
+        affordable = min(_PAIR_VALUES, objective.data.elements // 4) // objective.size
+        most = _MOST_PROXIMAL_PAIRS if objective.l1 else _MOST_PAIRS
         # (a step, the change in the gradient over it, and their product)
-        self.pairs: deque[tuple[Array, Array, float]] = deque(
-            maxlen=min(max(_PAIR_VALUES // objective.size, _FEWEST_PAIRS), _MOST_PAIRS)
-        )
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=min(max(affordable, _FEWEST_PAIRS), most))
 
     def learn(self, before: Point, after: Point) -> None:
         move, change = after.theta - before.theta, after.gradient - before.gradient

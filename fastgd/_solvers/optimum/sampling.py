@@ -14,7 +14,7 @@ def gather(data: Dataset, share: float, centre: Array) -> Rows:
     pieces = zip(*data.reduce(_take, share, data.targets.mean), strict=True)
     X, y, weights, inflation, offset = (parts[0] if len(parts) == 1 else _join(parts) for parts in pieces)
     sample = Rows(X, data.family, data.n_threads)
-    sample.ledger = Ledger(known_finite=True)
+    sample.ledger = Ledger(known_finite=True)  # a bad value is reported by the next full pass, which knows its row
     return sample.centred_on(centre).replace(
         y=y,
         weights=weights,
@@ -38,10 +38,8 @@ def _take(rows: Rows, share: float, mean: Array) -> list[tuple[Any, ...]]:
     picks, inflation = _draw(rows, share, mean)
     if len(picks) == 0:
         return []
-    X = rows.matrix.take(picks)
-    rows.screened(X.sum())  # now, while a bad value can still be traced to its row
     weights = inflation if rows.weights is None else inflation * rows.weights[picks]
-    return [(X, rows.y[picks], weights, inflation, None if rows.offset is None else rows.offset.T[picks])]
+    return [(rows.matrix.take(picks), rows.y[picks], weights, inflation, None if rows.offset is None else rows.offset.T[picks])]
 
 
 def _reweight(rows: Rows, share: float, mean: Array) -> Rows:

@@ -86,6 +86,8 @@ class Search:
         self.promises: list[float] = []
         # How much larger the proven gap is expected to be than the model's promise.
         self.looseness = 1.0 if self.strategy.rough else 1 / curvature.share
+        if curvature.share < 1 and not (self.strategy.rough or self.strategy.copies_sample):
+            self.looseness *= 8  # it was measured far from the optimum
 
     def _improve(self) -> bool:
         """Replace the Hessian by a better one, or failing that forget the corrections to it. False if neither is left."""
@@ -135,7 +137,7 @@ class Search:
         if self.objective.l1 and ((theta != 0) & (theta + step == 0)).any():
             return False
         at_rounding = promise <= _POLISHED * self.curvature.magnitude(self.point) or promise > self.last_promise / 100
-        return at_rounding or not self.strategy.is_small or self.strategy.rough
+        return at_rounding or not self.strategy.is_small
 
     def _prove(self, promise: float) -> str | None:
         """The final status if there is one. Otherwise this notes how far the proof fell short."""

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data import Rows
+from fastgd._data.arrays import in_cache
 from fastgd._kernels.jit import Array
 from fastgd._losses import SOFTMAX, SQUARED
 from fastgd._solvers.optimum.curvature import Curvature, measure
@@ -61,10 +62,11 @@ def gap_bound(objective: Objective, curvature: Curvature, point: Point, tol: flo
 
 @np.errstate(all="ignore")
 def _dual_gap(rows: Rows, then: Array, now: Array, step: Array) -> float:
-    z_then, z_now, move = np.where(rows.weighted(1.0) > 0, rows.scores(then, now, step, moves=1), 0.0)
-    return float(
-        rows.weighted(rows.family.dual_gap(z_then, z_now, rows.inflation * move, rows.y) / rows.inflation).sum()
-    )
+    def gaps(scores: Array, y: Array, inflation: Array) -> Array:
+        return rows.family.dual_gap(scores[0], scores[1], inflation * scores[2], y) / inflation
+
+    inflation = np.broadcast_to(rows.inflation, rows.y.shape)
+    return float(rows.weighted(in_cache(gaps, rows.live_scores(then, now, step, moves=1), rows.y, inflation)).sum())
 
 
 def _diagonal_bound(

@@ -26,16 +26,16 @@ class Strategy:
         self.objective, self.rough = objective, rough
         data, p = objective.data, objective.size
         m, n = data.shape
-        self.is_small = exact or self._hessian_seconds(1.0) <= _SMALL_SECONDS
+        self.is_small = exact or (not rough and self._hessian_seconds(1.0) <= _SMALL_SECONDS)
         self.fits_in_memory = exact or p * p <= max(_ALWAYS_AFFORDABLE_PARAMETERS**2, data.elements)
 
         fewest = max(_MIN_SAMPLE, _FEWEST_ROWS_EACH * p)
         wanted = min(max(_AMPLE_ROWS_EACH * p, 4 * _MIN_SAMPLE, m / 64), max(fewest, _MAX_COPIED_ELEMENTS / n))
         copied = min(wanted, _MAX_COPIED_SHARE * m)
         # A Hessian that never changes is worth a few passes: one step with it ends the search.
-        whole = self.is_small or (data.family is SQUARED and self._price(1.0) <= 5)
+        whole = self.is_small or (data.family is SQUARED and not rough and self._price(1.0) <= 5)
         self.copies_sample = not whole and not rough and copied >= fewest
-        self.share = copied / m if self.copies_sample else 1.0 if whole or 2 * fewest > m or p < 64 else fewest / m
+        self.share = copied / m if self.copies_sample else 1.0 if whole or 2 * fewest > m or (p < 64 and not rough) else fewest / m
         self.dense = self.is_small or (self.fits_in_memory and self._price(self.share) <= _MAX_PASSES_FOR_FIRST_HESSIAN)
         if not self.dense:
             self.copies_sample, self.share = False, 1.0
