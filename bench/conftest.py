@@ -10,7 +10,18 @@ from llvmlite.binding import get_host_cpu_name
 import fastgd
 from fastgd._kernels import threads
 
-PACKAGES = ["numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "glum", "skglm", "jax", "dask", "dask-glm"]
+PACKAGES = [
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "glum",
+    "skglm",
+    "jax",
+    "dask",
+    "dask-glm",
+]
 # Long enough for the last contender's idle threads to stop spinning.
 SETTLE_SECONDS = 0.3
 

@@ -71,7 +71,9 @@ def iteration(results):
         over_floor.append(ours["seconds"] / case["floor"]["seconds"])
         each = format_seconds(ours["seconds"] / ours["evaluations"])
         rows.append([name, each, f"{over_floor[-1]:.2f}", rival["contender"], times(lead(case))])
-    summary = f"The geometric mean over the floor is {geometric_mean(over_floor):.2f}, and the worst {max(over_floor):.2f}."
+    summary = (
+        f"The geometric mean over the floor is {geometric_mean(over_floor):.2f}, and the worst {max(over_floor):.2f}."
+    )
     return f"{table(['shape, loss, order', 'iteration', 'over the floor', 'fastest rival', 'lead'], rows)}\n\n{summary}"
 
 
@@ -100,7 +102,13 @@ def ladder(results):
     ax.figure.set_size_inches(7, 3.2)
     ax.figure.savefig(IMAGES / "ladder.png", dpi=110)
     rows = [
-        [f"`{rung['variant']}`", format_seconds(rung["seconds"]), rung["passes"], times(rung["speedup"]), f"{rung['seconds'] / floor:.2f}"]
+        [
+            f"`{rung['variant']}`",
+            format_seconds(rung["seconds"]),
+            rung["passes"],
+            times(rung["speedup"]),
+            f"{rung['seconds'] / floor:.2f}",
+        ]
         for rung in rungs
     ]
     return f"{table([title, 'time', 'passes', 'speed-up', 'over the floor'], rows)}\n\nMeasured on {results.hardware}."
@@ -117,11 +125,15 @@ def optimum(results):
         ours, rival = case["fastgd"], best_rival(case)
         setting = f"{rival['contender']} {rival['solver']}{', scaled' * rival['standardise']}"
         theirs = format_seconds(rival["seconds"]), f"{max(rival['gap'], 0):.0e}"
-        rows.append([name, format_seconds(ours["seconds"]), ours["passes"], setting, *theirs, f"**{times(lead(case))}**"])
+        rows.append(
+            [name, format_seconds(ours["seconds"]), ours["passes"], setting, *theirs, f"**{times(lead(case))}**"]
+        )
     largest = max(abs(case["fastgd"]["gap"]) for case in results.suite("optimum").values())
     summary = f"The first five have a geometric mean of {times(geometric_mean(five_logistic(results)))}. "
     summary += f"fastgd's largest gap is {largest:.0e}."
-    return f"{table(['problem', 'fastgd', 'passes', 'fastest rival', 'its time', 'its gap', 'lead'], rows)}\n\n{summary}"
+    return (
+        f"{table(['problem', 'fastgd', 'passes', 'fastest rival', 'its time', 'its gap', 'lead'], rows)}\n\n{summary}"
+    )
 
 
 def headline(results):
@@ -139,7 +151,9 @@ def threads(results):
     for (name, case), colour, marker in zip(cases.items(), (GREY, *COLOURS), "o^s", strict=False):
         each = [case[count]["seconds"] / case[count]["evaluations"] for count in counts]
         rows.append([name, *map(format_seconds, each), times(each[0] / each[-1])])
-        ax.plot(list(map(int, counts)), [each[0] / seconds for seconds in each], marker=marker, color=colour, label=name)
+        ax.plot(
+            list(map(int, counts)), [each[0] / seconds for seconds in each], marker=marker, color=colour, label=name
+        )
     ax.set(xlabel="threads", ylabel="speed-up over one thread", xticks=list(map(int, counts)), ylim=0)
     ax.legend(frameon=False)
     ax.figure.savefig(IMAGES / "threads.png", dpi=110)
@@ -149,14 +163,24 @@ def threads(results):
 
 def startup(results):
     cases = results.suite("start-up").items()
-    return table(["a new process", "time"], [[f"{name}, {cache}", format_seconds(facts["seconds"])] for cache, case in cases for name, facts in case.items()])
+    return table(
+        ["a new process", "time"],
+        [
+            [f"{name}, {cache}", format_seconds(facts["seconds"])]
+            for cache, case in cases
+            for name, facts in case.items()
+        ],
+    )
 
 
 def memory(results):
     case = results.suite("memory")[""]
-    shares = [f"{facts['peak_bytes'] / 1e6:.0f} MB ({facts['peak_bytes'] / facts['x_bytes']:.1%})" for facts in case.values()]
+    shares = [
+        f"{facts['peak_bytes'] / 1e6:.0f} MB ({facts['peak_bytes'] / facts['x_bytes']:.1%})" for facts in case.values()
+    ]
     small, large = results.suite("growth")[""].values()
-    growth = f"From {small['rows']:,} rows to {large['rows']:,}, `fit` takes {times(large['seconds'] / small['seconds'])} as long."
+    ratio = times(large["seconds"] / small["seconds"])
+    growth = f"From {small['rows']:,} rows to {large['rows']:,}, `fit` takes {ratio} as long."
     return f"{table(['400 MB of X', *case], [['peak extra memory', *shares]])}\n\n{growth}"
 
 
@@ -165,27 +189,30 @@ def dask(results):
     [(shape, race)] = [(name, case) for name, case in cases.items() if "×" in name]
     ours = race["fastgd"]["seconds"]
     names = {"fastgd": "`fit` on Dask", "in memory": "`fit` in memory", "dask-glm": "dask-glm"}
-    rows = [[label, format_seconds(race[name]["seconds"]), f"{race[name]['seconds'] / ours:.2f}"] for name, label in names.items()]
+    rows = [
+        [label, format_seconds(race[name]["seconds"]), f"{race[name]['seconds'] / ours:.2f}"]
+        for name, label in names.items()
+    ]
 
     whole, empty = cases["20 passes"]["whole chunks"], cases["20 passes"]["one row of each"]
     overhead = empty["seconds"] / empty["evaluations"] / empty["chunks"]
     work = whole["seconds"] / whole["evaluations"] / whole["chunks"] * whole["workers"]
     chunks = 1e12 / whole["chunk_bytes"]
     far = cases["out of core"]["fastgd"]
-    return "\n\n".join(
-        [
-            table([f"logistic, hard {shape}", "time", "relative"], rows),
-            f"A pass takes a worker {format_seconds(work)} for each chunk of {whole['chunk_bytes'] / 1e6:.0f} MB. With chunks of "
-            f"one row, which leave only Dask's overhead, the whole cluster takes {format_seconds(overhead)} for each.",
-            f"**A prediction, not a measurement:** a terabyte in such chunks, held in memory by 100 single-threaded workers, "
-            f"would take {format_seconds(chunks * work / 100)} a pass. If all the overhead fell on the one scheduler, it would "
-            f"take up to {format_seconds(chunks * overhead)}, which larger chunks would cut in proportion.",
-            f"Out of core, `fit` read {far['x_bytes'] / 1e9:.1f} GB of Parquet in {far['passes']} passes and "
-            f"{format_seconds(far['seconds'])}, on workers limited to {far['limit_bytes'] / 1e9:.2f} GB in all. Their peaks "
-            f"added up to {far['peak_bytes'] / 1e9:.2f} GB.",
-            f"Measured on {results.hardware}, as two worker processes.",
-        ]
-    )
+    return f"""{table([f"logistic, hard {shape}", "time", "relative"], rows)}
+
+A pass takes a worker {format_seconds(work)} for each chunk of {whole["chunk_bytes"] / 1e6:.0f} MB. With chunks of
+one row, which leave only Dask's overhead, the whole cluster takes {format_seconds(overhead)} for each.
+
+**A prediction, not a measurement:** a terabyte in such chunks, held in memory by 100 single-threaded workers, would
+take {format_seconds(chunks * work / 100)} a pass. If all the overhead fell on the one scheduler, it would take up to
+{format_seconds(chunks * overhead)}, which larger chunks would cut in proportion.
+
+Out of core, `fit` read {far["x_bytes"] / 1e9:.1f} GB of Parquet in {far["passes"]} passes and
+{format_seconds(far["seconds"])}, on workers limited to {far["limit_bytes"] / 1e9:.2f} GB in all. Their peaks added up
+to {far["peak_bytes"] / 1e9:.2f} GB.
+
+Measured on {results.hardware}, as two worker processes."""
 
 
 def main(path):
@@ -198,7 +225,10 @@ def main(path):
             print(f"{make.__name__}: left as it is, for want of {missing}")
             continue
         block = re.compile(f"(<!-- {make.__name__} -->\n).*?(<!-- /{make.__name__} -->)", re.DOTALL)
-        pages = {page: block.sub(lambda match, text=text: f"{match[1]}{text}\n{match[2]}", old) for page, old in pages.items()}
+        pages = {
+            page: block.sub(lambda match, text=text: f"{match[1]}{text}\n{match[2]}", old)
+            for page, old in pages.items()
+        }
     for page, text in pages.items():
         page.write_text(text)
 

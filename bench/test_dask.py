@@ -82,7 +82,7 @@ class TestInMemory:
     @pytest.mark.parametrize("contender", ["whole chunks", "one row of each"])
     def test_pass(self, race, spread, contender):
         """The difference between these is the work, and the second is Dask's overhead."""
-        problem, _, X, y = spread
+        _, _, X, y = spread
         if contender == "one row of each":
             X, y = (array[:: len(y) // CHUNKS].persist() for array in (X, y))
         steps = dict(loss="logistic", learning_rate=1e-6, max_iter=19, grad_tol=0)
@@ -108,7 +108,7 @@ def test_out_of_core(benchmark, rows, tmp_path):
 
     with cluster(memory_limit=WORKER_LIMIT) as client:
         table = dd.read_parquet(tmp_path)
-        X, y = table.drop(columns="y").to_dask_array(lengths=True), table["y"].to_dask_array(lengths=True)
+        X, y = table.drop(columns="y").to_dask_array(), table["y"].to_dask_array()
         workers = set(client.run(peak_resident_bytes))
         result = benchmark.pedantic(lambda: fastgd.fit(X, y, loss="logistic"), rounds=1)
         peaks = client.run(peak_resident_bytes)
@@ -121,7 +121,7 @@ def test_out_of_core(benchmark, rows, tmp_path):
     benchmark.group = "Dask: out of core"
     benchmark.extra_info.update(
         contender="fastgd",
-        x_bytes=X.nbytes,
+        x_bytes=8 * files * m * n,
         limit_bytes=2 * WORKER_LIMIT,
         peak_bytes=sum(peaks.values()),
         passes=result.n_passes,

@@ -1,4 +1,4 @@
-"""The error and the warning that are fastgd's own."""
+"""The error and the warning that are fastgd's own, and the messages that solvers share."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastgd._result import Result
+
+TOO_LARGE = "X is too large: the squares of its values overflow, so rescale its columns"
+OVERFLOW_AT_START = "the cost or its gradient is not finite at the start: check `init` and `offset`, or rescale X and y"
 
 
 class ConvergenceWarning(UserWarning):

@@ -33,7 +33,7 @@ class _GLM(BaseEstimator):
         return hasattr(self, "result_")
 
     def _features(self, X: Any, *, reset: bool) -> Any:
-        """Apply scikit-learn's rules on names and shapes. The values are left to fastgd, which need not scan or copy them."""
+        """Apply scikit-learn's rules on names and shapes. The values are left to fastgd, unscanned and uncopied."""
         if not reset:
             check_is_fitted(self)
         as_it_is = (

@@ -103,11 +103,15 @@ class Model:
         ridge = np.diag(self.l2 * np.resize(self.penalised, theta.size))
         if self.loss == "softmax":
             p = softmax(z, axis=1).T
-            hessian = np.block([[A.T * (a * ((k == c) - b)) @ A for c, b in enumerate(p)] for k, a in enumerate(p)]) + ridge
+            hessian = (
+                np.block([[A.T * (a * ((k == c) - b)) @ A for c, b in enumerate(p)] for k, a in enumerate(p)]) + ridge
+            )
             lengths = np.sqrt(hessian.diagonal()) + 1e-100
             step = np.linalg.pinv(hessian / np.outer(lengths, lengths), 1e-13) @ (slope / lengths) / lengths
         else:
-            curvature = {"squared": np.ones_like, "poisson": np.exp, "logistic": lambda z: expit(z) * expit(-z)}[self.loss]
+            curvature = {"squared": np.ones_like, "poisson": np.exp, "logistic": lambda z: expit(z) * expit(-z)}[
+                self.loss
+            ]
             R = np.linalg.qr(np.r_[A * np.sqrt(curvature(z))[:, None], np.sqrt(ridge)], "r")
             lengths = np.linalg.norm(R, axis=0) + 1e-100
             _, values, vectors = np.linalg.svd(R / lengths)

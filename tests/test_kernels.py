@@ -1,6 +1,7 @@
 """The blocked pass and the Gram matrix, on every remainder of every tile, block and chunk."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, Model
 
 import fastgd
-from fastgd._data import load
+from fastgd._data import dense, load
 from fastgd._kernels import problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
@@ -39,7 +40,9 @@ def check_gram(shape, form):
     rows = load(FORMS[form](X), model.y, "squared", weights).centred_on(X[0])
     A = np.c_[np.ones(len(X)), X - X[0], model.y]
     expected = A.T * weights @ A
-    assert_allclose(rows.gram(model.y), expected, atol=1e-12 * expected.max())
+    for threshold in (0, dense._FEW_PRODUCTS):  # so that small shapes meet the kernel too
+        with mock.patch.object(dense, "_FEW_PRODUCTS", threshold):
+            assert_allclose(rows.gram(model.y), expected, atol=1e-12 * expected.max())
     assert_allclose(rows.moments(), [expected[0, :-1], expected.diagonal()[:-1]], atol=1e-12 * expected.max())
 
 
@@ -76,8 +79,9 @@ for form in {forms}:
             t.check_pass(shape, form, loss, shape[0] % 2)
         t.check_gram(shape, form)
         model = t.Model.random(*shape, "logistic", extras=True)
-        run = model.solve(fastgd.gradient_descent, t.FORMS[form](model.X), batch_size=2, max_iter=1, grad_tol=0, learning_rate=1e-5)
-        assert np.allclose(run.predict(t.FORMS[form](model.X), offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
+        X = t.FORMS[form](model.X)
+        run = model.solve(fastgd.gradient_descent, X, batch_size=2, max_iter=1, grad_tol=0, learning_rate=1e-5)
+        assert np.allclose(run.predict(X, offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
 for variant in {variants}:
     t.check_pass((17, 3), "C", "squared", True, variant)
 print("done")
@@ -95,7 +99,7 @@ def test_the_bounds_check_can_fail(python):
     code = """
     import numba, numpy as np
     from fastgd._kernels.simd import LANES, total
-    from fastgd._kernels.simd_memory import load
+    from fastgd._kernels.simd_memory import dense, load
     try:
         numba.njit(lambda values: total(load(values, 1)))(np.zeros(LANES))
     except IndexError:

@@ -90,7 +90,7 @@ def test_errors_in_a_users_loss_come_out_of_fit_and_of_batches():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda z, y: z - y, lambda z: (z, z), lambda z, y: (open("f"), z), lambda z, y: ("a", z), max, 3]
+    "function", [lambda z, y: z - y, lambda z: (z, z), lambda z, y: (object(), z), lambda z, y: ("a", z), max, 3]
 )
 def test_a_loss_that_cannot_compile_is_a_type_error(function):
     with pytest.raises(TypeError, match=r"(?i)loss"):

@@ -35,7 +35,8 @@ def test_many_python_threads_get_right_answers_and_leave_the_settings_alone(pyth
 import numba, threadpoolctl
 from concurrent.futures import ThreadPoolExecutor
 def settings():
-    return numba.get_num_threads(), numba.config.THREADING_LAYER, [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    return numba.get_num_threads(), numba.config.THREADING_LAYER, pools
 before = settings()
 fastgd.fit(X, y, n_threads=2)
 print(np.allclose(list(ThreadPoolExecutor(7).map(work, TASKS * 8)), expected * 8, rtol=1e-13), settings() == before)
@@ -96,14 +97,22 @@ print(interrupted, np.allclose([work(task) for task in TASKS], expected, rtol=1e
 
 
 def test_a_warm_cache_compiles_nothing(python):
-    counted = f"from numba.core import event\nwith event.install_recorder('numba:run_pass') as passes:\n    exec({WORK!r})\nprint(len(passes.buffer))"
+    counted = f"""
+    from numba.core import event
+    with event.install_recorder("numba:run_pass") as passes:
+        exec({WORK!r})
+    print(len(passes.buffer))
+    """
     python(WORK)
     assert python(counted) == "0"
 
 
 def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path):
     def gradient(dtype):
-        code = f"import fastgd, numpy as np; print(*fastgd.cost_and_gradient([0, 0, 0], np.eye(2, dtype='{dtype}'), [2, 4])[1])"
+        code = f"""
+        import fastgd, numpy as np
+        print(*fastgd.cost_and_gradient([0, 0, 0], np.eye(2, dtype="{dtype}"), [2, 4])[1])
+        """
         return python(code, NUMBA_CACHE_DIR=tmp_path)
 
     with ThreadPoolExecutor(3) as pool:

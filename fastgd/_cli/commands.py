@@ -58,7 +58,7 @@ def compare(chosen: Namespace) -> None:
 
 def profile(chosen: Namespace) -> None:
     """Time an iteration of each variant as the problem changes, and fit how it grows with the samples and the features.
-    Points that would overrun the budget are skipped. Writes profile.json, and profile.png if Matplotlib is installed."""
+    Points that would overrun the budget are skipped. Writes profile.json, and with Matplotlib profile.png."""
     variants = applicable_variants(chosen.variants, load(*make_problem(8, 1, loss=chosen.loss), chosen.loss), False)
     chosen.output.mkdir(parents=True, exist_ok=True)
     with progress_bar_class()(total=sweeps.count_points(chosen.sweeps, variants), unit="point", disable=None) as bar:
@@ -97,7 +97,7 @@ def _sweep_table(report: dict[str, Any], sweep: str) -> str:
 
 
 def info(chosen: Namespace) -> None:
-    """Show versions, the CPU, the threading layer and the cache, then compile each hot loop and report its SIMD width."""
+    """Show versions, the CPU, the threading layer and the cache, and each hot loop's SIMD width."""
     facts = machine.describe()
     if chosen.json:
         _print_json(facts | {"simd_bits": dict(machine.hot_loops())})

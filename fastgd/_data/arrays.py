@@ -41,7 +41,7 @@ def is_sparse(value: Any) -> bool:
 
 def refuse_dask_frame(name: str, value: Any) -> None:
     if _is_instance(value, "dask.dataframe", "DataFrame", "Series"):
-        raise TypeError(f"{name} is a Dask frame or series: pass {name}.to_dask_array(lengths=True)")
+        raise TypeError(f"{name} is a Dask frame or series: pass {name}.to_dask_array()")
 
 
 def read_only(array: Array) -> Array:
@@ -134,7 +134,7 @@ def check_column_shape(name: str, shape: tuple[Any, ...], m: int) -> None:
 def as_column(name: str, value: Any, m: int) -> Array:
     array = as_numbers(name, value)[0]
     check_column_shape(name, array.shape, m)
-    return read_only(np.require(array.reshape(m), np.float64, "CA"))
+    return read_only(np.require(array.reshape(m), np.float64, ["C", "A"]))
 
 
 def check_offset_shape(shape: tuple[Any, ...], m: int, outputs: int) -> None:
@@ -150,4 +150,4 @@ def as_offset(value: Any, m: int, outputs: int, first_row: int = 0) -> Array:
     check_offset_shape(array.shape, m, outputs)
     refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)
     table = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))
-    return read_only(np.require(table.T, np.float64, "CA"))
+    return read_only(np.require(table.T, np.float64, ["C", "A"]))

@@ -157,7 +157,7 @@ def _aligned(name: str, value: Any, X: Any) -> Any:
     """A Dask array in the same chunks of rows as X, or None or a single number as it is."""
     if value is None:
         return None
-    array = _sized(name, value) if arrays.is_dask(value) else arrays.as_numbers(name, value)[0]
+    array: Any = _sized(name, value) if arrays.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)
     arrays.check_column_shape(name, array.shape[:1], len(X))

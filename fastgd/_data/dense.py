@@ -20,8 +20,8 @@ class Dense:
     def __init__(self, array: Array) -> None:
         array = array.reshape(arrays.matrix_shape(array.shape))
         dtype = np.float32 if array.dtype.char == "f" else np.float64
-        order = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
-        self.operand = arrays.read_only(np.require(array, dtype, order + "A"))
+        order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
+        self.operand = arrays.read_only(np.require(array, dtype, [order, "A"]))
         self.shape: tuple[int, int] = array.shape
         self.elements = array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.

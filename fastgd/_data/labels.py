@@ -12,12 +12,12 @@ from fastgd._kernels.jit import Array
 
 
 def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> tuple[Array, Any, Any]:
-    """The classes that have weight, each row's index among them, and its weight. For a Dask y, the last two are lazy."""
+    """The classes that have weight, each row's index among them, and its weight. The last two are lazy if y is."""
     if arrays.is_dask(y):
         from fastgd._data.chunked import for_each_chunk
 
         y, sample_weight, tallies = for_each_chunk(_tally, y, sample_weight)
-        labels, totals = _tally(*map(np.concatenate, zip(*tallies, strict=True)))
+        labels, totals = _tally(np.concatenate([t[0] for t in tallies]), np.concatenate([t[1] for t in tallies]))
     else:
         sample_weight = None if sample_weight is None else arrays.as_column("sample_weight", sample_weight, len(y))
         labels, totals = _tally(y, sample_weight)

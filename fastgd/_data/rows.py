@@ -85,7 +85,11 @@ class Rows(Dataset):
         """The view whose features are X − centre."""
         [padded] = aligned_zeros((round_up(len(centre), LANES),))
         padded[: len(centre)] = centre
-        return self.replace(centre=centre, _padded_centre=padded) if centre.any() else self.replace(centre=None, _padded_centre=_ABSENT)
+        return (
+            self.replace(centre=centre, _padded_centre=padded)
+            if centre.any()
+            else self.replace(centre=None, _padded_centre=_ABSENT)
+        )
 
     def with_columns(self, columns: Array) -> Self:
         matrix = as_matrix(self.matrix.take_columns(columns))[0]
@@ -157,7 +161,7 @@ class Rows(Dataset):
         return losses, gradient
 
     def scores(self, *thetas: Array, moves: int = 0) -> Array:
-        """z for each θ, as (len(thetas), outputs, m), in one pass. The last `moves` are changes in θ, so get no offset."""
+        """z as (len(thetas), outputs, m), in one pass. The last `moves` of them are steps, so get no offset."""
         m, stacked = self.shape[0], np.concatenate(thetas)
         plan, count = self.blocked_plan(len(stacked), gradient=False)
         plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))

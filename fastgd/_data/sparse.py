@@ -33,7 +33,7 @@ class Sparse:
             csr.sum_duplicates()
         self.csr, self.elements = csr, csr.nnz
         unsigned = f"u{csr.indices.itemsize}"
-        parts = (np.require(part, requirements="CA") for part in (csr.data, csr.indices, csr.indptr))
+        parts = (np.require(part, requirements=["C", "A"]) for part in (csr.data, csr.indices, csr.indptr))
         self.operand = Csr(*(arrays.read_only(part if i == 0 else part.view(unsigned)) for i, part in enumerate(parts)))
 
     def take(self, rows: Array) -> Any:
@@ -46,7 +46,7 @@ class Sparse:
         return self.take(rows).toarray()
 
     def typical_row(self, rows: Array) -> Array:
-        """Medians over `rows` for the columns that every row stores, and 0 elsewhere, where a centre would fill X in."""
+        """Medians over `rows` for the columns that every row stores. A centre would fill the others in."""
         few, typical = self.take(rows), np.zeros(self.shape[1])
         full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
         if full.any():

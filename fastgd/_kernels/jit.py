@@ -110,7 +110,7 @@ class Kernel:
 
 
 def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
-    """Twins of a function with `prange` sums, by whether threads may run. A forked child must not meet a parallel one."""
+    """Twins of a function with `prange` sums, by whether threads may run: in a forked child they may not."""
     return {
         parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)
     }
@@ -152,7 +152,7 @@ def _build(target: Any, cache: bool, *signature: Any) -> Any:
     return target
 
 
-def kind_of(value: Any) -> Hashable:
+def kind_of(value: Any) -> Any:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable

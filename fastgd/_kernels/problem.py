@@ -79,7 +79,9 @@ def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: t
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
     chunk_rows = round_up(-(-slab_rows // chunks), LANES)
     width = round_up(n, LANES)
-    coef, scores, sums = aligned_zeros((outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES))
+    coef, scores, sums = aligned_zeros(
+        (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
+    )
     stored = X.values if isinstance(X, Csr) else X
     place = stored.ctypes.data, stored.strides[0] * (row_elements if isinstance(X, Csr) else 1)
     return Plan(team, *stages, *place, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))

@@ -69,7 +69,7 @@ class _Compiled:
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
         self.terms = _compile(loss.f, "the loss f(z, y)", 2, 2)
-        self.hypothesis = loss.hypothesis and _compile(loss.hypothesis, "hypothesis(z)", 1, 1)
+        self.hypothesis: Any = loss.hypothesis and _compile(loss.hypothesis, "hypothesis(z)", 1, 1)
         self.block, self.sample = losses.custom_callbacks(self.terms)
 
     @functools.cached_property

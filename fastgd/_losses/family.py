@@ -58,7 +58,7 @@ class Family(abc.ABC):
     def dual_gap(self, then: Array, now: Array, move: Array, y: Array) -> Array:
         """For each row, what it can cost to pretend that its slope at `now` were larger by curvature(then)·move.
 
-        That is its Fenchel-Young gap: at most shift²/curvature(now), if the shift is in easy reach. Else it is infinite.
+        That is its Fenchel-Young gap: at most shift²/curvature(now), or infinite if the shift is out of reach.
         """
         shift, curvature = self.curvature(then, y) * move, self.curvature(now, y)
         distance = np.divide(shift, curvature, out=np.zeros_like(shift), where=shift != 0)

@@ -124,7 +124,7 @@ def compare_announcing(
     # Every run must draw the same start and the same batches.
     seed = given.get("random_state")
     seed = seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))
-    settings = {"progress": False} | given | {"grad_tol": 0.0, "cost_tol": 0.0, "random_state": seed}
+    settings: dict[str, Any] = {"progress": False} | given | {"grad_tol": 0.0, "cost_tol": 0.0, "random_state": seed}
 
     floor_seconds = read_bytes = None
     tolerance = _AGREEMENT[8]
@@ -134,14 +134,20 @@ def compare_announcing(
         floor_seconds, read_bytes = best_seconds(floor_reader(X, y, n_threads=data.n_threads)), X.nbytes + y.nbytes
         tolerance = _AGREEMENT[X.itemsize]
 
-    rows, first = [], None
+    rows: list[dict[str, Any]] = []
+    first = None
     for name in names:
         announce(name)
         run = functools.partial(gradient_descent, X, y, variant=name, **settings)
         result, compile_seconds = with_compile_seconds(functools.partial(run, max_iter=max_iter))
         first = first or result
         deviation = float(abs(result.theta - first.theta).max())
-        row = {"variant": name, "compile_seconds": compile_seconds, **_time(run, result), "max_deviation": deviation}
+        row: dict[str, Any] = {
+            "variant": name,
+            "compile_seconds": compile_seconds,
+            **_time(run, result),
+            "max_deviation": deviation,
+        }
         row["agrees"] = bool(deviation <= tolerance * abs(first.theta).max() + 1e-12)
         rows.append(row)
 

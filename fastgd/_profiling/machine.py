@@ -54,4 +54,4 @@ def hot_loops() -> Iterator[tuple[str, int]]:
             yield f"gradient, {order} order, {dtype}", simd_bits(stages.add_gradient.assembly())
     for name, family in BUILT_IN.items():
         yield f"{name} loss", simd_bits(losses.builtin_block(family.code, weighted=False).assembly())
-    yield "Gram matrix", simd_bits(crossproduct.assembly(rows.matrix.operand))
+    yield "Gram matrix", simd_bits(crossproduct.assembly(np.zeros((2, 2))))

@@ -15,7 +15,7 @@ from fastgd.datasets import make_problem
 
 SWEEPS = ("samples", "features", "threads", "order", "dtype")
 _ITERATIONS = 2
-# A point takes about this many evaluations, with its repeats, and is allowed this multiple of an even share of the budget.
+# A point takes about this many evaluations, and may use this multiple of an even share of the budget.
 _EVALUATIONS_A_POINT, _GREED = 14, 4
 _FITTED_POINTS = 3
 

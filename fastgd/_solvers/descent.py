@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd._data import Dataset, Rows, load, options
-from fastgd._errors import DivergenceError, warn_unconverged
+from fastgd._errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
 from fastgd._kernels.jit import Array
 from fastgd._losses import Loss
 from fastgd._result import Callback, Floats, Result
@@ -14,7 +14,6 @@ from fastgd._solvers.driving import Descent, Epochs
 from fastgd._solvers.scaling import Design, Scaling, automatic_rate, standardise
 from fastgd._solvers.watching import Watchers
 
-OVERFLOW_AT_START = "the cost or its gradient is not finite at the start: check `init` and `offset`, or rescale X and y"
 # How long "auto" expects a run to last when a tolerance may end it.
 _TYPICAL_ITERATIONS = 100
 

@@ -28,8 +28,9 @@ class Descent:
         self.state = states[0]
         for name, value in (rules | {"total_weight": data.targets.total_weight, "iteration": -1}).items():
             self.state[name] = value
-        vectors = start.copy(), start.copy(), *np.zeros((3, *start.shape))
-        self.run = Run(states, *vectors, *scaling, np.empty(0), np.empty((0, *start.shape)))
+        gradient, direction, velocity = np.zeros((3, *start.shape))
+        nothing_yet = np.empty(0), np.empty((0, *start.shape))
+        self.run = Run(states, start.copy(), start.copy(), gradient, direction, velocity, *scaling, *nothing_yet)
         self.costs: list[Array] = []
         self.path: list[Array] = []
 

@@ -84,7 +84,7 @@ def normal_equation(
 ) -> Result:
     """The exact least-squares θ, as accurate as a QR solve. The arguments are those of `fit`.
 
-    It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned to be trusted, it is
+    It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned, it is
     replaced by a QR factorisation of X. Collinear columns get finite coefficients.
     """
     watchers = Watchers(None, False)
@@ -119,7 +119,7 @@ class _History:
 
 
 def _warm_start(objective: Objective, table: Array) -> Array:
-    """`init` for the centred features. Only a penalty would move a constant column's coefficient, so it is cleared here."""
+    """`init` for the centred features. A constant column's coefficient is cleared, unless a penalty will do it."""
     theta = objective.table(objective.centred(objective.balanced(table)))
     if not (objective.l1 or objective.l2):
         theta[:, objective.data.reduce(Rows.moments)[1] == 0] = 0.0

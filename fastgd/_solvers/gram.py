@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastgd._data import Dataset, Rows
+from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
-from fastgd._solvers.scaling import TOO_LARGE
 
 MAX_FEATURES = 20_000
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd._data import Dataset, Rows
+from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
 from fastgd._solvers.spectrum import largest_eigenvalue
 
 _NORM_ELEMENTS = 1 << 18
-TOO_LARGE = "X is too large: the squares of its values overflow, so rescale its columns"
 
 
 class Scaling(NamedTuple):
@@ -97,7 +97,7 @@ def _largest_row(rows: Rows, mean: Array, factors: Array) -> float:
     lengths, step = np.full(m, squares[0]), _NORM_ELEMENTS * m // max(rows.elements, 1) + 1
     rows.ledger.passes += 1
     for start in range(0, m, step):
-        block = rows.matrix.take(np.arange(start, min(start + step, m))).astype(np.float64)
+        block: Any = rows.matrix.take(np.arange(start, min(start + step, m))).astype(np.float64)
         if rows.is_sparse:
             block.data *= block.data - 2 * mean[block.indices]
             lengths[start : start + step] += block @ squares[1:] + np.square(mean) @ squares[1:]

@@ -28,7 +28,7 @@ _CLASSES = 3
 def load_rand_health() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The RAND Health Insurance Experiment: 20,190 person-years, for which y counts visits to a doctor.
 
-    The columns of X are `RAND_HEALTH_FEATURES`. The RAND Corporation collected the data, which are in the public domain.
+    The columns of X are `RAND_HEALTH_FEATURES`. The RAND Corporation collected this public-domain data.
     This is the extract in Cameron and Trivedi's *Microeconometrics* (2005), as the statsmodels package distributes it.
     """
     with resources.as_file(resources.files(__name__) / "rand_health.csv.gz") as path:

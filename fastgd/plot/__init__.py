@@ -1,6 +1,6 @@
 """Pictures of runs and of timings. They need the `plot` extra.
 
-Each function draws on the `ax` given, or on a new figure, and returns the axes. `labels` names the results in the legend.
+Each function draws on the `ax` given, or on a new figure, and returns the axes. `labels` fills the legend.
 """
 
 from fastgd.plot._landscape import animate, contour, surface

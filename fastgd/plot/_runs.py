@@ -38,7 +38,7 @@ def cost(*results: Result, ax: Any = None, labels: Sequence[str] | None = None) 
 
 
 def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None) -> Any:
-    """The data, with each result's fitted curve for one feature or its decision boundary for two. Offsets count as 0."""
+    """The data, with each result's fitted curve for one feature or its decision boundary for two."""
     runs = list(styled(results, labels))
     features, y, names = read_points(X, y)
     n = features.shape[1]

@@ -10,11 +10,11 @@ import numpy as np
 from fastgd._data import Dataset, Rows
 from fastgd._data.arrays import in_cache
 from fastgd._data.rows import stack_triangle
+from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
 from fastgd._losses import SOFTMAX, SQUARED
 from fastgd._solvers.optimum.metrics import EPSILON, DenseMetric, DiagonalMetric, Metric
 from fastgd._solvers.optimum.objective import Objective, Point
-from fastgd._solvers.scaling import TOO_LARGE
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from scipy.linalg import lapack
 
 from fastgd._kernels.jit import Array
@@ -71,7 +72,7 @@ class DenseMetric:
     def _cholesky(self) -> Any:
         scaled = self._unit_diagonal()
         np.fill_diagonal(scaled, 1.0)
-        norm = lapack.dlange("1", scaled)
+        norm = scipy.linalg.norm(scaled, 1, check_finite=False)
         factor, failed = lapack.dpotrf(scaled, clean=False, overwrite_a=True)
         least = max(1 / _MAX_CHOLESKY_CONDITION, 100 * self._noise.max() ** 2)
         return factor if not failed and lapack.dpocon(factor, norm)[0] > least else None
@@ -95,7 +96,7 @@ class DenseMetric:
         return whitening, flat, cutoffs[~curved]
 
     def _least_spread(self, directions: Array, flat: Array) -> Array:
-        """Of all steps with the same effect, prefer the shortest on standardised features, whatever centre they have."""
+        """Of all steps with the same effect, prefer the shortest on standardised features, whatever their centre."""
         with_intercept = self.matrix[0] * self.inverse_scale * self.inverse_scale[0]
         spread = np.sqrt(np.maximum(1 - np.square(with_intercept), 0.0))
         return directions - np.linalg.lstsq((flat * spread).T, (directions * spread).T)[0].T @ flat

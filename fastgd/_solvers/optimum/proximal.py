@@ -75,7 +75,7 @@ class _Quadratic:
         return step
 
     def solve_on_support(self, step: Array, scaled_matrix: Array) -> tuple[Array, bool]:
-        """Minimise over the non-zeros, keeping their signs, and drop any that reach zero. Says whether that finished."""
+        """Minimise over the non-zeros, keeping their signs, and drop any that reach zero. Says if that finished."""
         theta, scale = self.point.theta, self.metric.inverse_scale
         for _ in range(_MAX_SOLVES_A_ROUND):
             now, product = theta + step, self.multiply(step)

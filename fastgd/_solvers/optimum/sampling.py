@@ -39,7 +39,15 @@ def _take(rows: Rows, share: float, mean: Array) -> list[tuple[Any, ...]]:
     if len(picks) == 0:
         return []
     weights = inflation if rows.weights is None else inflation * rows.weights[picks]
-    return [(rows.matrix.take(picks), rows.y[picks], weights, inflation, None if rows.offset is None else rows.offset.T[picks])]
+    return [
+        (
+            rows.matrix.take(picks),
+            rows.y[picks],
+            weights,
+            inflation,
+            None if rows.offset is None else rows.offset.T[picks],
+        )
+    ]
 
 
 def _reweight(rows: Rows, share: float, mean: Array) -> Rows:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fastgd._data import Dataset
+from fastgd._errors import OVERFLOW_AT_START
 from fastgd._kernels.jit import Array
 from fastgd._losses import SQUARED
-from fastgd._solvers.descent import OVERFLOW_AT_START
 from fastgd._solvers.gram import centred_gram
 from fastgd._solvers.optimum import stop_test
 from fastgd._solvers.optimum.curvature import Curvature, dense_metric
@@ -90,7 +90,7 @@ class Search:
             self.looseness *= 8  # it was measured far from the optimum
 
     def _improve(self) -> bool:
-        """Replace the Hessian by a better one, or failing that forget the corrections to it. False if neither is left."""
+        """Replace the Hessian by a better one, or else forget the corrections to it. False if neither is left."""
         if not self.strategy.is_best(self.curvature, self.point):
             self._adopt(self.strategy.better(self.curvature, self.point))
         elif self.model.pairs:

@@ -87,7 +87,7 @@ def _diagonal_bound(
 def status_without_saturated_rows(objective: Objective, curvature: Curvature, point: Point, tol: float) -> str | None:
     """Try the bound again without the rows that are already fitted all but perfectly.
 
-    Their scores would move far for next to no gain, which spoils the bound. Dropping them can only lower the least cost.
+    Their scores would move far for no real gain, which spoils the bound. Dropping them can only lower the least cost.
     If that leaves a direction with no curvature, they alone held it, and are separable.
     """
     metric, enough = curvature.metric, allowance(curvature, point, max(tol, 1e-13))
@@ -119,7 +119,7 @@ def _drop_saturated(rows: Rows, table: Array, negligible: float) -> Rows:
 
 
 def separates(objective: Objective, point: Point) -> bool:
-    """Whether the unpenalised part of θ classifies every row correctly, so that any multiple of it does better still."""
+    """Whether the unpenalised part of θ classifies every row correctly, so that a multiple of it does better."""
     data = objective.data
     # Until the cost is below that of one typical misclassified row, it is not worth a pass to find out.
     if not data.family.saturates or point.cost > math.log(2) * data.targets.total_weight / data.shape[0]:

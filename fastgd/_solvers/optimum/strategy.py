@@ -35,7 +35,13 @@ class Strategy:
         # A Hessian that never changes is worth a few passes: one step with it ends the search.
         whole = self.is_small or (data.family is SQUARED and not rough and self._price(1.0) <= 5)
         self.copies_sample = not whole and not rough and copied >= fewest
-        self.share = copied / m if self.copies_sample else 1.0 if whole or 2 * fewest > m or (p < 64 and not rough) else fewest / m
+        self.share = (
+            copied / m
+            if self.copies_sample
+            else 1.0
+            if whole or 2 * fewest > m or (p < 64 and not rough)
+            else fewest / m
+        )
         self.dense = self.is_small or (self.fits_in_memory and self._price(self.share) <= _MAX_PASSES_FOR_FIRST_HESSIAN)
         if not self.dense:
             self.copies_sample, self.share = False, 1.0

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._errors import OVERFLOW_AT_START
 from fastgd._kernels.jit import Array
-from fastgd._solvers.descent import OVERFLOW_AT_START
 from fastgd._solvers.optimum.objective import Objective, Point
 from fastgd._solvers.optimum.search import Observer, minimise
 from fastgd._solvers.optimum.strategy import Strategy
@@ -36,22 +36,19 @@ def minimise_by_columns(objective: Objective, init: Array | None, tol: float, ob
         if request:
             break
         active = objective.table(point.theta)[:, 1:].any(axis=0)
-        count = max(_FIRST_COLUMNS, 2 * np.count_nonzero(active))
         working |= active
-        working[np.argsort(np.where(working, np.inf, -pull), kind="stable")[: count - np.count_nonzero(active)]] = True
-        if not data.is_sparse and np.count_nonzero(working) * data.shape[0] > max(
-            _MAX_SHARE * data.elements, _FEW_ELEMENTS
-        ):
-            return minimise(
-                Strategy(objective),
-                point.theta,
-                tol,
-                lambda new, start=point.theta: None if new.theta is start else observe(new),
-            )
+        newcomers = max(_FIRST_COLUMNS, int(active.sum()))
+        working[np.argsort(np.where(working, np.inf, -pull), kind="stable")[:newcomers]] = True
+        if not data.is_sparse and working.sum() * data.shape[0] > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
+            return _finish_in_place(objective, point.theta, tol, observe)
         theta, status = _solve_on(objective, np.flatnonzero(working), point.theta, tol)
         point = objective.at(theta)
         request = observe(point)
     return point, request
+
+
+def _finish_in_place(objective: Objective, theta: Array, tol: float, observe: Observer) -> tuple[Point, str]:
+    return minimise(Strategy(objective), theta, tol, lambda point: None if point.theta is theta else observe(point))
 
 
 def _solve_on(objective: Objective, columns: Array, theta: Array, tol: float) -> tuple[Array, str]:
