@@ -21,7 +21,7 @@ def pair():
 x = rng.uniform(-1, 3, 60)
 y = 4 + 2 * x + rng.normal(size=60)
 run = descend(x, y, learning_rate=0.1, max_iter=60)
-plot.animate(x, y, run, frames=24).save(IMAGES / "descent.gif", dpi=70)
+plot.animate(x, y, run, frames=24).save(IMAGES / "descent.gif", writer="pillow", dpi=70)
 
 figure = plt.figure(figsize=(10, 4.2), layout="constrained")
 runs = [descend(x, y, learning_rate=rate, max_iter=60) for rate in (0.01, 0.1, 0.6, 0.9)]

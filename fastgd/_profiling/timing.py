@@ -33,17 +33,15 @@ def best_seconds(work: Callable[[], object], patience: float = 0.25, at_least: i
     return min(times)
 
 
-def floor_reader(*arrays: Array, n_threads: int | None = None) -> Callable[[], float]:
+def floor_reader(X: Array, y: Array, n_threads: int | None = None) -> Callable[[], float]:
     """A function that reads these contiguous float arrays once, as fast as it can, and returns their sum."""
-    flat = [read_only(array.ravel(order="K")) for array in arrays]
-    count = threads.count_for(sum(map(len, flat)), n_threads)
-    team, sums = threads.team_of(count), np.zeros((len(flat), count))
+    count = threads.count_for(X.size + y.size, n_threads)
+    arguments = threads.team_of(count), read_only(X.ravel(order="K")), read_only(y), np.zeros(count)
 
     def read() -> float:
         with threads.running_on(count):
-            for values, shares in zip(flat, sums, strict=True):
-                floor.read(team, values, shares)
-        return float(sums.sum())
+            floor.read(*arguments)
+        return float(arguments[-1].sum())
 
     return read
 

@@ -122,7 +122,7 @@ def surface(
     for path, (_, look) in zip(landscape.paths, runs, strict=True):
         ax.plot(*path.T, landscape.costs(path), marker="o", markersize=2.5, linewidth=1.2, **look)
     ax.set(xlabel=landscape.names[0], ylabel=landscape.names[1], zlabel="cost J(θ)")
-    ax.view_init(elev=32, azim=-130)
+    ax.view_init(elev=38, azim=-55)
     ax.set_box_aspect(None, zoom=0.9)
     ax.legend()
     return ax
