@@ -27,11 +27,7 @@ def fussy(z, y):
     return (z - y) ** 2 / 2, z - y
 
 
-def exponential(z):
-    return math.exp(z)
-
-
-HUBER, GAMMA, FUSSY = fastgd.Loss(huber), fastgd.Loss(gamma, exponential), fastgd.Loss(fussy)
+HUBER, GAMMA, FUSSY = fastgd.Loss(huber), fastgd.Loss(gamma, math.exp), fastgd.Loss(fussy)
 
 
 @pytest.mark.parametrize("loss", [*LOSSES, HUBER], ids=[*LOSSES, "huber"])
@@ -81,6 +77,14 @@ def test_a_users_loss_runs_in_each_variant_and_its_errors_come_out(variant):
         model.solve(fastgd.gradient_descent, **steps)
     model.y = model.y.clip(max=2)
     assert_allclose(model.solve(fastgd.gradient_descent, **steps).theta, model.path(0.1, 3)[-1])
+
+
+def test_a_loss_that_always_raises():
+    def unfinished(z, y):
+        raise NotImplementedError
+
+    with pytest.raises(ValueError, match="NotImplementedError"):
+        fastgd.fit([1, 2], [1, 2], loss=fastgd.Loss(unfinished))
 
 
 def test_errors_in_a_users_loss_come_out_of_fit_and_of_batches():

@@ -34,7 +34,7 @@ _workqueue_lock = threading.RLock()
 
 def _inherited_a_pool() -> bool:
     """Whether this is a forked worker that first imports fastgd after its parent started Numba's threads."""
-    if multiprocessing.parent_process() is None or multiprocessing.get_start_method(allow_none=True) == "spawn":
+    if multiprocessing.parent_process() is None or multiprocessing.get_start_method(allow_none=True) != "fork":
         return False
     with contextlib.suppress(ValueError):
         return bool(numba.threading_layer())

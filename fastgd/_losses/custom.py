@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,12 +43,24 @@ class Loss:
 
     def __post_init__(self) -> None:
         for name, function in {"f": self.f, "hypothesis": self.hypothesis or self.f}.items():
-            if not (inspect.isfunction(function) or is_jitted(function)):
-                raise TypeError(f"Loss needs {name} to be a plain Python function or an @njit one, not {function!r}")
+            if not callable(function):
+                raise TypeError(f"Loss needs {name} to be a function, not {function!r}")
+
+
+@contextlib.contextmanager
+def _as_value_error(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{culprit} raised {error!r}") from error
 
 
 def _compile(function: Any, usage: str, arguments: int, results: int) -> Any:
-    jitted = function if is_jitted(function) else numba.njit(boundscheck=True)(function)
+    def call(*values: float) -> Any:  # for what Numba can call but not compile, such as `math.exp`
+        return function(*values)
+
+    plain = function if inspect.isfunction(function) else call
+    jitted = function if is_jitted(function) else numba.njit(boundscheck=True)(plain)
     try:
         returned = jitted.typingctx.resolve_function_type(numba.typeof(jitted), (types.float64,) * arguments, {})
     except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
@@ -55,6 +68,9 @@ def _compile(function: Any, usage: str, arguments: int, results: int) -> Any:
             f"Numba cannot compile {usage}: use only numbers, `math` and @njit functions.\n{error}"
         ) from error
     kind = returned and returned.return_type
+    if kind == types.none:  # as is the type of a function that always raises
+        with _as_value_error(usage):
+            jitted(*[0.0] * arguments)
     parts = list(kind) if isinstance(kind, types.BaseTuple) else [kind]
     if len(parts) != results or not all(
         isinstance(part, types.Float | types.Integer | types.Boolean) for part in parts
@@ -119,29 +135,22 @@ class Custom(Family):
     def raise_fault(self, handle: LossHandle) -> None:
         raised, z, y = handle.fault.tolist()
         if raised:
-            try:
+            with _as_value_error(f"at z={z:g}, y={y:g}, the loss"):
                 self.compiled.terms(z, y)
-            except Exception as error:
-                raise ValueError(f"the loss raised {error!r} at z={z:g}, y={y:g}") from error
             raise ValueError("the loss raised an exception")  # threads overwrote one another's z and y
 
     def _terms(self, z: Array, y: Array) -> tuple[Array, Array]:
         values, slopes = np.empty_like(z), np.empty_like(z)
-        each = self.compiled.terms_of_each
-        try:
-            each(np.ascontiguousarray(z[0]), y, values[0], slopes[0])
-        except Exception as error:
-            raise ValueError(f"the loss raised {error!r}") from error
+        with _as_value_error("the loss"):
+            self.compiled.terms_of_each(np.ascontiguousarray(z[0]), y, values[0], slopes[0])
         return values, slopes
 
     def hypothesis(self, z: Array) -> Array:
         if self.loss.hypothesis is None:
             return z
         predictions = np.empty_like(z)
-        try:
+        with _as_value_error("the loss's hypothesis"):
             self.compiled.hypothesis_of_each(z[0], predictions[0])
-        except Exception as error:
-            raise ValueError(f"the loss's hypothesis raised {error!r}") from error
         return predictions
 
     def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:

@@ -116,9 +116,9 @@ class Search:
                     continue
             if request:
                 break
-            stale = not self.strategy.is_best(self.curvature, self.point) or not self.strategy.dense
-            wanted = stale and self.strategy.wants_better(self.curvature, self.promises, target, self.iterations)
-            if wanted and not self.strategy.is_best(self.curvature, self.point) and self._improve():
+            wanted = self.strategy.wants_better(self.curvature, self.promises, target, self.iterations)
+            if wanted and not self.strategy.is_best(self.curvature, self.point):
+                self._improve()
                 continue
 
             if self._move(step, promise):
