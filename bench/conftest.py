@@ -24,6 +24,7 @@ PACKAGES = [
 ]
 # Long enough for the last contender's idle threads to stop spinning.
 SETTLE_SECONDS = 0.3
+LONG_SECONDS = 2.0
 
 
 def pytest_addoption(parser):
@@ -62,11 +63,15 @@ def race(benchmark, full):
 
     def run(group, contender, work, check=None, seconds=1.0, **facts):
         benchmark.group = group
+        began = time.perf_counter()
         answer = work()
+        slow = time.perf_counter() - began > LONG_SECONDS and contender != "fastgd"  # whose first run may compile
         benchmark.extra_info.update(contender=contender, **facts, **((check and check(answer)) or {}))
         if benchmark.disabled:
             return benchmark(lambda: answer)
         time.sleep(SETTLE_SECONDS if full else SETTLE_SECONDS / 3)
+        if slow:
+            return benchmark.pedantic(work, rounds=2)
         began = time.perf_counter()
         work()
         rounds = (seconds if full else seconds / 5) / (time.perf_counter() - began)
