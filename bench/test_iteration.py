@@ -92,7 +92,7 @@ def descent(X, y, theta, loss, expected, **options):
 
 @pytest.mark.parametrize(
     ("shape", "loss", "order", "contender"),
-    itertools.product(SHAPES, ["squared", "logistic"], "CF", ["floor", "fastgd", *RIVALS]),
+    list(itertools.product(SHAPES, ["squared", "logistic"], "CF", ["floor", "fastgd", *RIVALS])),
     ids=lambda value: "x".join(map(str, value)) if isinstance(value, tuple) else value,
 )
 def test_iteration(race, rows, full, shape, loss, order, contender):

@@ -40,7 +40,7 @@ def test_each_variant_takes_the_textbook_steps(variant, loss, m):
         assert (run.variant, run.status, run.n_iter, run.cost) == (variant, "max_iter", 6, run.cost_history[-1])
 
 
-@pytest.mark.parametrize(("variant", "passes"), zip(VARIANTS, [50, 50, 20, 10, 10, 2], strict=True))
+@pytest.mark.parametrize(("variant", "passes"), list(zip(VARIANTS, [50, 50, 20, 10, 10, 2], strict=True)))
 def test_passes_are_counted(variant, passes):
     assert (
         Model.random(50, 3).solve(gradient_descent, variant=variant, learning_rate=0.1, max_iter=9, grad_tol=0).n_passes

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, Model
 
 import fastgd
-from fastgd._data import dense, load
+from fastgd._data import load
 from fastgd._kernels import problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
@@ -99,7 +99,7 @@ def test_the_bounds_check_can_fail(python):
     code = """
     import numba, numpy as np
     from fastgd._kernels.simd import LANES, total
-    from fastgd._kernels.simd_memory import dense, load
+    from fastgd._kernels.simd_memory import load
     try:
         numba.njit(lambda values: total(load(values, 1)))(np.zeros(LANES))
     except IndexError:
