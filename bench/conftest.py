@@ -28,7 +28,7 @@ LONG_SECONDS = 2.0
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="use the published sizes (about half an hour)")
+    parser.addoption("--full", action="store_true", help="use the published sizes (an hour, the first time)")
 
 
 def pytest_benchmark_update_json(config, benchmarks, output_json):

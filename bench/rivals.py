@@ -13,6 +13,8 @@ import numpy as np
 GOOD_ENOUGH = 1e-6  # relative gap
 TOLERANCES = [10 ** (-power / 2) for power in range(-8, 23)]
 MANY = 10_000
+# saga cannot be interrupted, and this many epochs take several times as long as glum or skglm need.
+SAGA_EPOCHS = 30
 
 
 def numpy_solvers(problem):
@@ -37,6 +39,8 @@ def from_estimator(make):
 def sklearn_solvers(problem, package="sklearn"):
     models, m = importlib.import_module(f"{package}.linear_model"), len(problem.y)
     if problem.loss == "squared" and problem.l1:
+        if package != "sklearn":
+            models = importlib.import_module("daal4py.sklearn.linear_model")  # where intelex keeps its Lasso
         makers = {
             name: lambda tol, gram=gram: models.Lasso(problem.l1 / m, precompute=gram, tol=tol, max_iter=MANY)
             for name, gram in {"Lasso, Gram": True, "Lasso": False}.items()
@@ -61,7 +65,9 @@ def sklearn_solvers(problem, package="sklearn"):
             names = () if problem.l1 else ("lbfgs", "newton-cg")
         penalty = dict(C=1 / (problem.l1 or problem.l2), l1_ratio=float(problem.l1 > 0))
         makers = {
-            name: lambda tol, name=name: models.LogisticRegression(solver=name, tol=tol, max_iter=MANY, **penalty)
+            name: lambda tol, name=name: models.LogisticRegression(
+                solver=name, tol=tol, max_iter=SAGA_EPOCHS if name == "saga" else MANY, **penalty
+            )
             for name in names
         }
     return {name: from_estimator(make) for name, make in makers.items()}
