@@ -6,8 +6,8 @@
                                                           for A = roots·(X[rows] − centre), from start to stop
 
 `centre`, `coef`, `slopes`, `scores` and `sums` are padded with zeros to a multiple of `LANES`. An empty centre is zero.
-The stages are called by address: Numba
-optimises a linked callee afresh inside each of its callers, which would double the time to compile.
+The stages are called by address: Numba optimises a linked callee afresh inside each of its callers, which would double
+the time to compile.
 """
 
 from collections.abc import Hashable

@@ -73,7 +73,8 @@ def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: t
     row_elements = len(X.values) // m + 1 if isinstance(X, Csr) else n
     block_rows = _block_rows(X, row_elements, outputs, m)
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
-    slab_rows = round_up(min(m, SLAB_ELEMENTS // row_work + 1), LANES)
+    slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
+    slab_rows = round_up(-(-m // slabs), LANES)
     # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums.
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // (32 * n * min(outputs, 4)))
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
