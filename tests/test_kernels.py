@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, Model
 
 import fastgd
-from fastgd._data import load
+from fastgd._data import dense, load
 from fastgd._kernels import problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
