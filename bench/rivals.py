@@ -139,6 +139,10 @@ def deadline(seconds):
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
+    except SystemError as error:  # what Numba makes of an exception that arrives inside a compiled call
+        if signal.getitimer(signal.ITIMER_REAL)[0]:
+            raise
+        raise TooSlowError from error
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
