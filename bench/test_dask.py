@@ -106,6 +106,7 @@ def test_out_of_core(benchmark, rows, tmp_path):
         frame = pd.DataFrame(X).add_prefix("x").assign(y=X @ theta > rng.logistic(size=m))
         frame.to_parquet(tmp_path / f"{index:03}.parquet", compression=None, use_dictionary=False)
 
+    benchmark.group = "Dask: out of core"
     with cluster(memory_limit=WORKER_LIMIT) as client:
         table = dd.read_parquet(tmp_path)
         X, y = table.drop(columns="y").to_dask_array(), table["y"].to_dask_array()
@@ -118,7 +119,6 @@ def test_out_of_core(benchmark, rows, tmp_path):
     assert set(peaks) == workers, "a worker ran out of memory and was replaced"
     assert result.status == "optimal"
     np.testing.assert_allclose(result.coef, theta, atol=12 / np.sqrt(files * m))
-    benchmark.group = "Dask: out of core"
     benchmark.extra_info.update(
         contender="fastgd",
         x_bytes=8 * files * m * n,
