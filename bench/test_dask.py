@@ -32,7 +32,8 @@ def spread(rows):
             pieces = np.array_split(array, CHUNKS)
             workers = list(client.scheduler_info()["workers"]) * CHUNKS
             futures = [client.scatter(piece, workers=[worker], hash=False) for piece, worker in zip(pieces, workers)]  # noqa: B905
-            return da.concatenate([da.from_delayed(f, p.shape, p.dtype) for f, p in zip(futures, pieces, strict=True)])
+            chunks = [da.from_delayed(f, p.shape, p.dtype) for f, p in zip(futures, pieces, strict=True)]
+            return da.concatenate(chunks).persist()
 
         yield problem, problem.cost(best.intercept, best.coef), scatter(problem.X), scatter(problem.y)
 

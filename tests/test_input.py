@@ -47,6 +47,7 @@ GOOD = {
     "swapped bytes": (X.astype(">f4"), Y.astype(">i4")),
     "strided": (np.asfortranarray(X.repeat(2, axis=0))[::2], Y.repeat(3)[::3]),
     "unaligned": (unaligned(X), unaligned(Y)),
+    "unaligned columns": (unaligned(X.T).T, Y),
     "objects": (with_value(X, (0, 0), decimal.Decimal(X[0, 0])), Y.astype(object)),
     "nothing masked": (np.ma.masked_array(X), np.ma.masked_array(Y, np.zeros(40))),
     "pandas, shuffled index": (FRAME.set_axis(rng.permutation(40)), pd.Series(Y, rng.permutation(40))),
@@ -222,12 +223,14 @@ def test_nothing_of_the_users_is_changed(solve):
         assert_array_equal(array, before[name])
 
 
-@pytest.mark.parametrize("form", ["C", "F", "float32", "memory map", "pandas"])
+@pytest.mark.parametrize("form", ["C", "F", "float32", "memory map", "pandas", "unaligned"])
 def test_x_is_read_in_place(form, tmp_path):
     features, y = fastgd.datasets.make_problem(150_000, 60, loss="logistic", order="F" if form == "F" else "C")
     if form == "memory map":
         np.save(tmp_path / "X.npy", features)
         features = np.load(tmp_path / "X.npy", mmap_mode="r")
+    if form == "unaligned":  # as Dask's workers receive their chunks
+        features = unaligned(features)
     features = pd.DataFrame(features) if form == "pandas" else features.astype("f4") if form == "float32" else features
 
     def work():

@@ -24,6 +24,18 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("variant", fastgd.VARIANTS)
+def test_alignment_changes_nothing(order, dtype, variant):
+    X, y = fastgd.datasets.make_problem(3001, 19)
+    X = np.asarray(X, dtype, order)
+    shifted = np.ndarray(X.shape, dtype, b"." + X.tobytes(order), offset=1, order=order)
+    assert not shifted.flags.aligned
+    one, other = (fastgd.gradient_descent(A, y, variant=variant, max_iter=3, grad_tol=0) for A in (X, shifted))
+    assert_allclose(other.theta, one.theta, rtol=1e-5 if (variant, dtype) == ("vectorized", "f4") else 1e-13)
+
+
 def check_pass(shape, form, loss, extras, variant="blocked"):
     model = Model.random(*shape, loss, extras=extras)
     model.X = model.X.astype(np.float32).astype(float)

@@ -33,6 +33,11 @@ class _Job:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
+    @property
+    def __name__(self) -> str:
+        """Dask names each task after this. Without it, it would print the arguments, once for every chunk."""
+        return f"fastgd-{self.function.__name__.lstrip('_')}"
+
     def __call__(self, first_row: int, X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, int]:
         if arrays.is_sparse(X):
             raise TypeError("X is a Dask array of sparse chunks: pass dense chunks, or one SciPy sparse matrix")

@@ -16,6 +16,11 @@ _SCAN_ELEMENTS = 1 << 20
 _FEW_PRODUCTS = 1 << 18
 
 
+def _take(X: Array, indices: Array, axis: int) -> Array:
+    """As raw bytes, because `take` would first copy the whole of an unaligned array of floats."""
+    return X.view(f"V{X.itemsize}").take(indices, axis).view(X.dtype)
+
+
 class Dense:
     is_sparse = False
 
@@ -23,7 +28,7 @@ class Dense:
         array = array.reshape(arrays.matrix_shape(array.shape))
         dtype = np.float32 if array.dtype.char == "f" else np.float64
         order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
-        self.operand = arrays.read_only(np.require(array, dtype, [order, "A"]))
+        self.operand = arrays.read_only(np.asarray(array, dtype, order))
         self.shape: tuple[int, int] = array.shape
         self.elements = array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
@@ -31,11 +36,11 @@ class Dense:
 
     def take(self, rows: Array) -> Array:
         X = self.operand
-        return X.take(rows, axis=0) if X.flags.c_contiguous else X.T.take(rows, axis=1).T
+        return _take(X, rows, 0) if X.flags.c_contiguous else _take(X.T, rows, 1).T
 
     def take_columns(self, columns: Array) -> Array:
         X = self.operand
-        return X.take(columns, axis=1) if X.flags.c_contiguous else X.T.take(columns, axis=0).T
+        return _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
 
     def dense_rows(self, rows: Array) -> Array:
         return self.take(rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._kernels.jit import Array, helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
-from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_padded, load_tile, prefetch, spread
+from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_one, load_padded, load_tile, prefetch, spread
 
 
 @helper
@@ -70,4 +70,4 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
         for at in range(np.uintp(start), np.uintp(stop)):  # unsigned indices skip the test for negative ones
             if np.intp(at) % 4 == 0:
                 prefetch(X, (j + 2) * m + rows[at], 1)
-            panel[np.uintp((np.intp(at) - start) * LANES)] = (X[np.uintp(rows[at]), j] - middle) * roots[at]
+            panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]

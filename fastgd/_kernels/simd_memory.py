@@ -2,6 +2,7 @@
 
 A vector runs along the array's contiguous axis, and a tile's rows along the axis next to it. So a tile of an F-ordered
 matrix holds a column in each of its rows. float32 is widened as it is read. `NUMBA_BOUNDSCHECK=1` checks every access.
+No alignment is assumed, not even an element's: a chunk that Dask has sent to a worker starts at any byte.
 """
 
 from typing import Any
@@ -28,7 +29,6 @@ class _Place:
         self.along, self.across = (0, 1) if self.kind.layout == "F" else (-1, -2)
         self.element = context.get_data_type(self.kind.dtype)
         self.stored = ir.VectorType(self.element, LANES)
-        self.alignment = context.get_abi_sizeof(self.element)
 
     def pointer(self, lane: int = 0, row: int = 0) -> Any:
         """The address `lane` elements further on in memory, `row` rows down."""
@@ -49,7 +49,7 @@ class _Place:
         return self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
 
     def read(self, row: int = 0) -> Any:
-        return self.widen(self.builder.load(self.whole(row), align=self.alignment))
+        return self.widen(self.builder.load(self.whole(row), align=1))
 
     def read_padded(self) -> Any:
         builder = self.builder
@@ -63,8 +63,8 @@ class _Place:
                     builder.bitcast(self.pointer(), self.stored.as_pointer()),
                     simd.first_lanes_ir(builder, left),
                 )
-                arguments = pointer, cgutils.int32_t(self.alignment), lanes, self.stored(None)
-                part = simd.call_llvm(builder, f"masked.load.v{LANES}f{8 * self.alignment}.p0", self.stored, *arguments)
+                name = f"masked.load.v{LANES}f{self.kind.dtype.bitwidth}.p0"
+                part = simd.call_llvm(builder, name, self.stored, pointer, cgutils.int32_t(1), lanes, self.stored(None))
                 builder.store(self.widen(part), result)
         return builder.load(result)
 
@@ -82,6 +82,12 @@ def _signature(result: Any, array: Any, *rest: Any) -> Any:
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `array[index]`, all of which lies inside the array."""
     return _signature(vector, array), lambda *call: _Place(*call).read()
+
+
+@intrinsic
+def load_one(typing: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, without Numba's test for a negative index or its trust in alignment."""
+    return _signature(array.dtype, array), lambda *call: call[1].load(_Place(*call).pointer(), align=1)
 
 
 @intrinsic
@@ -120,7 +126,7 @@ def _writer(accumulate: bool) -> Any:
             place = _Place(context, builder, signature, values)
             for row, part in enumerate(simd.rows_of(builder, values[2]) if value == tile else [values[2]]):
                 part = builder.fadd(place.read(row), part, flags=("contract",)) if accumulate else part
-                builder.store(part, place.whole(row), align=place.alignment)
+                builder.store(part, place.whole(row), align=1)
 
         return _signature(types.none, array, value), emit
 

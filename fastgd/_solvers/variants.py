@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Dataset, Rows, options
+from fastgd._data.arrays import read_only
 from fastgd._kernels import step, threads
 from fastgd._kernels.jit import Array
 from fastgd._kernels.ladder import blocked, gram, interchanged, naive, refactored, vectorized
 from fastgd._kernels.losses import LossHandle
-from fastgd._kernels.problem import make_plan
+from fastgd._kernels.problem import Problem, make_plan
 from fastgd._kernels.step import Run
 from fastgd._losses import SOFTMAX, SQUARED
 from fastgd._solvers.gram import MAX_FEATURES, centred_gram
@@ -79,20 +80,26 @@ def _on_threads(
     return descend
 
 
+def _plain_problem(rows: Rows) -> Problem:
+    """For the rungs that read X by indexing or through BLAS, both of which need it aligned."""
+    problem = rows.problem(rows.family.sample_handle())
+    return problem._replace(X=read_only(np.require(problem.X, requirements="A")))
+
+
 def _triple_loop(rung: Any, rows: Rows) -> Engine:
-    problem, count = rows.problem(rows.family.sample_handle()), rows.thread_count()
+    problem, count = _plain_problem(rows), rows.thread_count()
     return Engine(_on_threads(count, rung.descend[count > 1], problem), rows.shape[1] + 2, problem.loss)
 
 
 def _vectorized(rows: Rows) -> Engine:
-    problem = rows.problem(rows.family.sample_handle())
+    problem = _plain_problem(rows)
     work = [np.empty(length, problem.X.dtype) for length in rows.shape]
     descend = _on_threads(rows.thread_count(), vectorized.descend, problem, *work, limit=threads.blas_threads)
     return Engine(descend, 2, problem.loss)
 
 
 def _interchanged(rows: Rows) -> Engine:
-    problem, count = rows.problem(rows.family.sample_handle()), rows.thread_count()
+    problem, count = _plain_problem(rows), rows.thread_count()
     plan = make_plan(problem.X, rows.shape, 1, threads.team_of(count))
     return Engine(_on_threads(count, interchanged.descend, problem, plan), 1, problem.loss)
 
