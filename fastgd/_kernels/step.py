@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
+from fastgd._kernels.jit import Array, Kernel, helper, keep_small
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))
@@ -150,5 +150,6 @@ def running_from_python(run: Run) -> bool:
     return running(run._replace(state=run.state.view(np.recarray)))
 
 
-advance = linked(_advance)
+# Inlined, because a call passes all of `Run` on the stack, which takes longer than a small problem's whole iteration.
+advance = helper(_advance)
 advance_from_python = Kernel(_advance)
