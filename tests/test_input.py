@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+from memory_layout import unaligned
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgd
@@ -36,10 +37,6 @@ def with_value(array, index, value):
     return changed
 
 
-def unaligned(array):
-    return np.frombuffer(b"." + array.tobytes(), offset=1).reshape(array.shape)
-
-
 GOOD = {
     "tuples": (tuple(map(tuple, X)), tuple(Y)),
     "small integers": (X.astype(np.int8), Y.astype(np.uint16)),
@@ -47,7 +44,7 @@ GOOD = {
     "swapped bytes": (X.astype(">f4"), Y.astype(">i4")),
     "strided": (np.asfortranarray(X.repeat(2, axis=0))[::2], Y.repeat(3)[::3]),
     "unaligned": (unaligned(X), unaligned(Y)),
-    "unaligned columns": (unaligned(X.T).T, Y),
+    "unaligned columns": (unaligned(np.asfortranarray(X)), Y),
     "objects": (with_value(X, (0, 0), decimal.Decimal(X[0, 0])), Y.astype(object)),
     "nothing masked": (np.ma.masked_array(X), np.ma.masked_array(Y, np.zeros(40))),
     "pandas, shuffled index": (FRAME.set_axis(rng.permutation(40)), pd.Series(Y, rng.permutation(40))),

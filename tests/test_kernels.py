@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.sparse
+from memory_layout import unaligned
 from numpy.testing import assert_allclose
 from reference import LOSSES, Model
 
@@ -30,7 +31,7 @@ FORMS = {
 def test_alignment_changes_nothing(order, dtype, variant):
     X, y = fastgd.datasets.make_problem(3001, 19)
     X = np.asarray(X, dtype, order)
-    shifted = np.ndarray(X.shape, dtype, b"." + X.tobytes(order), offset=1, order=order)
+    shifted = unaligned(X)
     assert not shifted.flags.aligned
     one, other = (fastgd.gradient_descent(A, y, variant=variant, max_iter=3, grad_tol=0) for A in (X, shifted))
     assert_allclose(other.theta, one.theta, rtol=1e-5 if (variant, dtype) == ("vectorized", "f4") else 1e-13)
