@@ -12,7 +12,7 @@ from sklearn.datasets import load_iris
 
 import fastgd
 from fastgd import fit, normal_equation
-from fastgd._solvers.optimum import strategy
+from fastgd._optimum import prices
 
 
 def assert_optimal(model, tolerance=2e-10, **options):
@@ -124,7 +124,7 @@ def hazardous(hazards, loss, seed, m, l2, uneven):
 def test_optimal_can_be_trusted_on_any_mixture_of_hazards(hazards, loss, seed, l2, uneven):
     model = hazardous(hazards, loss, seed, 70_000, l2, uneven)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(strategy, "_SMALL_SECONDS", 0.0)  # so that even this size starts from a sample
+        patch.setattr(prices, "SMALL", 0.0)  # so that even this size starts from a sample
         run = model.solve(fit)
     assert run.status == "optimal" or (run.status == "separated" and not l2)
     assert model.gap(run.theta) < 2e-10

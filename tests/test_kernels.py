@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from reference import LOSSES, Model
 
 import fastgd
-from fastgd._data import dense, load
+from fastgd._data import dense, load, passes
 from fastgd._kernels import problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
@@ -55,8 +55,8 @@ def check_gram(shape, form):
     expected = A.T * weights @ A
     for threshold in (0, dense._FEW_PRODUCTS):  # so that small shapes meet the kernel too
         with mock.patch.object(dense, "_FEW_PRODUCTS", threshold):
-            assert_allclose(rows.gram(model.y), expected, atol=1e-12 * expected.max())
-    assert_allclose(rows.moments(), [expected[0, :-1], expected.diagonal()[:-1]], atol=1e-12 * expected.max())
+            assert_allclose(passes.gram(rows, model.y), expected, atol=1e-12 * expected.max())
+    assert_allclose(passes.moments(rows), [expected[0, :-1], expected.diagonal()[:-1]], atol=1e-12 * expected.max())
 
 
 @pytest.mark.parametrize("extras", [False, True])
@@ -88,7 +88,7 @@ def test_a_pass_in_several_slabs(monkeypatch, variant):
 def test_the_last_slab_has_work_for_every_thread(monkeypatch, slabs):
     m, n = 1_000_000, 4
     monkeypatch.setattr(problem, "SLAB_ELEMENTS", int(m * 2 * n / slabs))
-    plan = problem.make_plan(np.empty((m, n)), (m, n), outputs=1, team=2)
+    plan = problem.make_plan(dense.Dense(np.empty((m, n))).footprint, outputs=1, team=2)
     assert plan.slab_rows < m
     assert (m - 1) % plan.slab_rows > 0.99 * plan.slab_rows
 

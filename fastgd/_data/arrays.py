@@ -6,7 +6,7 @@ Missing values of every kind become NaN here, so that one search reports them al
 import decimal
 import numbers
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from fastgd._kernels.jit import Array
 
 Names = tuple[Hashable, ...] | None
 
-_CACHED_ROWS = 8192
 _REMEDIES = {
     "c": "complex numbers: pass the real and imaginary parts as separate columns",
     "M": "dates: convert them to numbers, such as days since a start",
@@ -49,12 +48,6 @@ def read_only(array: Array) -> Array:
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
-
-
-def in_cache(function: Callable[..., Array], *operands: Array) -> Array:
-    """`function(*operands)`, a slice of the last axis at a time, so that NumPy's temporaries stay in cache."""
-    parts = (slice(start, start + _CACHED_ROWS) for start in range(0, operands[0].shape[-1], _CACHED_ROWS))
-    return np.concatenate([function(*(operand[..., part] for operand in operands)) for part in parts], axis=-1)
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
@@ -137,6 +130,12 @@ def as_column(name: str, value: Any, m: int) -> Array:
     return read_only(np.require(array.reshape(m), np.float64, ["C", "A"]))
 
 
+def as_weights(value: Any, m: int) -> Array:
+    """From a number, or from a value for each row."""
+    array = as_numbers("sample_weight", value)[0]
+    return as_column("sample_weight", array if array.ndim else np.full(m, array), m)
+
+
 def check_offset_shape(shape: tuple[Any, ...], m: int, outputs: int) -> None:
     if outputs == 1 and shape:
         check_column_shape("offset", shape, m)
@@ -144,10 +143,12 @@ def check_offset_shape(shape: tuple[Any, ...], m: int, outputs: int) -> None:
         raise ValueError(f"offset must be ({m}, {outputs}), with a column for each class, but its shape is {shape}")
 
 
-def as_offset(value: Any, m: int, outputs: int, first_row: int = 0) -> Array:
+def as_offset(value: Any, m: int, outputs: int, first_row: int = 0, weights: Array | None = None) -> Array:
     """(outputs, m), from a number or from a value for each score."""
     array = as_numbers("offset", value)[0]
     check_offset_shape(array.shape, m, outputs)
+    if array.ndim and weights is not None and not weights.all():  # such a row may well have the offset log(0)
+        array = np.where((weights == 0) & ~np.isnan(array.T), 0.0, array.T).T
     refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)
     table = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))
     return read_only(np.require(table.T, np.float64, ["C", "A"]))

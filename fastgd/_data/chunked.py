@@ -16,6 +16,7 @@ import numpy as np
 
 from fastgd._data import arrays
 from fastgd._data.dataset import Dataset, Ledger, add_parts
+from fastgd._data.dense import Dense
 from fastgd._data.rows import Rows
 from fastgd._kernels.jit import Array
 from fastgd._losses import Family
@@ -59,7 +60,8 @@ def _merge(combine: Callable[..., Any], *answers: tuple[Any, int]) -> tuple[Any,
 
 
 class Chunked(Dataset):
-    is_sparse, names = False, None
+    pace, is_sparse, names = Dense.pace, False, None
+    _selection: tuple[Any, Array]
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
         X = _whole_rows(X)
@@ -72,9 +74,9 @@ class Chunked(Dataset):
         )
         if y is None:
             raise TypeError("y must hold numbers, but is None")
-        for name, column in (("y", y), ("sample_weight", weights)):
-            if column is not None:
-                arrays.check_column_shape(name, column.shape, len(X))
+        arrays.check_column_shape("y", y.shape, len(X))
+        if weights is not None and weights.ndim:
+            arrays.check_column_shape("sample_weight", weights.shape, len(X))
         starts = itertools.accumulate(X.chunks[0], initial=0)
         parts = zip(starts, *map(_pieces, (X, y, weights, self._offset)), strict=False)
         self._parts = list(itertools.compress(parts, X.chunks[0]))  # without the empty ones
@@ -106,7 +108,15 @@ class Chunked(Dataset):
     def with_columns(self, columns: Array) -> Self:
         view = self.map(Rows.with_columns, columns)
         view.shape, view.elements = (self.shape[0], len(columns)), self.shape[0] * len(columns)
+        view._selection = self, columns
         return view
+
+    def with_more_columns(self, columns: Array) -> Self:
+        whole, chosen = self._selection
+        return whole.with_columns(np.concatenate([chosen, columns]))
+
+    def occupied_columns(self) -> None:
+        return None
 
     def typical_row(self) -> Array:
         """From the first chunk that has any weight."""
@@ -136,6 +146,7 @@ def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[
     arrays.check_column_shape("y", y.shape, len(y))
     y = y.ravel()
     if (weights := _aligned("sample_weight", weights, y)) is not None:
+        weights = weights if weights.ndim else da.full_like(y, weights, dtype=np.float64)
         arrays.check_column_shape("sample_weight", weights.shape, len(y))
         weights = weights.ravel().rechunk(y.chunks)
     parts = zip(_pieces(y), _pieces(weights), itertools.accumulate(y.chunks[0], initial=0), strict=False)

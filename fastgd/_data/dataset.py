@@ -1,22 +1,22 @@
 """All that a solver knows of the data, wherever it lives."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastgd._data import arrays
 from fastgd._data.arrays import Names
+from fastgd._data.matrix import Pace
 from fastgd._kernels.jit import Array
 from fastgd._losses import Family
 
-if TYPE_CHECKING:
-    from fastgd._data.rows import Rows
-    from fastgd._data.targets import Targets
+
+class Targets(NamedTuple):
+    total_weight: float
+    mean: Array  # of y, or for softmax of each class's indicator
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Ledger:
 
     passes: int = 0
     known_finite: bool = False
+    plans: dict[Any, Any] = field(default_factory=dict)
 
 
 def add_parts(first: Any, second: Any) -> Any:
@@ -40,6 +41,7 @@ class Dataset(abc.ABC):
 
     shape: tuple[int, int]
     elements: int  # the values that a pass reads
+    pace: Pace
     is_sparse: bool
     has_offset: bool
     names: Names
@@ -53,12 +55,20 @@ class Dataset(abc.ABC):
         """`function(rows, *arguments)` for each part, combined in a fixed order."""
 
     @abc.abstractmethod
-    def map(self, function: Callable[..., Rows], *arguments: Any) -> Self:
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Self:
         """A view in which each part is replaced by `function(rows, *arguments)`."""
 
     @abc.abstractmethod
     def with_columns(self, columns: Array) -> Self:
-        """The same rows with only these features."""
+        """The same rows with only these features. Each part keeps the one that it came from, as its `whole`."""
+
+    @abc.abstractmethod
+    def with_more_columns(self, columns: Array) -> Self:
+        """A view from `with_columns`, with these features of the whole after its own."""
+
+    @abc.abstractmethod
+    def occupied_columns(self) -> Array | None:
+        """The features that have any stored value, if that leaves out many."""
 
     @abc.abstractmethod
     def typical_row(self) -> Array:

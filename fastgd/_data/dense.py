@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastgd._data import arrays
 from fastgd._data.arrays import Names
-from fastgd._kernels import crossproduct
+from fastgd._data.matrix import Matrix, Pace
+from fastgd._kernels import column_major, crossproduct, row_major
 from fastgd._kernels.jit import Array
+from fastgd._kernels.layouts import Stages, stages_for
+from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
 
-_SCAN_ELEMENTS = 1 << 20
+_SCAN_ELEMENTS = 1 << 17
 # A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
 _FEW_PRODUCTS = 1 << 18
 
@@ -21,46 +25,98 @@ def _take(X: Array, indices: Array, axis: int) -> Array:
     return X.view(f"V{X.itemsize}").take(indices, axis).view(X.dtype)
 
 
-class Dense:
-    is_sparse = False
+def _stretches(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+class Dense(Matrix):
+    pace, is_sparse = Pace(read=5e-10, multiply=1e-11), False
 
     def __init__(self, array: Array) -> None:
         array = array.reshape(arrays.matrix_shape(array.shape))
         dtype = np.float32 if array.dtype.char == "f" else np.float64
         order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
         self.operand = arrays.read_only(np.asarray(array, dtype, order))
-        self.shape: tuple[int, int] = array.shape
-        self.elements = array.size
+        self.shape, self.elements = array.shape, array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.cheap_run = 1 if self.operand.flags.c_contiguous else 8
+        self._roomy: Array | None = None  # an array that begins with these columns, and has room for more
 
-    def take(self, rows: Array) -> Array:
+    @property
+    def stages(self) -> Stages:
+        # A single column is in both orders, and fills the lanes only when read as a column.
+        X = self.operand
+        return stages_for(column_major, X, layout="F") if X.flags.f_contiguous else stages_for(row_major, X)
+
+    @property
+    def footprint(self) -> Footprint:
+        X, n = self.operand, self.shape[1]
+        # Memory delivers short pieces of many columns slowly.
+        long_pieces = max(32, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
+        return Footprint(self.shape, n, 0 if X.flags.c_contiguous else long_pieces, X.ctypes.data, X.strides[0])
+
+    def take(self, rows: Array) -> Dense:
+        return Dense(self.dense_rows(rows))
+
+    def take_columns(self, columns: Array, centre: Array) -> Dense:
+        X = self.operand
+        taken = _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
+        return Dense(np.subtract(taken, centre, order="F"))
+
+    def above(self, others: Sequence[Dense]) -> Dense:
+        return Dense(np.concatenate([part.operand for part in (self, *others)]))
+
+    def beside(self, other: Dense) -> Dense:
+        (m, n), width = self.shape, self.shape[1] + other.shape[1]
+        roomy, self._roomy = self._roomy, None
+        if roomy is None or roomy.shape[1] < width:
+            roomy = np.empty((m, width + width // 2), self.operand.dtype, order="F")
+            roomy[:, :n] = self.operand
+        roomy[:, n:width] = other.operand
+        joined = Dense(roomy[:, :width])
+        joined._roomy = roomy
+        return joined
+
+    def dense_rows(self, rows: Array) -> Array:
         X = self.operand
         return _take(X, rows, 0) if X.flags.c_contiguous else _take(X.T, rows, 1).T
 
-    def take_columns(self, columns: Array) -> Array:
-        X = self.operand
-        return _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
-
-    def dense_rows(self, rows: Array) -> Array:
-        return self.take(rows)
-
     def typical_row(self, rows: Array) -> Array:
-        """Each column's median over `rows`: unmoved by outliers, and exactly the value of a constant column."""
-        few = rows[:: -(-len(rows) * self.shape[1] // _SCAN_ELEMENTS)]
-        return np.sort(self.take(few), axis=0)[len(few) // 2]
+        """Each column's median, which outliers do not move."""
+        count = min(len(rows), _SCAN_ELEMENTS // self.shape[1] | 1)
+        few = rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
+        return np.sort(self.dense_rows(few), axis=0)[count // 2]
 
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         if len(rows) * (self.shape[1] + 2) ** 2 <= _FEW_PRODUCTS:
             A = np.empty((self.shape[1] + 2, len(rows)))
-            A[0], A[1:-1], A[-1] = 1.0, self.take(rows).T, response
+            A[0], A[1:-1], A[-1] = 1.0, self.dense_rows(rows).T, response
             A[1 : 1 + min(len(centre), self.shape[1])] -= centre[: self.shape[1], None]
             A *= roots
             return A @ A.T
         operands = crossproduct.Operands(self.operand, centre, rows, roots, response)
-        return crossproduct.gram(operands, team, threads)
+        return crossproduct.gram(operands, self.stages.pack.address, team, threads)
+
+    def border(self, weights: Array, first: int) -> Array:
+        weighted = self.operand.T[first:] * weights
+        return np.column_stack([weighted.sum(axis=1), weighted @ self.operand])
+
+    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
+        result = np.zeros((len(rows),) * 2)
+        chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
+        for part in _stretches(self.shape[1], max(512, _SCAN_ELEMENTS // 2 // len(rows))):
+            block = self.operand[chosen, part] - centre[part]
+            block *= scales[part]
+            result += block @ block.T
+        return result
+
+    def row_squares(self, centre: Array, factors: Array) -> Array:
+        blocks = (self.operand[part] for part in self._row_stretches())
+        return np.concatenate([np.einsum("ij,j", np.square(block - centre), factors) for block in blocks])
 
     def refuse_non_finite(self, names: Names, first_row: int) -> None:
-        step = _SCAN_ELEMENTS // self.shape[1] + 1
-        for start in range(0, self.shape[0], step):
-            arrays.refuse_non_finite("X", self.operand[start : start + step], names, first_row + start)
+        for part in self._row_stretches():
+            arrays.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
+
+    def _row_stretches(self) -> Iterator[slice]:
+        return _stretches(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)

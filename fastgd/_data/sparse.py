@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,58 +10,86 @@ import scipy.sparse
 
 from fastgd._data import arrays
 from fastgd._data.arrays import Names
-from fastgd._kernels.csr import Csr
+from fastgd._data.matrix import Matrix, Pace
+from fastgd._kernels import csr
 from fastgd._kernels.jit import Array
+from fastgd._kernels.layouts import Stages, stages_for
+from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
 
 _GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
 
 
-class Sparse:
-    is_sparse = True
-    cheap_run = 1
+class Sparse(Matrix):
+    pace, is_sparse = Pace(read=1.5e-9, multiply=3e-9), True
 
-    def __init__(self, matrix: Any) -> None:
-        self.shape = arrays.matrix_shape(matrix.shape)
+    def __init__(self, tidy: Any) -> None:
+        """From a CSR array of floats with sound indices and no duplicate entries."""
+        self.csr, self.shape, self.elements = tidy, tidy.shape, tidy.nnz
+        values, *indices = (np.require(part, requirements="CA") for part in (tidy.data, tidy.indices, tidy.indptr))
+        unsigned = (index.view(f"u{tidy.indices.itemsize}") for index in indices)
+        self.operand = csr.Csr(*map(arrays.read_only, (values, *unsigned)))
+
+    @classmethod
+    def of(cls, matrix: Any) -> Sparse:
+        shape = arrays.matrix_shape(matrix.shape)
         arrays.check_dtype("X", matrix.dtype)
         try:
-            csr = _checked_csr(matrix, self.shape)
+            checked = _checked_csr(matrix, shape)
         except (ValueError, TypeError) as error:
             raise ValueError(f"X is a malformed sparse matrix ({error}): rebuild it from its entries") from error
-        if csr.dtype.char not in "fd":
-            csr = csr.astype(np.float64)
-        if not csr.has_canonical_format:
-            csr = csr.astype(np.float64)  # a copy, so the user's stays as it is
-            csr.sum_duplicates()
-        self.csr, self.elements = csr, csr.nnz
-        unsigned = f"u{csr.indices.itemsize}"
-        parts = (np.require(part, requirements=["C", "A"]) for part in (csr.data, csr.indices, csr.indptr))
-        self.operand = Csr(*(arrays.read_only(part if i == 0 else part.view(unsigned)) for i, part in enumerate(parts)))
+        if checked.dtype.char not in "fd":
+            checked = checked.astype(np.float64)
+        if not checked.has_canonical_format:
+            checked = checked.astype(np.float64)  # a copy, so the user's stays as it is
+            checked.sum_duplicates()
+        return cls(checked)
 
-    def take(self, rows: Array) -> Any:
-        return self.csr[rows]
+    @property
+    def stages(self) -> Stages:
+        return stages_for(csr, self.operand)
 
-    def take_columns(self, columns: Array) -> Any:
-        return self.csr[:, columns]
+    @property
+    def footprint(self) -> Footprint:
+        values, row_elements = self.operand.values, self.elements // self.shape[0] + 1
+        block_rows = min(128, LARGEST_BLOCK_ELEMENTS // row_elements)
+        return Footprint(self.shape, row_elements, block_rows, values.ctypes.data, values.itemsize * row_elements)
+
+    def take(self, rows: Array) -> Sparse:
+        return Sparse(self.csr[rows])
+
+    def take_columns(self, columns: Array, centre: Array) -> Sparse:
+        return Sparse(_centred(self.csr[:, columns], centre))
+
+    def above(self, others: Sequence[Sparse]) -> Sparse:
+        return Sparse(scipy.sparse.vstack([part.csr for part in (self, *others)], format="csr"))
+
+    def beside(self, other: Sparse) -> Sparse:
+        return Sparse(scipy.sparse.hstack([self.csr, other.csr], format="csr"))
 
     def dense_rows(self, rows: Array) -> Array:
-        return self.take(rows).toarray()
+        return self.csr[rows].toarray()
 
     def typical_row(self, rows: Array) -> Array:
-        """Medians over `rows` for the columns that every row stores. A centre would fill the others in."""
-        few, typical = self.take(rows), np.zeros(self.shape[1])
+        """Medians for the columns that every row stores. A centre would fill the others in."""
+        few, typical = self.csr[rows], np.zeros(self.shape[1])
         full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
         if full.any():
             full &= np.bincount(self.csr.indices, minlength=self.shape[1]) == self.shape[0]
             typical[full] = np.sort(few[:, np.flatnonzero(full)].toarray(), axis=0)[len(rows) // 2]
         return typical
 
+    def occupied_columns(self) -> Array | None:
+        if self.elements > 16 * self.shape[1]:  # then vectors as long as a row are small beside X
+            return None
+        occupied = np.zeros(self.shape[1], bool)
+        occupied[self.csr.indices] = True
+        return np.flatnonzero(occupied) if 0 < occupied.mean() < 0.75 else None
+
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         result = np.zeros((self.shape[1] + 2,) * 2)
         step = _GRAM_PRODUCTS // (self.elements // self.shape[0] + 8) ** 2 + 1
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-            block = self.take(rows[part]).astype(np.float64, copy=False)
-            if len(centre):
-                block.data -= centre[block.indices]
+            block = _centred(self.csr[rows[part]], centre)
             block.data *= np.repeat(roots[part], np.diff(block.indptr))
             edges = np.column_stack([roots[part], roots[part] * response[part]])
             result[1:-1, 1:-1] += (block.T @ block).toarray()
@@ -68,10 +97,31 @@ class Sparse:
         result[[0, -1]] = result[:, [0, -1]].T
         return result
 
+    def border(self, weights: Array, first: int) -> Array:
+        weighted = self.csr[:, first:].T.multiply(weights).tocsr()
+        return np.column_stack([weighted.sum(axis=1), (weighted @ self.csr).toarray()])
+
+    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
+        block = _centred(self.csr[rows], centre)
+        block.data *= scales[block.indices]
+        return (block @ block.T).toarray()
+
+    def row_squares(self, centre: Array, factors: Array) -> Array:
+        changes = self.csr.astype(np.float64)
+        changes.data *= changes.data - 2 * centre[changes.indices]
+        return changes @ factors + np.square(centre) @ factors
+
     def refuse_non_finite(self, names: Names, first_row: int) -> None:
         for entry in np.flatnonzero(~np.isfinite(self.csr.data))[:1]:
             index = int(np.searchsorted(self.csr.indptr, entry, side="right")) - 1, int(self.csr.indices[entry])
             raise arrays.non_finite_error("X", self.csr.data[entry], arrays.position(index))
+
+
+def _centred(copy: Any, centre: Array) -> Any:
+    copy = copy.astype(np.float64, copy=False)
+    if centre.any():
+        copy.data -= centre[copy.indices]
+    return copy
 
 
 def _checked_csr(matrix: Any, shape: tuple[int, int]) -> Any:

@@ -1,24 +1,13 @@
 """Checks on y and the weights, and the few facts about them that solvers need."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastgd._data import arrays
+from fastgd._data.dataset import Dataset, Targets
+from fastgd._data.rows import Rows
 from fastgd._kernels.jit import Array
-from fastgd._losses import SOFTMAX
-from fastgd._losses.softmax import MAX_CLASSES
-
-if TYPE_CHECKING:
-    from fastgd._data import Dataset, Rows
-
-
-class Targets(NamedTuple):
-    total_weight: float
-    mean: Array  # of y, or for softmax of each class's indicator
 
 
 def summarise(data: Dataset) -> Targets:
@@ -28,13 +17,7 @@ def summarise(data: Dataset) -> Targets:
             "is zero for every sample: some weight must be positive" if total_weight == 0 else "overflows: rescale it"
         )
         raise ValueError(f"sample_weight {problem}")
-    if data.family is SOFTMAX:
-        sums = np.trim_zeros(sums, "b")
-        if len(sums) < 2 or not sums.all():
-            missing = 1 if sums.all() else int(np.argmin(sums))
-            raise ValueError(
-                f"softmax needs each class to have weight, but {missing} has none: {SOFTMAX.target_advice}"
-            )
+    sums = data.family.checked_sums(sums)
     data.bind_offset(len(sums))
     return Targets(total_weight, sums / total_weight)
 
@@ -46,27 +29,15 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
         arrays.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
-    total = y.sum() if weights is None else np.einsum("i,i", weights, y)
-    if not math.isfinite(total):
+    for bad, rule in family.objections(y):
+        if bad.any():
+            arrays.refuse_non_finite("y", y, first_row=rows.first_row)
+            _refuse(rows, "y", y, bad, rule)
+    sums = family.target_sums(y, weights)
+    if not math.isfinite(sums.sum()) and math.isfinite(total_weight):
         arrays.refuse_non_finite("y", y, first_row=rows.first_row)
         raise ValueError("y is too large: its weighted sum overflows, so rescale it")
-
-    low, high = family.target_range
-    if (low > -math.inf and y.min() < low) or (high < math.inf and y.max() > high):
-        rule = f"the {family.name} loss needs y {f'in [{low:g}, {high:g}]' if high < math.inf else f'≥ {low:g}'}"
-        _refuse(rows, "y", y, (y < low) | (y > high), f"{rule}; {family.target_advice}")
-    if family is not SOFTMAX:
-        return total_weight, np.array([total])
-    _refuse(
-        rows,
-        "y",
-        y,
-        y >= MAX_CLASSES,
-        f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression",
-    )
-    labels = y.astype(np.intp)
-    _refuse(rows, "y", y, y != labels, f"softmax needs whole numbers; {family.target_advice}")
-    return total_weight, np.bincount(labels, weights, minlength=MAX_CLASSES)
+    return total_weight, sums
 
 
 def _refuse(rows: Rows, name: str, values: Array, bad: Array, reason: str) -> None:

@@ -51,13 +51,13 @@ def gradient_stage(term: Any) -> Any:
             for i in range(start, stop, LANES):
                 _prefetch_alternate_columns(X, i - start, j + 1, stop)
                 values = load_tile(X, (i, j))
-                products += term(values - centres if len(centre) else values) * load(slopes, i - start)
+                products += term(values - centres if len(centre) else values, load(slopes, i - start))
             add_to(sums, j, row_sums(products))
         for j in range(tiled, n):
             middle, column = centre[j] if len(centre) else 0.0, full(0.0)
             for i in range(start, stop, LANES):
                 prefetch(X, j * m + stop + (stop - start + i - start) // 2, 1)
-                column += term(load_padded(X, (i, j)) - middle) * load(slopes, i - start)
+                column += term(load_padded(X, (i, j)) - middle, load(slopes, i - start))
             sums[j] += total(column)
 
     return add_gradient

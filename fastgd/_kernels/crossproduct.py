@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgd._kernels.calls import for_each
 from fastgd._kernels.jit import Array, Kernel, keep_small, linked
-from fastgd._kernels.layouts import call_stage, stages_for
+from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.problem import aligned_zeros, round_up
 from fastgd._kernels.simd import LANES, zero_tile
 from fastgd._kernels.simd_memory import add_to, load, spread
@@ -66,7 +66,8 @@ def _multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Arr
     for_each(team, len(packed), _multiply_share, (pack, operands, packed, sums))
 
 
-def gram(operands: Operands, team: int, threads: int) -> Array:
+def gram(operands: Operands, pack: int, team: int, threads: int) -> Array:
+    """`pack` is the address of that stage of X's layout."""
     X, centre, rows, roots, response = operands
     columns = X.shape[1] + 2
     width = round_up(columns, 2 * LANES)
@@ -79,9 +80,7 @@ def gram(operands: Operands, team: int, threads: int) -> Array:
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, _DEPTH)
     for start in range(0, len(rows), slab):
         part = slice(start, start + slab)
-        _multiply(
-            team, stages_for(X).pack.address, Operands(X, centre, rows[part], roots[part], response[part]), packed, sums
-        )
+        _multiply(team, pack, Operands(X, centre, rows[part], roots[part], response[part]), packed, sums)
 
     result = sums[0]
     for share in sums[1:]:

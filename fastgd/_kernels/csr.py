@@ -43,7 +43,7 @@ def gradient_stage(term: Any) -> Any:
             slope, end = slopes[i - np.uintp(start)], row_starts[i + one]
             while k < end:
                 j, value = columns[k], np.float64(values[k])
-                sums[j] += term(value - centre[j] if len(centre) else value) * slope
+                sums[j] += term(value - centre[j] if len(centre) else value, slope)
                 k += one
 
     return add_gradient

@@ -10,58 +10,55 @@ The stages are called by address: Numba optimises a linked callee afresh inside 
 the time to compile.
 """
 
+import functools
 from collections.abc import Hashable
+from types import ModuleType
 from typing import Any
 
 import numba
 from numba import types
 
-from fastgd._kernels import column_major, csr, row_major
 from fastgd._kernels.calls import caller
 from fastgd._kernels.jit import Callback, helper, kind_of
 from fastgd._kernels.simd import Vector
 
 call_stage = caller(types.none)
 
-
-@helper
-def _itself(x: Vector) -> Vector:
-    return x
+_buffer = types.float64[::1]
+_centre = _buffer.copy(readonly=True)
 
 
 @helper
-def _square(x: Vector) -> Vector:
-    return x * x
+def _product(x: Vector, slope: Vector) -> Vector:
+    return x * slope
+
+
+@helper
+def _weighted_square(x: Vector, weight: Vector) -> Vector:
+    return x * weight * x  # in this order, a weight of 0 cancels an x whose square would overflow
 
 
 class Stages:
-    """The stages for one layout and dtype, each compiled when its address is first asked for."""
+    """The stages of one layout for one type of X, each compiled when its address is first asked for."""
 
-    def __init__(self, X: Any, layout: Any) -> None:
-        matrix = numba.typeof(X).copy(layout="F") if layout is column_major else numba.typeof(X)
-        buffer = types.float64[::1]
-        signature = types.none(matrix, buffer.copy(readonly=True), buffer, types.intp, types.intp, buffer)
+    def __init__(self, layout: ModuleType, matrix: Any) -> None:
+        self._layout, self._matrix = layout, matrix
+        signature = types.none(matrix, _centre, _buffer, types.intp, types.intp, _buffer)
         self.add_scores = Callback(layout.add_scores, signature)
-        self.add_gradient = Callback(layout.gradient_stage(_itself), signature)
-        self.add_squares = Callback(layout.gradient_stage(_square), signature)
-        if layout is not csr:
-            arguments = (
-                matrix,
-                signature.args[1],
-                types.intp[::1],
-                buffer,
-                types.intp,
-                types.intp,
-                types.float64[:, ::1],
-            )
-            self.pack = Callback(layout.pack, types.none(*arguments))
+        self.add_gradient = Callback(layout.gradient_stage(_product), signature)
+        self.add_squares = Callback(layout.gradient_stage(_weighted_square), signature)
+
+    @functools.cached_property
+    def pack(self) -> Callback:
+        arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
+        return Callback(self._layout.pack, types.none(*arguments))
 
 
 _stages: dict[Hashable, Stages] = {}
 
 
-def stages_for(X: Any) -> Stages:
-    # A single column is in both orders, and fills the lanes only when read as a column.
-    layout = csr if isinstance(X, csr.Csr) else column_major if X.flags.f_contiguous else row_major
-    kind = kind_of(X), layout
-    return _stages.get(kind) or _stages.setdefault(kind, Stages(X, layout))
+def stages_for(layout: ModuleType, X: Any, /, **retyped: Any) -> Stages:
+    kind = layout, kind_of(X)
+    if kind not in _stages:
+        _stages[kind] = Stages(layout, numba.typeof(X).copy(**retyped) if retyped else numba.typeof(X))
+    return _stages[kind]

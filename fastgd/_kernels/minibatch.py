@@ -23,7 +23,7 @@ def _add_rows(problem: Problem, plan: Plan, run: Run, rows: Array, work: Array) 
             scores[k, at] = single[0]
     count = len(rows)
     block = Block(scores, work[0, :count], work[1, : count if weights.size else 0], 0, count, plan.x_address)
-    call_block(loss.address, block, loss.fault)
+    call_block(loss.address, block, loss.state)
     store(single, 0, full(0.0))
     for at, i in enumerate(rows):
         for k in range(len(scores)):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._kernels.csr import Csr
 from fastgd._kernels.jit import Array
 from fastgd._kernels.losses import MAX_BLOCK_ROWS, LossHandle
 from fastgd._kernels.simd import LANES
@@ -16,7 +15,7 @@ from fastgd._kernels.simd_memory import CACHE_LINE
 MAX_CHUNKS = 128
 _CHUNK_ELEMENTS = 1 << 14
 # A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
-_BLOCK_ELEMENTS, _LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
+_BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
 # The rungs that make n passes an iteration listen after each, if it has this many.
@@ -28,7 +27,7 @@ _ROW_OVERHEAD = 4
 class Problem(NamedTuple):
     """Read-only arrays. Empty weights stand for ones, and an empty offset or centre for zeros."""
 
-    X: Any  # a C- or F-ordered matrix, or `Csr`
+    X: Any  # whatever the layout's stages take
     y: Array
     weights: Array
     offset: Array  # (outputs, m)
@@ -38,6 +37,16 @@ class Problem(NamedTuple):
     @property
     def varying(self) -> tuple[Any, ...]:
         return (self.X,)
+
+
+class Footprint(NamedTuple):
+    """How X lies in memory, as far as a plan cares."""
+
+    shape: tuple[int, int]
+    row_elements: int  # stored, on average
+    least_block_rows: int
+    address: int
+    row_bytes: int
 
 
 class Plan(NamedTuple):
@@ -68,10 +77,13 @@ def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
     return [np.ndarray(shape, np.float64, memory.data, start) for shape, start in zip(shapes, starts, strict=False)]
 
 
-def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: tuple[int, int] = (0, 0)) -> Plan:
-    m, n = shape
-    row_elements = len(X.values) // m + 1 if isinstance(X, Csr) else n
-    block_rows = _block_rows(X, row_elements, outputs, m)
+def make_plan(footprint: Footprint, outputs: int, team: int, stages: tuple[int, int] = (0, 0)) -> Plan:
+    (m, n), row_elements, least_block_rows, address, row_bytes = footprint
+    # A block is read twice, so it must stay in cache.
+    block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
+    if outputs > 1:
+        block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
+    block_rows = round_up(max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs)), LANES)
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
@@ -83,17 +95,4 @@ def make_plan(X: Any, shape: tuple[int, int], outputs: int, team: int, stages: t
     coef, scores, sums = aligned_zeros(
         (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
     )
-    stored = X.values if isinstance(X, Csr) else X
-    place = stored.ctypes.data, stored.strides[0] * (row_elements if isinstance(X, Csr) else 1)
-    return Plan(team, *stages, *place, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))
-
-
-def _block_rows(X: Any, row_elements: int, outputs: int, m: int) -> int:
-    """A block is read twice, so it must stay in cache."""
-    rows = _BLOCK_ELEMENTS // (row_elements + 2)
-    if isinstance(X, Csr) or outputs > 1:
-        rows = max(rows, min(128, _LARGEST_BLOCK_ELEMENTS // row_elements))
-    if not (isinstance(X, Csr) or X.flags.c_contiguous):
-        # Memory delivers short pieces of many columns slowly.
-        rows = max(rows, 32, min(2048 // X.itemsize, 8 * _LARGEST_BLOCK_ELEMENTS // X.itemsize // row_elements))
-    return round_up(max(1, min(rows, m, MAX_BLOCK_ROWS // outputs)), LANES)
+    return Plan(team, *stages, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))

@@ -50,10 +50,10 @@ def gradient_stage(term: Any) -> Any:
             factors = spread(slopes, i - start)
             for j in range(0, n, LANES):
                 prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
-                add_to(sums, j, column_sums(term(_centred(load_tile(X, (i, j)), centre, j)) * factors))
+                add_to(sums, j, column_sums(term(_centred(load_tile(X, (i, j)), centre, j), factors)))
         for i in range(tiled, stop):
             for j in range(0, n, LANES):
-                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j)) * slopes[i - start])
+                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j), slopes[i - start]))
 
     return add_gradient
 

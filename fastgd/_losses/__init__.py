@@ -1,14 +1,16 @@
-"""What the solvers know about each loss. Its values and slopes come from `fastgd._kernels.losses`."""
+"""The losses, one to a file. Each is a `Family`: its compiled terms, and its answers to the solvers' questions."""
 
-from fastgd._losses.builtin import Logistic, Poisson, Squared
 from fastgd._losses.custom import Custom, Loss
 from fastgd._losses.family import Family
+from fastgd._losses.logistic import Logistic
+from fastgd._losses.poisson import Poisson
 from fastgd._losses.softmax import Softmax
+from fastgd._losses.squared import Squared
 
-__all__ = ["BUILT_IN", "LOGISTIC", "SOFTMAX", "SQUARED", "Family", "Loss", "family_of"]
+__all__ = ["BUILT_IN", "SQUARED", "Family", "Loss", "family_of"]
 
-SQUARED, LOGISTIC, SOFTMAX = Squared(), Logistic(), Softmax()
-BUILT_IN = {family.name: family for family in (SQUARED, LOGISTIC, Poisson(), SOFTMAX)}
+BUILT_IN = {family.name: family for family in (Squared(), Logistic(), Poisson(), Softmax())}
+SQUARED = BUILT_IN["squared"]
 
 
 def family_of(loss: object) -> Family:

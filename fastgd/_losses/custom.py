@@ -16,9 +16,8 @@ from numba import types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
-from fastgd._kernels import losses
 from fastgd._kernels.jit import Array
-from fastgd._kernels.losses import LossHandle
+from fastgd._kernels.losses import Forms, LossHandle, scalar_forms
 from fastgd._losses.family import Family
 
 
@@ -83,21 +82,9 @@ class _Compiled:
     """The machine code of a `Loss`."""
 
     def __init__(self, loss: Loss) -> None:
-        self.loss = loss
-        self.terms = _compile(loss.f, "the loss f(z, y)", 2, 2)
+        self.function = _compile(loss.f, "the loss f(z, y)", 2, 2)
         self.hypothesis: Any = loss.hypothesis and _compile(loss.hypothesis, "hypothesis(z)", 1, 1)
-        self.block, self.sample = losses.custom_callbacks(self.terms)
-
-    @functools.cached_property
-    def terms_of_each(self) -> Any:
-        terms = self.terms
-
-        @numba.njit(nogil=True)
-        def each(z: Array, y: Array, values: Array, slopes: Array) -> None:
-            for i in range(len(z)):
-                values[i], slopes[i] = terms(z[i], y[i])
-
-        return each
+        self.forms = scalar_forms(self.function)
 
     @functools.cached_property
     def hypothesis_of_each(self) -> Any:
@@ -115,58 +102,45 @@ class _Compiled:
 _compiled: dict[str, _Compiled] = {}
 
 
+@dataclass(frozen=True)
 class Custom(Family):
-    name, code, non_negative = "custom", losses.CUSTOM, False
+    name, is_trusted = "custom", False
 
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
-        self.compiled = _compiled.get(loss._identity) or _compiled.setdefault(loss._identity, _Compiled(loss))
+    loss: Loss
+
+    def __post_init__(self) -> None:
+        _ = self._code  # so that a loss that cannot compile is refused before any work
+
+    @property
+    def _code(self) -> _Compiled:
+        identity = self.loss._identity
+        return _compiled.get(identity) or _compiled.setdefault(identity, _Compiled(self.loss))
 
     @property
     def public(self) -> Loss:
         return self.loss
 
-    def block_handle(self, weighted: bool) -> LossHandle:
-        return LossHandle(self.code, self.compiled.block.address, np.zeros(3))
-
-    def sample_handle(self) -> LossHandle:
-        return LossHandle(self.code, self.compiled.sample.address, np.zeros(3))
+    @property
+    def forms(self) -> Forms:
+        return self._code.forms
 
     def raise_fault(self, handle: LossHandle) -> None:
-        raised, z, y = handle.fault.tolist()
+        _, raised, z, y = handle.state.tolist()
         if raised:
             with _as_value_error(f"at z={z:g}, y={y:g}, the loss"):
-                self.compiled.terms(z, y)
+                self._code.function(z, y)
             raise ValueError("the loss raised an exception")  # threads overwrote one another's z and y
-
-    def _terms(self, z: Array, y: Array) -> tuple[Array, Array]:
-        values, slopes = np.empty_like(z), np.empty_like(z)
-        with _as_value_error("the loss"):
-            self.compiled.terms_of_each(np.ascontiguousarray(z[0]), y, values[0], slopes[0])
-        return values, slopes
 
     def hypothesis(self, z: Array) -> Array:
         if self.loss.hypothesis is None:
             return z
-        predictions = np.empty_like(z)
+        predictions, each = np.empty(z.shape), self._code.hypothesis_of_each
         with _as_value_error("the loss's hypothesis"):
-            self.compiled.hypothesis_of_each(z[0], predictions[0])
+            each(z.ravel(), predictions.ravel())
         return predictions
 
-    def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:
-        """The slope, differenced over a stretch that is short beside z and y, but long beside their rounding."""
-        size = abs(z) + abs(y)
-        sharp = self._mean_curvature(z, y, 1e-6 * np.where(size > 0, np.minimum(size, 1.0), 1.0) + 1e-12 * size)
-        return np.maximum(sharp, self._mean_curvature(z, y, width)) if width else sharp
+    def link(self, mean: Array) -> Array:
+        return np.zeros_like(mean)
 
-    def _mean_curvature(self, z: Array, y: Array, reach: Array | float) -> Array:
-        above, below = z + reach, z - reach
-        curvature = (self._terms(above, y)[1] - self._terms(below, y)[1]) / (above - below)
-        return np.where((curvature > 0) & (curvature < np.inf), curvature, 0.0)
-
-    def _in_reach(self, z: Array, distance: Array, curvature: Array, y: Array) -> Array:
-        finite = np.isfinite(distance)
-        return finite & (self.curvature(z + 2 * np.where(finite, distance, 0.0), y) >= curvature / 2)
-
-    def negative_part(self, z: Array, y: Array) -> Array:
-        return np.maximum(-self._terms(z, y)[0][0], 0.0)
+    def pooled_offset(self, offset: Array, weights: Array) -> Array:
+        return np.zeros(len(offset))

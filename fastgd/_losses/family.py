@@ -1,81 +1,174 @@
-"""The questions that a solver may ask of a loss."""
+"""The questions that a solver may ask of a loss, and the answers that hold for any convex loss of one score."""
 
-import abc
+import functools
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastgd._kernels import losses
-from fastgd._kernels.jit import Array
-from fastgd._kernels.losses import LossHandle
+from fastgd._kernels.jit import Array, Callback
+from fastgd._kernels.losses import Forms, LossHandle
+from fastgd._kernels.problem import round_up
+from fastgd._kernels.simd import LANES
+
+EPSILON = float(np.finfo(np.float64).eps)
+# How far beyond the curvature's estimate `conjugate_gap` looks for a slope, nearest first.
+_STRETCHES = (1.125, 2.0, 8.0)
+
+_vector_forms = functools.cache(losses.vector_forms)
 
 
-class Family(abc.ABC):
-    """A loss. Scores `z` are (outputs, rows), where there is one output, or for softmax one for each class."""
+@dataclass(frozen=True)
+class Family:
+    """A loss. Its linear predictors, or scores, z are (outputs, rows): one output, or one for each class."""
 
-    name: str
-    code: int
-    target_range = (-math.inf, math.inf)
-    target_advice = ""
-    # The largest second derivative, if there is one.
-    curvature_bound: float | None = None
-    # Whether the loss is known never to be negative, and whether it can approach 0 only as a score grows without end.
-    non_negative = True
-    saturates = False
+    name: ClassVar[str]
+    terms: ClassVar[Callable[..., Any]]  # (z, y, parameter) -> (loss, slope, curvature), for numbers and vectors
+    target_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    target_advice: ClassVar[str] = ""
+    curvature_bound: ClassVar[float | None] = None  # the largest second derivative, if there is one
+    is_quadratic: ClassVar[bool] = False  # whether the curvature is 1 everywhere
+    is_coupled: ClassVar[bool] = False  # whether a row has a score for each class, and only their differences count
+    is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
+    saturates: ClassVar[bool] = False  # whether, for some y, it falls to 0 only as a score grows without end
+
+    # Compiled code.
 
     @property
     def public(self) -> Any:
         """The `loss=` argument that names it."""
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from fastgd._losses import family_of
+    @property
+    def parameter(self) -> float:
+        return 0.0
 
-        return family_of, (self.public,)
+    @property
+    def forms(self) -> Forms:
+        return _vector_forms(type(self).terms)
 
-    def block_handle(self, weighted: bool) -> LossHandle:
-        return LossHandle(self.code, losses.builtin_block(self.code, weighted).address, np.zeros(3))
+    def block(self, weighted: bool) -> Callback:
+        return self.forms.block
+
+    def handle(self, form: Callback) -> LossHandle:
+        return LossHandle(form.address, np.array([self.parameter, 0.0, 0.0, 0.0]))
 
     def sample_handle(self) -> LossHandle:
-        return LossHandle(self.code, 0, np.zeros(3))
+        return self.handle(self.forms.sample)
 
-    def raise_fault(self, handle: LossHandle) -> None:  # noqa: B027 (only a user's loss can raise)
+    def raise_fault(self, handle: LossHandle) -> None:
         """Raise whatever the loss raised inside a kernel."""
 
-    @abc.abstractmethod
+    def tabulate(self, z: Array, y: Array) -> Array:
+        """The losses, slopes and curvatures of a flat z."""
+        table, handle = np.empty((3, round_up(len(z), LANES))), self.handle(self.forms.table)
+        losses.tabulate(handle, np.require(z, requirements="CW"), np.require(y, requirements="CW"), table)
+        self.raise_fault(handle)
+        return table[:, : len(z)]
+
+    # The targets, and the model without features.
+
+    def objections(self, y: Array) -> Iterator[tuple[Array, str]]:
+        """For each rule that y may break, the rows that do, and the rule."""
+        low, high = self.target_range
+        if (low > -math.inf and y.min() < low) or (high < math.inf and y.max() > high):
+            limits = f"in [{low:g}, {high:g}]" if high < math.inf else f"≥ {low:g}"
+            yield (y < low) | (y > high), f"the {self.name} loss needs y {limits}; {self.target_advice}"
+
+    def target_sums(self, y: Array, weights: Array | None) -> Array:
+        """The weighted sum of what each output predicts."""
+        return np.array([y.sum() if weights is None else np.einsum("i,i", weights, y)])
+
+    def checked_sums(self, sums: Array) -> Array:
+        """`target_sums` of all the rows, with one for each output."""
+        return sums
+
     def hypothesis(self, z: Array) -> Array:
-        """The prediction for each score."""
+        """The prediction for each score: the inverse link."""
+        return z
 
-    def score_for(self, mean: Array) -> Array:
-        """A constant score that suits targets with this mean: where `fit` starts."""
-        return np.zeros_like(mean)
+    def link(self, mean: Array) -> Array:
+        """The constant score that suits targets with this mean: where `fit` starts."""
+        return mean
 
-    @abc.abstractmethod
-    def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:
-        """The second derivative by each score; with a `width`, its mean over z ± width, which has no flat stretches."""
+    def pooled_offset(self, offset: Array, weights: Array) -> Array:
+        """For each output, the one offset that has about the effect of these."""
+        return np.einsum("ki,i", offset, weights) / weights.sum()
 
-    def dual_gap(self, then: Array, now: Array, move: Array, y: Array) -> Array:
-        """For each row, what it can cost to pretend that its slope at `now` were larger by curvature(then)·move.
+    def typical_curvature(self, mean: Array) -> float:
+        """The curvature to choose a learning rate by."""
+        return self.curvature_bound or 1.0
 
-        That is its Fenchel-Young gap: at most shift²/curvature(now), or infinite if the shift is out of reach.
+    def importance(self, y: Array, mean: Array) -> Array | None:
+        """About how much each row adds to the Hessian, judged by y, or None if all add much the same."""
+        return None
+
+    # The Hessian.
+
+    def slopes(self, z: Array, y: Array) -> Array:
+        return self.tabulate(z[0], y)[1:2]
+
+    def curvature(self, z: Array, y: Array, damping: float) -> Array:
+        """The diagonal of each row's Hessian, raised to `damping` times that of the parabola through the row's slope
+        that reaches 0. That is the weight of iteratively reweighted least squares, and has no flat stretches."""
+        loss, slope, curvature = self.tabulate(z[0], y)
+        steepness = abs(slope)
+        distance = 2 * abs(loss) / steepness + 1e-9 * abs(z[0])
+        return np.fmax(curvature, damping * steepness / np.where(distance > 0, distance, np.inf))[None]
+
+    def hessian_terms(self, z: Array, y: Array, damping: float) -> Iterator[tuple[Array, Array]]:
+        """Each row's Hessian as a sum of c·v·vᵀ, with the same v for every row: the pairs (v, c)."""
+        yield np.ones(1), self.curvature(z, y, damping)[0]
+
+    def hessian_product(self, z: Array, y: Array, damping: float, move: Array) -> Array:
+        """How each row's slopes change as its scores move, to first order."""
+        return self.curvature(z, y, damping) * move
+
+    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> Array:
+        """The weighted sum of the rows' Hessians."""
+        return (self.curvature(z, y, damping) @ weights)[None]
+
+    # The proof.
+
+    def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
+        """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift.
+
+        If the slope has changed by the shift within a distance t, convexity alone bounds the gap by shift·t. The
+        curvature only suggests where to look. The bound is infinite for a row whose slope is not found.
         """
-        shift, curvature = self.curvature(then, y) * move, self.curvature(now, y)
-        distance = np.divide(shift, curvature, out=np.zeros_like(shift), where=shift != 0)
-        return np.where(self._in_reach(now, distance, curvature, y), shift * distance, np.inf)[0]
+        z, shift, gaps = z[0], shift[0], np.zeros(len(y))
+        _, slope, curvature = self.tabulate(z, y)
+        # What is lost in the slope's rounding need not be found.
+        wanted = abs(shift) - 8 * EPSILON * (abs(slope) + curvature * (1 + abs(z)))
+        rows = np.flatnonzero(~(wanted <= 0))
+        for stretch in _STRETCHES:
+            if len(rows) == 0:
+                break
+            distance = stretch * shift[rows] / curvature[rows]
+            distance[~np.isfinite(distance)] = 0.0
+            change = self.tabulate(z[rows] + distance, y[rows])[1] - slope[rows]
+            gaps[rows] = shift[rows] * distance
+            rows = rows[~(change * np.sign(distance) >= wanted[rows])]
+        gaps[rows] = np.inf
+        return gaps
 
-    def _in_reach(self, z: Array, distance: Array, curvature: Array, y: Array) -> Array:
-        """Whether the curvature holds up over `distance`: so it does, within 1/2, if |third derivative| ≤ second."""
-        return abs(distance) <= 0.5
+    # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 
-    def saturation(self, z: Array, y: Array) -> Array:
-        """For each score that could run off to infinity, about how much loss it has left to lose; else infinity."""
-        return np.full_like(z, np.inf)
+    def recession(self, y: Array) -> Array:
+        """For each row, the direction in which its loss falls for ever: 1, −1, or 0 if there is none."""
+        return np.zeros(len(y))
 
-    def gains_without_end(self, move: Array, y: Array) -> Array:
-        """For each row, whether its loss falls to 0 as its scores go ever further along `move`."""
-        return np.zeros(len(y), bool)
+    def margins(self, move: Array, y: Array) -> Array:
+        """How far a move of the scores takes each term towards its vanishing: 0 for one that cannot vanish."""
+        return move * self.recession(y)
 
-    def negative_part(self, z: Array, y: Array) -> Array | float:
-        """max(−loss, 0) for each row."""
-        return 0.0
+    def remainders(self, z: Array, y: Array) -> Array:
+        """About how much each term has left to lose, or infinity for one that cannot vanish."""
+        return np.where(self.recession(y) != 0, self.tabulate(z[0], y)[:1], np.inf)
+
+    def without(self, terms: Array, weights: Array, offset: Array | None) -> tuple[Array, Array | None]:
+        """The weights and the offset that drop these terms."""
+        return np.where(terms[0], 0.0, weights), offset

@@ -1,48 +1,136 @@
 """The multinomial loss, whose scores are coupled: a row's Hessian is diag(p) − p·pᵀ."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastgd._kernels import losses
-from fastgd._kernels.jit import Array
-from fastgd._losses.family import Family
+from fastgd._kernels.jit import Array, Callback
+from fastgd._kernels.losses import BLOCK, Block, weights_from
+from fastgd._kernels.simd import LANES, full, total, where
+from fastgd._kernels.simd_math import exp, log1p
+from fastgd._kernels.simd_memory import load, load_padded, store
+from fastgd._losses.family import EPSILON, Family
 
 MAX_CLASSES = 10_000
+_IMPOSSIBLE_SCORE = -1e300
+
+
+def _softmax_block(block: Block, state: Array) -> float:
+    """The true class is kept apart from the others, so that a near-certain row keeps its tiny loss and slopes."""
+    scores, y, weights, start, stop, _ = block
+    losses = full(0.0)
+    for i in range(start, stop, LANES):
+        at, label, weight = i - start, load_padded(y, i), weights_from(weights, i, stop)
+        top, true_score = full(-math.inf), full(0.0)
+        for k in range(len(scores)):
+            z = load(scores, (k, at))
+            top, true_score = where(z > top, z, top), where(label == k, z, true_score)
+        others = full(0.0)
+        for k in range(len(scores)):
+            odds = where(label == k, 0.0, exp(load(scores, (k, at)) - top))
+            store(scores, (k, at), odds)
+            others += odds
+        true_odds = exp(true_score - top)
+        losses += where(weight > 0.0, weight * (top - true_score + log1p(true_odds - 1.0 + others)), 0.0)
+        share = weight / (true_odds + others)
+        for k in range(len(scores)):
+            store(scores, (k, at), where(weight > 0.0, share * where(label == k, -others, load(scores, (k, at))), 0.0))
+    return total(losses)
+
+
+_BLOCK = Callback(_softmax_block, BLOCK)
+
+
+def _true_classes(y: Array) -> tuple[Array, Array]:
+    return y.astype(np.intp), np.arange(len(y))
 
 
 class Softmax(Family):
-    name, code, curvature_bound, saturates = "softmax", losses.SOFTMAX, 0.5, True
+    name = "softmax"
+    curvature_bound, is_coupled, saturates = 0.5, True, True
     target_range = (0.0, math.inf)
     target_advice = "number the classes 0, 1, 2, …, or use fastgd.estimators.GLMClassifier, which takes any labels"
 
-    def hypothesis(self, z: Array) -> Array:
-        odds = np.exp(z - z.max(axis=0))
-        return odds / odds.sum(axis=0)
+    def block(self, weighted: bool) -> Callback:
+        return _BLOCK
 
-    def score_for(self, mean: Array) -> Array:
+    def objections(self, y: Array) -> Iterator[tuple[Array, str]]:
+        yield from super().objections(y)
+        yield y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression"
+        yield y != y.astype(np.intp), f"softmax needs whole numbers; {self.target_advice}"
+
+    def target_sums(self, y: Array, weights: Array | None) -> Array:
+        return np.bincount(y.astype(np.intp), weights, minlength=MAX_CLASSES)
+
+    def checked_sums(self, sums: Array) -> Array:
+        sums = sums[: np.flatnonzero(sums)[-1] + 1]
+        if len(sums) < 2 or not sums.all():
+            missing = 1 if sums.all() else int(np.argmin(sums))
+            raise ValueError(f"softmax needs each class to have weight, but {missing} has none: {self.target_advice}")
+        return sums
+
+    def hypothesis(self, z: Array) -> Array:
+        odds = z - z.max(axis=0)
+        np.exp(odds, out=odds)
+        return np.divide(odds, odds.sum(axis=0), out=odds)
+
+    def link(self, mean: Array) -> Array:
         return np.log(mean) - np.log(mean).mean()
 
-    def smoothed_probabilities(self, z: Array, width: float) -> Array:
-        """The probabilities that the Hessian is made from. A `width` draws them away from 0 and 1."""
-        return self.hypothesis(z / (1 + width))
+    def importance(self, y: Array, mean: Array) -> Array | None:
+        return (1 + 1 / (len(mean) * mean))[y.astype(np.intp)] if mean.min() < 0.2 / len(mean) else None
 
-    def curvature(self, z: Array, y: Array, width: float = 0.0) -> Array:
-        """The diagonal of each row's Hessian."""
-        p = self.smoothed_probabilities(z, width)
+    def slopes(self, z: Array, y: Array) -> Array:
+        p, true = self.hypothesis(z), _true_classes(y)
+        p[true] = 0.0
+        p[true] = -p.sum(axis=0)
+        return p
+
+    def _damped(self, z: Array, y: Array, damping: float) -> Array:
+        """The probabilities that the Hessian is made from, with the true class's kept from vanishing."""
+        p, true = self.hypothesis(z), _true_classes(y)
+        lift = np.maximum(damping / (2 + 2 * (z.max(axis=0) - z[true])) - p[true], 0.0)
+        p[true] += lift
+        return np.divide(p, 1 + lift, out=p)
+
+    def curvature(self, z: Array, y: Array, damping: float) -> Array:
+        p = self._damped(z, y, damping)
         return p * (1 - p)
 
-    def dual_gap(self, then: Array, now: Array, move: Array, y: Array) -> Array:
+    def hessian_terms(self, z: Array, y: Array, damping: float) -> Iterator[tuple[Array, Array]]:
+        """diag(p) − p·pᵀ is the sum, over pairs of classes, of pₖ·pₗ·(eₖ − eₗ)(eₖ − eₗ)ᵀ. Nothing in that cancels."""
+        p, units = self._damped(z, y, damping), np.eye(len(z))
+        for first, second in itertools.combinations(range(len(p)), 2):
+            yield units[first] - units[second], p[first] * p[second]
+
+    def hessian_product(self, z: Array, y: Array, damping: float, move: Array) -> Array:
+        p = self._damped(z, y, damping)
+        move = move - move[p.argmax(axis=0), np.arange(len(y))]  # so that a p near 1 cancels exactly
+        return p * (move - np.einsum("ki,ki->i", p, move))
+
+    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> Array:
+        roots = self._damped(z, y, damping) * np.sqrt(weights)
+        pairs = roots @ roots.T
+        np.fill_diagonal(pairs, 0.0)
+        return np.diag(pairs.sum(axis=0)) - pairs
+
+    def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """The shifted slopes belong to other probabilities, whose χ² distance from these bounds the gap."""
-        p = self.hypothesis(then)
-        move = move - np.take_along_axis(move, p.argmax(axis=0)[None], axis=0)  # so that a p near 1 cancels exactly
-        shift = p * (move - (p * move).sum(axis=0))
-        relative = np.divide(shift, self.hypothesis(now), out=np.zeros_like(shift), where=shift != 0)
-        return np.where(abs(relative) <= 0.5, shift * relative, np.inf).sum(axis=0)
+        p, true = self.hypothesis(z), _true_classes(y)
+        p[true] += EPSILON * (1 - p[true])  # the rounding of its slope, p − 1
+        relative = np.divide(shift, p, out=np.zeros_like(shift), where=shift != 0)
+        return np.where(relative >= -0.75, shift * relative, np.inf).sum(axis=0)
 
-    def saturation(self, z: Array, y: Array) -> Array:
-        return np.where(np.arange(len(z))[:, None] == y, np.inf, self.hypothesis(z))
+    def margins(self, move: Array, y: Array) -> Array:
+        return move[_true_classes(y)] - move
 
-    def gains_without_end(self, move: Array, y: Array) -> Array:
-        true_move = np.take_along_axis(move, y.astype(np.intp)[None], axis=0)
-        return (move >= true_move).sum(axis=0) == 1
+    def remainders(self, z: Array, y: Array) -> Array:
+        p = self.hypothesis(z)
+        p /= np.maximum(1 - p, 0.0)
+        p[_true_classes(y)] = np.inf
+        return p
+
+    def without(self, terms: Array, weights: Array, offset: Array | None) -> tuple[Array, Array | None]:
+        return weights, np.where(terms, _IMPOSSIBLE_SCORE, 0.0 if offset is None else offset)

@@ -11,10 +11,9 @@ import numba
 import numpy as np
 
 import fastgd
-from fastgd._data import Rows
-from fastgd._kernels import crossproduct, jit, losses, threads
-from fastgd._kernels.layouts import stages_for
-from fastgd._losses import BUILT_IN, SQUARED
+from fastgd._data.dense import Dense
+from fastgd._kernels import crossproduct, jit, threads
+from fastgd._losses import BUILT_IN
 
 # Packed floating-point arithmetic, by the width of its registers: x86's, and then Arm's.
 _PACKED = {
@@ -48,10 +47,9 @@ def hot_loops() -> Iterator[tuple[str, int]]:
     """Each hot loop's name and SIMD width, read from freshly compiled code."""
     for order in "CF":
         for dtype in ("float64", "float32"):
-            rows = Rows(np.zeros((2, 2), dtype, order), SQUARED)  # type: ignore[call-overload]
-            stages = stages_for(rows.matrix.operand)
+            stages = Dense(np.zeros((2, 2), dtype, order)).stages  # type: ignore[call-overload]
             yield f"scores, {order} order, {dtype}", simd_bits(stages.add_scores.assembly())
             yield f"gradient, {order} order, {dtype}", simd_bits(stages.add_gradient.assembly())
     for name, family in BUILT_IN.items():
-        yield f"{name} loss", simd_bits(losses.builtin_block(family.code, weighted=False).assembly())
+        yield f"{name} loss", simd_bits(family.block(weighted=False).assembly())
     yield "Gram matrix", simd_bits(crossproduct.assembly(np.zeros((2, 2))))

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows, load, options
+from fastgd._data import Dataset, Rows, load, options, passes
 from fastgd._errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
 from fastgd._kernels.jit import Array
 from fastgd._losses import Loss
@@ -195,7 +195,7 @@ def _evaluate(data: Dataset, engine: variants.Engine, theta: Array, l2: float) -
 def _exact_cost(data: Dataset, theta: Array, l2: float) -> float:
     """From X itself: `gram`'s costs carry the rounding of the cost at the start, however small they become."""
     penalty = np.square(np.sqrt(l2) * theta[:, 1:]).sum() / 2
-    return float((data.reduce(Rows.evaluate, theta)[0] + penalty) / data.targets.total_weight)
+    return float((data.reduce(passes.evaluate, theta)[0] + penalty) / data.targets.total_weight)
 
 
 def _starting_point(init: Any, data: Dataset, fit_intercept: bool, random_state: Any) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows
+from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels import minibatch, step
 from fastgd._kernels.jit import Array
 from fastgd._kernels.step import Run
@@ -88,7 +88,7 @@ class Epochs:
 
     def __init__(self, rows: Rows, batch_size: int, even: bool, generator: np.random.Generator) -> None:
         self.rows, self.batch_size, self.even, self.generator = rows, batch_size, even, generator
-        self.problem, self.plan = rows.blocked_problem(), rows.blocked_plan(rows.outputs)[0]
+        self.problem, self.plan = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs)[0]
         self.work = np.zeros((3, self.plan.scores.shape[2]))
         self.velocity = rows.zero_theta()
 

@@ -1,20 +1,22 @@
 """`fit` and `normal_equation`."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
 
-from fastgd._data import Rows, load, options
+from fastgd._data import load, options
+from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
 from fastgd._kernels.jit import Array
 from fastgd._kernels.threads import blas_threads
 from fastgd._losses import Loss
+from fastgd._optimum import prices, routes
+from fastgd._optimum.derivative_check import slopes_are_derivatives
+from fastgd._optimum.problem import Problem
+from fastgd._optimum.routes.gram import Gram
+from fastgd._optimum.search import Search
 from fastgd._result import Callback, Result
-from fastgd._solvers.gram import MAX_FEATURES
-from fastgd._solvers.optimum import working_set
-from fastgd._solvers.optimum.objective import Objective, Point
-from fastgd._solvers.optimum.search import minimise
-from fastgd._solvers.optimum.strategy import Strategy
 from fastgd._solvers.watching import Watchers
 
 _MAX_REFINEMENTS = 20
@@ -22,7 +24,7 @@ _ADVICE = {
     "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
     "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
     "A loss of your own must be convex, and its slope must be its derivative",
-    "separated": "the data are separable, wholly or in part, so the cost falls for ever as θ grows: "
+    "separated": "the data are separable, wholly or in part, by {culprits}, so the cost falls for ever as θ grows: "
     "add a penalty such as l2=1, and check that y has more than one value",
 }
 
@@ -69,14 +71,13 @@ def fit(
     start = None if init is None else data.private_theta("init", init, fit_intercept)
 
     with watchers, blas_threads(1), np.errstate(all="ignore"):
-        objective = Objective.of(data, l1, l2, fit_intercept)
-        history = _History(objective, watchers, max_iter)
-        theta = None if start is None else _warm_start(objective, start)
-        if working_set.applies(objective):
-            point, status = working_set.minimise_by_columns(objective, theta, tol, history.observe)
-        else:
-            point, status = minimise(Strategy(objective), theta, tol, history.observe)
-    return _conclude(objective, point, status, history.costs, watchers, "blocked")
+        problem = Problem.of(data, fit_intercept, l1, l2)
+        history = _History(problem, watchers, max_iter)
+        search = Search(problem.objective, tol, history.observe, polish=prices.is_small(problem.objective.data))
+        if start is not None:
+            problem.start_from(search, start)
+        status = routes.choose(problem.objective).run(search)
+        return _conclude(problem, search, status, history.costs, watchers, "blocked", l1, l2)
 
 
 def normal_equation(
@@ -96,56 +97,61 @@ def normal_equation(
         )
 
     with blas_threads(1), np.errstate(all="ignore"):
-        objective = Objective.of(data, 0.0, l2, fit_intercept)
-        history = _History(objective, watchers, _MAX_REFINEMENTS)
-        point, status = minimise(Strategy(objective, exact=True), None, 1e-10, history.observe)
-    return _conclude(objective, point, status.replace("max_iter", "stalled"), history.costs[-1:], watchers, None)
+        problem = Problem.of(data, fit_intercept, 0.0, l2)
+        search = Search.limited(problem.objective, 1e-10, _MAX_REFINEMENTS, polish=True)
+        status = Gram().run(search).replace("max_iter", "stalled")
+        return _conclude(problem, search, status, [0.0], watchers, None, 0.0, l2)
 
 
 class _History:
-    def __init__(self, objective: Objective, watchers: Watchers, max_iter: int) -> None:
-        self.objective, self.watchers, self.max_iter = objective, watchers, max_iter
+    def __init__(self, problem: Problem, watchers: Watchers, max_iter: int) -> None:
+        self.problem, self.watchers, self.max_iter = problem, watchers, max_iter
         self.costs: list[float] = []
 
-    def observe(self, point: Point) -> str | None:
-        objective, iteration = self.objective, len(self.costs)
-        self.costs.append(point.cost / objective.data.targets.total_weight)
-        self.watchers.show(iteration, self.costs[-1])
-        if iteration and self.watchers.callback:
-            theta = objective.data.public_theta(objective.uncentred(point.theta), objective.fit_intercept)
-            if self.watchers.asks_to_stop(iteration, theta, self.costs[-1]):
-                return "callback"
+    def observe(self, cost: float, theta: Callable[[], Array]) -> str | None:
+        iteration, watchers = len(self.costs), self.watchers
+        self.costs.append(cost / self.problem.data.targets.total_weight)
+        watchers.show(iteration, self.costs[-1])
+        if (
+            iteration
+            and watchers.callback
+            and watchers.asks_to_stop(iteration, self.problem.public(theta()), self.costs[-1])
+        ):
+            return "callback"
         return "max_iter" if iteration >= self.max_iter else None
 
 
-def _warm_start(objective: Objective, table: Array) -> Array:
-    """`init` for the centred features. A constant column's coefficient is cleared, unless a penalty will do it."""
-    theta = objective.table(objective.centred(objective.balanced(table)))
-    if not (objective.l1 or objective.l2):
-        theta[:, objective.data.reduce(Rows.moments)[1] == 0] = 0.0
-    return theta.ravel()
-
-
 def _conclude(
-    objective: Objective, point: Point, status: Any, costs: list[float], watchers: Watchers, variant: str | None
+    problem: Problem,
+    search: Search,
+    status: Any,
+    costs: list[float],
+    watchers: Watchers,
+    variant: str | None,
+    l1: float,
+    l2: float,
 ) -> Result:
-    data = objective.data
+    data, objective, point = problem.data, problem.objective, search.point
+    if status == "optimal" and not (data.family.is_trusted or slopes_are_derivatives(objective, point.theta)):
+        status = "stalled"
+    culprits = problem.culprits(search.certificate.direction) if status == "separated" else None
+    cost = point.cost / data.targets.total_weight
     result = Result(
-        theta=data.public_theta(objective.uncentred(point.theta), objective.fit_intercept),
-        cost=costs[-1],
-        cost_history=np.array(costs),
+        theta=problem.public(point.theta),
+        cost=cost,
+        cost_history=np.array([*costs[:-1], cost]),
         n_iter=len(costs) - 1,
-        n_passes=data.ledger.passes,
+        n_passes=objective.data.ledger.passes,
         seconds=watchers.seconds,
         status=status,
         loss=data.family.public,
-        l1=objective.l1,
-        l2=objective.l2,
+        l1=l1,
+        l2=l2,
         fit_intercept=objective.fit_intercept,
         had_offset=data.has_offset,
         variant=variant,
         feature_names=data.names,
     )
     if status in _ADVICE:
-        warn_unconverged(_ADVICE[status].format(n_iter=result.n_iter))
+        warn_unconverged(_ADVICE[status].format(n_iter=result.n_iter, culprits=culprits))
     return result

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, arrays
+from fastgd._data import Rows, arrays, passes
 from fastgd._data.arrays import Names
+from fastgd._data.rows import as_matrix
 from fastgd._kernels.jit import Array
 from fastgd._losses import Loss, family_of
 
@@ -29,12 +30,11 @@ class Predictor:
         return map_rows(replace(self, n_threads=1)._predict_rows, X, offset, len(np.atleast_2d(self.coef)))
 
     def _predict_rows(self, X: Any, offset: Any, first_row: int) -> Array:
-        rows = Rows(X, family_of(self.loss), self.n_threads)
-        rows.first_row = first_row
+        rows = Rows(*as_matrix(X), family_of(self.loss), self.n_threads, first_row=first_row)
         coef = np.atleast_2d(self.coef)[:, self._column_order(rows)]
         if offset is not None:
             rows.offset = arrays.as_offset(offset, rows.shape[0], len(coef), first_row)
-        scores = rows.scores(np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
+        scores = passes.scores(rows, np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
         with np.errstate(over="ignore"):
             predictions = rows.family.hypothesis(scores)
         return predictions[0] if len(coef) == 1 else np.ascontiguousarray(predictions.T)

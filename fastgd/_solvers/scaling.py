@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows
+from fastgd._data import Dataset, Rows, passes
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
 from fastgd._solvers.spectrum import largest_eigenvalue
-
-_NORM_ELEMENTS = 1 << 18
 
 
 class Scaling(NamedTuple):
@@ -35,8 +33,8 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, data: Dataset) -> "Design":
         centre = data.typical_row()
-        plain = data.map(Rows.centred_on, centre).map(Rows.without_targets)
-        return cls(centre, lambda: plain.reduce(Rows.moments), lambda v: plain.reduce(Rows.evaluate, v[None])[1][0])
+        centred = data.map(Rows.centred_on, centre)
+        return cls(centre, lambda: centred.reduce(passes.moments), lambda v: centred.reduce(passes.gram_product, v))
 
     @classmethod
     def from_gram(cls, centre: Array, gram: Array) -> "Design":
@@ -66,10 +64,8 @@ def automatic_rate(
 
     A loss without a bound gets its curvature at the mean of y, and leaves the rest to backtracking.
     """
-    m, weight, family = data.shape[0], data.targets.total_weight, data.family
-    curvature = family.curvature_bound
-    if curvature is None:
-        curvature = float(data.targets.mean[0]) if family.name == "poisson" and data.targets.mean[0] > 0 else 1.0
+    m, weight = data.shape[0], data.targets.total_weight
+    curvature = data.family.typical_curvature(data.targets.mean)
     factors = np.r_[float(fit_intercept), scaling.inverse_scale[1:]]
     shift = np.r_[0.0, design.centre] - scaling.mean
     ridge = l2 / weight * np.r_[0.0, np.square(factors[1:])]
@@ -93,14 +89,7 @@ def automatic_rate(
 
 def _largest_row(rows: Rows, mean: Array, factors: Array) -> float:
     """The largest weighted squared length of a scaled row."""
-    m, squares = rows.shape[0], np.square(factors)
-    lengths, step = np.full(m, squares[0]), _NORM_ELEMENTS * m // max(rows.elements, 1) + 1
+    squares = np.square(factors)
     rows.ledger.passes += 1
-    for start in range(0, m, step):
-        block: Any = rows.matrix.take(np.arange(start, min(start + step, m))).astype(np.float64)
-        if rows.is_sparse:
-            block.data *= block.data - 2 * mean[block.indices]
-            lengths[start : start + step] += block @ squares[1:] + np.square(mean) @ squares[1:]
-        else:
-            lengths[start : start + step] += np.einsum("ij,j", np.square(block - mean), squares[1:])
-    return float(rows.weighted(lengths).max())
+    with np.errstate(over="ignore"):
+        return float(rows.weighted(squares[0] + rows.matrix.row_squares(mean, squares[1:])).max())

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows, options
+from fastgd._data import Dataset, Rows, options, passes
 from fastgd._data.arrays import read_only
+from fastgd._data.gram import MAX_FEATURES, centred_gram
 from fastgd._kernels import step, threads
 from fastgd._kernels.jit import Array
 from fastgd._kernels.ladder import blocked, gram, interchanged, naive, refactored, vectorized
 from fastgd._kernels.losses import LossHandle
 from fastgd._kernels.problem import Problem, make_plan
 from fastgd._kernels.step import Run
-from fastgd._losses import SOFTMAX, SQUARED
-from fastgd._solvers.gram import MAX_FEATURES, centred_gram
 from fastgd._solvers.scaling import Design
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
@@ -37,9 +36,9 @@ def objection(variant: str, data: Dataset, batched: bool = False) -> str | None:
     needs_blocked = {
         "Dask arrays": not isinstance(data, Rows),
         "sparse input": data.is_sparse,
-        "the softmax loss": data.family is SOFTMAX,
+        "the softmax loss": data.family.is_coupled,
         "mini-batches": batched,
-        "any loss but 'squared'": variant == "gram" and data.family is not SQUARED,
+        "any loss but 'squared'": variant == "gram" and not data.family.is_quadratic,
         f"more than {MAX_FEATURES:,} features": variant == "gram" and data.shape[1] > MAX_FEATURES,
     }
     reason = next((reason for reason, applies in needs_blocked.items() if applies and variant != "blocked"), None)
@@ -66,7 +65,7 @@ def prepare(variant: str, data: Dataset) -> Engine:
 
 def _descend_from_python(data: Dataset, run: Run) -> None:
     while step.running_from_python(run):
-        losses, run.gradient[:] = data.reduce(Rows.evaluate, run.trial.copy())
+        losses, run.gradient[:] = data.reduce(passes.evaluate, run.trial.copy())
         step.advance_from_python(run, losses)
 
 
@@ -82,30 +81,30 @@ def _on_threads(
 
 def _plain_problem(rows: Rows) -> Problem:
     """For the rungs that read X by indexing or through BLAS, both of which need it aligned."""
-    problem = rows.problem(rows.family.sample_handle())
+    problem = passes.problem(rows, rows.family.sample_handle())
     return problem._replace(X=read_only(np.require(problem.X, requirements="A")))
 
 
 def _triple_loop(rung: Any, rows: Rows) -> Engine:
-    problem, count = _plain_problem(rows), rows.thread_count()
+    problem, count = _plain_problem(rows), passes.thread_count(rows)
     return Engine(_on_threads(count, rung.descend[count > 1], problem), rows.shape[1] + 2, problem.loss)
 
 
 def _vectorized(rows: Rows) -> Engine:
     problem = _plain_problem(rows)
     work = [np.empty(length, problem.X.dtype) for length in rows.shape]
-    descend = _on_threads(rows.thread_count(), vectorized.descend, problem, *work, limit=threads.blas_threads)
+    descend = _on_threads(passes.thread_count(rows), vectorized.descend, problem, *work, limit=threads.blas_threads)
     return Engine(descend, 2, problem.loss)
 
 
 def _interchanged(rows: Rows) -> Engine:
-    problem, count = _plain_problem(rows), rows.thread_count()
-    plan = make_plan(problem.X, rows.shape, 1, threads.team_of(count))
+    problem, count = _plain_problem(rows), passes.thread_count(rows)
+    plan = make_plan(rows.matrix.footprint, 1, threads.team_of(count))
     return Engine(_on_threads(count, interchanged.descend, problem, plan), 1, problem.loss)
 
 
 def _blocked(rows: Rows) -> Engine:
-    problem, (plan, count) = rows.blocked_problem(), rows.blocked_plan(rows.outputs)
+    problem, (plan, count) = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs)
     return Engine(_on_threads(count, blocked.descend, problem, plan), 1, problem.loss)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, load, options
+from fastgd._data import load, options, passes
 from fastgd._kernels.jit import Array
 from fastgd._result import Result
 from fastgd._solvers.prediction import Predictor
@@ -58,7 +58,7 @@ class _Landscape:
     def costs(self, points: Array) -> Array:
         thetas = np.tile(np.r_[self.best.intercept, self.best.coef], (len(points), 1))
         thetas[:, -2:] = points
-        losses = np.array([self.data.reduce(Rows.evaluate, theta[None])[0] for theta in thetas])
+        losses = np.array([self.data.reduce(passes.evaluate, theta[None])[0] for theta in thetas])
         penalties = self.best.l2 / 2 * np.square(thetas[:, 1:]) + self.best.l1 * abs(thetas[:, 1:])
         return (losses + penalties.sum(axis=1)) / self.data.targets.total_weight
 

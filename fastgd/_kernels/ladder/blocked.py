@@ -40,7 +40,7 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
             continue
 
         upcoming = plan.x_address + stop * plan.row_bytes
-        sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.fault)
+        sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
 
         for k in range(outputs):
             call_stage(plan.add_gradient, X, centre, scores[k], start, stop, sums[k])

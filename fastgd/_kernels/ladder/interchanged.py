@@ -13,7 +13,7 @@ from fastgd._kernels.step import Run, advance, running
 
 @reduction
 def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
-    X, y, weights, offset, _, (code, address, fault) = problem
+    X, y, weights, offset, _, (address, state) = problem
     coef, sums = plan.coef[0], plan.sums[chunk, 0]
     first, last = begin_chunk(chunk, problem, plan, slab)
     losses, slopes = 0.0, 0.0
@@ -22,7 +22,7 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
         for j in range(X.shape[1]):
             z += coef[j] * X[i, j]
         z += theta[0, 0] + (offset[0, i] if offset.size else 0.0)
-        value, slope = sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)
+        value, slope = sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)
         losses += value
         slopes += slope
         for j in range(X.shape[1]):

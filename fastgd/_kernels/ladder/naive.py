@@ -17,7 +17,7 @@ from fastgd._kernels.step import Run, advance, running
 
 
 def _descend(problem: Problem, run: Run) -> None:
-    X, y, weights, offset, _, (code, address, fault) = problem
+    X, y, weights, offset, _, (address, state) = problem
     m, n = X.shape
     theta, gradient = run.trial[0], run.gradient[0]
 
@@ -28,7 +28,7 @@ def _descend(problem: Problem, run: Run) -> None:
             z = theta[0] + (offset[0, i] if offset.size else 0.0)
             for k in range(n):
                 z += theta[k + 1] * X[i, k]
-            slopes += sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)[1]
+            slopes += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[1]
         gradient[0] = slopes
 
         for j in range(n):
@@ -37,9 +37,7 @@ def _descend(problem: Problem, run: Run) -> None:
                 z = theta[0] + (offset[0, i] if offset.size else 0.0)
                 for k in range(n):
                     z += theta[k + 1] * X[i, k]
-                products += (
-                    sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)[1] * X[i, j]
-                )
+                products += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[1] * X[i, j]
             gradient[j + 1] = products
             if X.size > LONG_PASS:
                 check_signals()
@@ -49,7 +47,7 @@ def _descend(problem: Problem, run: Run) -> None:
             z = theta[0] + (offset[0, i] if offset.size else 0.0)
             for k in range(n):
                 z += theta[k + 1] * X[i, k]
-            losses += sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)[0]
+            losses += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[0]
 
         # No parameter has moved yet: now they all do, together.
         advance(run, losses)

@@ -17,13 +17,13 @@ from fastgd._kernels.step import Run, advance, running
 
 @inlined
 def _sum_over_samples(term: Any, problem: Problem, theta: Array, j: int) -> float:
-    X, y, weights, offset, _, (code, address, fault) = problem
+    X, y, weights, offset, _, (address, state) = problem
     result = 0.0
     for i in prange(len(X)):
         z = theta[0] + (offset[0, i] if offset.size else 0.0)
         for k in range(X.shape[1]):
             z += theta[k + 1] * X[i, k]
-        value, slope = sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)
+        value, slope = sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)
         result += term(value, slope, X[i, j])
     return result
 

@@ -14,7 +14,7 @@ from fastgd._kernels.step import Run, advance, running
 
 def _descend(problem: Problem, run: Run, per_sample: Array, per_feature: Array) -> None:
     """The two work vectors have X's dtype, as BLAS demands."""
-    X, y, weights, offset, _, (code, address, fault) = problem
+    X, y, weights, offset, _, (address, state) = problem
     theta, gradient = run.trial[0], run.gradient[0]
     while running(run):
         for j in range(len(per_feature)):
@@ -24,7 +24,7 @@ def _descend(problem: Problem, run: Run, per_sample: Array, per_feature: Array) 
         losses, slopes = 0.0, 0.0
         for i in range(len(y)):
             z = theta[0] + per_sample[i] + (offset[0, i] if offset.size else 0.0)
-            value, slope = sample_terms(code, address, fault, z, y[i], weights[i] if weights.size else 1.0)
+            value, slope = sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)
             per_sample[i] = slope
             losses += value
             slopes += slope

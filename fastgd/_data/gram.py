@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows
+from fastgd._data import passes
+from fastgd._data.dataset import Dataset
+from fastgd._data.rows import Rows
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
 
@@ -22,5 +24,5 @@ def _gram(rows: Rows, level: float) -> tuple[Array, float]:
     if rows.weights is not None and not rows.weights.all():
         rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
     if rows.offset is None:
-        return rows.gram(rows.y - level), 0.0
-    return rows.gram(rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())
+        return passes.gram(rows, rows.y - level), 0.0
+    return passes.gram(rows, rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())

@@ -1,0 +1,150 @@
+"""The passes over some `Rows`, whose features are A = [1, X − centre]. Send them to a `Dataset` with `reduce`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastgd._data.arrays import read_only
+from fastgd._data.rows import ABSENT, Rows
+from fastgd._kernels import losses, threads
+from fastgd._kernels.jit import Array
+from fastgd._kernels.ladder import blocked
+from fastgd._kernels.losses import LossHandle
+from fastgd._kernels.problem import Plan, Problem, make_plan, round_up
+from fastgd._kernels.simd import LANES
+from fastgd._losses import SQUARED
+
+_BLOCK_ELEMENTS = 1 << 17
+
+
+def thread_count(rows: Rows, passes: int = 1) -> int:
+    """How many threads suit work worth this many passes."""
+    return threads.count_for((rows.elements + 4 * rows.shape[0]) * passes, rows.n_threads)
+
+
+def problem(rows: Rows, loss: LossHandle) -> Problem:
+    weights = ABSENT if rows.weights is None else read_only(rows.weights)
+    offset = ABSENT[None] if rows.offset is None else read_only(rows.offset)
+    return Problem(rows.matrix.operand, read_only(rows.y), weights, offset, rows.centre, loss)
+
+
+def blocked_problem(rows: Rows) -> Problem:
+    return problem(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
+
+
+def blocked_plan(rows: Rows, outputs: int, gradient: bool = True) -> tuple[Plan, int]:
+    """The plan for a blocked pass, and the threads to run it on."""
+    plans = rows.ledger.plans
+    if (outputs, gradient) not in plans:
+        stages, count = rows.matrix.stages, thread_count(rows, outputs)
+        addresses = stages.add_scores.address, stages.add_gradient.address if gradient else 0
+        plans[outputs, gradient] = make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses), count
+    return plans[outputs, gradient]
+
+
+def _run(rows: Rows, problem: Problem, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:
+    gradient = np.empty(theta.shape)
+    rows.ledger.passes += 1
+    with threads.running_on(count):
+        return blocked.evaluate(problem, plan, np.array(theta, order="C"), gradient), gradient
+
+
+def _given_slopes(rows: Rows, slopes: Array) -> Problem:
+    """The pass takes the number of rows from y, and reads neither y nor the weights."""
+    length, loss = read_only(np.empty(rows.shape[0])), SQUARED.handle(losses.IDENTITY)
+    return Problem(rows.matrix.operand, length, ABSENT, read_only(np.ascontiguousarray(slopes)), rows.centre, loss)
+
+
+def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
+    """Σ w·loss and its gradient."""
+    work = blocked_problem(rows)
+    total, gradient = _run(rows, work, *blocked_plan(rows, len(theta)), theta)
+    rows.screened(gradient)
+    rows.family.raise_fault(work.loss)
+    return total, gradient
+
+
+def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
+    """z as (len(thetas), outputs, m), in one pass. The last `moves` of them are steps, so get no offset."""
+    m, stacked = rows.shape[0], np.concatenate(thetas)
+    plan, count = blocked_plan(rows, len(stacked), gradient=False)
+    plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))
+    _run(rows, _given_slopes(rows, ABSENT[None]), plan, count, stacked)
+    z = rows.screened(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
+    if rows.offset is not None:
+        z[: len(thetas) - moves] += rows.offset
+    return z
+
+
+def live_scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
+    """`scores`, with a harmless 0 for each row that has no weight."""
+    z = scores(rows, *thetas, moves=moves)
+    if rows.weights is not None and not rows.weights.all():
+        z[..., rows.weights == 0] = 0.0
+    return z
+
+
+def transposed(rows: Rows, values: Array) -> Array:
+    """values @ A, for values of (outputs, m)."""
+    origin = np.zeros((len(values), rows.shape[1] + 1))
+    return rows.screened(_run(rows, _given_slopes(rows, values), *blocked_plan(rows, len(values)), origin)[1])
+
+
+def squares(rows: Rows) -> Array:
+    """The weighted sum of the squares of each column of A."""
+    plan, count = blocked_plan(rows, 1)
+    plan = plan._replace(add_gradient=rows.matrix.stages.add_squares.address)
+    work = _given_slopes(rows, rows.each_weight()[None])
+    return rows.screened(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
+
+
+def moments(rows: Rows) -> tuple[Array, Array]:
+    """The weighted sums of A's columns, and of their squares."""
+    return transposed(rows, rows.each_weight()[None])[0], squares(rows)
+
+
+def gram_product(rows: Rows, vector: Array) -> Array:
+    """AᵀWA @ vector, as the gradient of the loss ½·z²."""
+    return evaluate(replace(rows, family=SQUARED, y=np.zeros(rows.shape[0]), offset=None), vector[None])[1][0]
+
+
+def _live_roots(rows: Rows) -> tuple[Array, Array]:
+    live = rows.live_rows()
+    rows.ledger.passes += 2 * len(live) > rows.shape[0]
+    return live, np.ones(len(live)) if rows.weights is None else np.sqrt(rows.weights[live])
+
+
+def gram(rows: Rows, response: Array | None = None) -> Array:
+    """[A, response]ᵀW[A, response]. Rows without weight are not read."""
+    count, (live, roots) = thread_count(rows, 1 + rows.shape[1] // LANES), _live_roots(rows)
+    response = np.zeros(len(live)) if response is None else response[live]
+    with threads.running_on(count):
+        return rows.screened(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
+
+
+def dense_blocks(rows: Rows, picks: Array) -> Iterator[tuple[slice, Array]]:
+    """A[picks], a piece of `picks` at a time."""
+    width, centre = rows.shape[1] + 1, rows.unpadded_centre()
+    step = max(256, _BLOCK_ELEMENTS // width)
+    for part in (slice(start, start + step) for start in range(0, len(picks), step)):
+        block = np.ones((len(picks[part]), width), order="F")
+        np.subtract(rows.matrix.dense_rows(picks[part]), centre, out=block[:, 1:])
+        yield part, block
+
+
+def gram_root(rows: Rows) -> Array:
+    """The R of a QR factorisation of √W·A: what `gram` holds, without squaring the condition number."""
+    live, roots = _live_roots(rows)
+    root = np.zeros((rows.shape[1] + 1,) * 2, order="F")
+    for part, block in dense_blocks(rows, live):
+        root = stacked_root(root, block * roots[part, None])
+    return rows.screened(root)
+
+
+def stacked_root(root: Array, block: Array) -> Array:
+    """The R of a triangular `root` stacked on `block`."""
+    from scipy.linalg.lapack import dtpqrt
+
+    return dtpqrt(0, min(len(root), max(8, math.isqrt(len(root)))), root, block)[0]

@@ -1,0 +1,70 @@
+"""Logistic regression, of two classes or of shares."""
+
+import numpy as np
+
+from fastgd._kernels.jit import Array, Callback, helper
+from fastgd._kernels.losses import BLOCK, Block, targets_from
+from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
+from fastgd._kernels.simd_math import exp, log1p
+from fastgd._kernels.simd_memory import load, store
+from fastgd._losses.family import Family
+
+_LEAST_SHARE = 1e-12
+_RARE = 0.1
+
+
+@helper
+def _parts(z: Vector, y: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """(linear, tail, slope, curvature), where the loss is linear + log(1 + tail). Nothing cancels, however large z."""
+    tail = exp(-abs(z))
+    unlikely = tail / (1.0 + tail)
+    limit = where(z >= 0.0, 1.0 - y, -y)
+    return limit * z, tail, limit + where(z >= 0.0, -unlikely, unlikely), unlikely * (1.0 - unlikely)
+
+
+@helper
+def logistic(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
+    linear, tail, slope, curvature = _parts(z, y)
+    return linear + log1p(tail), slope, curvature
+
+
+def _unweighted_block(block: Block, state: Array) -> float:
+    """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
+    scores, start, stop = block.scores, block.start, block.stop
+    linears, product_less_1 = full(0.0), full(0.0)
+    for i in range(start, stop, LANES):
+        linear, tail, slope, _ = _parts(load(scores, (0, i - start)), targets_from(block, i))
+        if stop - i < LANES:
+            inside = first_lanes(stop - i)
+            linear, tail, slope = where(inside, linear, 0.0), where(inside, tail, 0.0), where(inside, slope, 0.0)
+        linears += linear
+        product_less_1 = product_less_1 * (1.0 + tail) + tail
+        store(scores, (0, i - start), slope)
+    return total(linears + log1p(product_less_1))
+
+
+_UNWEIGHTED_BLOCK = Callback(_unweighted_block, BLOCK)
+
+
+class Logistic(Family):
+    name, terms = "logistic", logistic
+    curvature_bound, saturates = 0.25, True
+    target_range = (0.0, 1.0)
+    target_advice = "recode two classes as 0 and 1, or use loss='softmax' for more"
+
+    def block(self, weighted: bool) -> Callback:
+        return self.forms.block if weighted else _UNWEIGHTED_BLOCK
+
+    def hypothesis(self, z: Array) -> Array:
+        tail = np.exp(-abs(z))
+        return np.where(z >= 0, 1.0, tail) / (1 + tail)
+
+    def link(self, mean: Array) -> Array:
+        return np.log(np.maximum(mean, _LEAST_SHARE) / np.maximum(1 - mean, _LEAST_SHARE))
+
+    def importance(self, y: Array, mean: Array) -> Array | None:
+        share = mean[0]
+        return abs(y - share) + 2 * share * (1 - share) if 0 < min(share, 1 - share) < _RARE else None
+
+    def recession(self, y: Array) -> Array:
+        return 1.0 * (y == 1) - (y == 0)

@@ -1,0 +1,20 @@
+"""Poisson regression. The loss is half the deviance."""
+
+from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.simd import Vector, where
+from fastgd._kernels.simd_math import exp, log
+from fastgd._losses.log_link import LogLink, excess
+
+
+@helper
+def poisson(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
+    mean, log_ratio = exp(z), where(y > 0.0, z - log(where(y > 0.0, y, 1.0)), 1.0)
+    return excess(log_ratio, y, mean - y - y * log_ratio), mean - y, mean
+
+
+class Poisson(LogLink):
+    name, terms = "poisson", poisson
+    target_advice = "counts and rates cannot be negative"
+
+    def importance(self, y: Array, mean: Array) -> Array | None:
+        return y + mean[0] if mean[0] > 0 else None

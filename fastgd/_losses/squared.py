@@ -1,0 +1,23 @@
+"""Least squares."""
+
+import numpy as np
+
+from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.simd import Vector
+from fastgd._losses.family import Family
+
+
+@helper
+def squared(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
+    return 0.5 * (z - y) * (z - y), z - y, 1.0
+
+
+class Squared(Family):
+    name, terms = "squared", squared
+    curvature_bound, is_quadratic = 1.0, True
+
+    def curvature(self, z: Array, y: Array, damping: float) -> Array:
+        return np.ones_like(z)
+
+    def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
+        return np.square(shift[0]) / 2

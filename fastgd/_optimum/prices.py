@@ -1,0 +1,68 @@
+"""What each kind of work costs. Prices come from shapes, never from timings, so that runs repeat bit for bit."""
+
+import math
+
+from fastgd._data import Dataset
+
+# Nominal seconds. Only their ratios matter. The layout's own are in `Dataset.pace`.
+CALL = 1e-4  # Python's part in a pass
+ROW = 4e-9  # a row's loss
+ROW_CURVATURE = 2e-8
+MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11
+
+# A problem whose Hessian takes no longer than this is small, and is solved to rounding.
+SMALL = 5e-3
+# A working set gets a dense Hessian if that takes no longer than this.
+QUICK = 0.3
+# In passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
+FIRST_HESSIAN, WHOLE_GRAM = 100, 5
+# A square matrix of this size is always allowed, and a larger one if X is larger still.
+ALWAYS_FITS = 5000
+# Under a penalty with kinks, more features than this are screened.
+SCREENED = 256
+
+
+def parameters(data: Dataset) -> int:
+    return data.outputs * (data.shape[1] + 1)
+
+
+def fits(size: int, data: Dataset) -> bool:
+    return size * size <= max(ALWAYS_FITS**2, data.elements)
+
+
+def of_pass(data: Dataset) -> float:
+    return CALL + (data.elements * data.pace.read + data.shape[0] * ROW) * (data.outputs + 1) / 2
+
+
+def of_gram(data: Dataset, share: float = 1.0) -> float:
+    return CALL + share * data.shape[0] * (data.elements / data.shape[0] + 8) ** 2 * data.pace.multiply
+
+
+def of_factor(size: int) -> float:
+    return size * size * (MATRIX_ENTRY + size * CHOLESKY_STEP)
+
+
+def of_hessian(data: Dataset, share: float = 1.0) -> float:
+    weights = 0.0 if data.family.is_quadratic else of_pass(data) + ROW_CURVATURE * data.shape[0] * data.outputs
+    grams = max(1, math.comb(data.outputs, 2))
+    return grams * of_gram(data, share) + of_pass(data) + weights + of_factor(parameters(data))
+
+
+def of_row_space(data: Dataset) -> float:
+    m, n = data.shape
+    return n * (data.elements / n + 8) ** 2 * data.pace.multiply + of_factor(m) + of_factor(m * data.outputs)
+
+
+def in_passes(seconds: float, data: Dataset) -> float:
+    return seconds / of_pass(data)
+
+
+def is_small(data: Dataset) -> bool:
+    return of_hessian(data) <= SMALL
+
+
+def affords_kronecker(data: Dataset) -> bool:
+    """Whether the features' whole Gram matrix, and its eigenvectors, are cheap beside passes for every class."""
+    size = data.shape[1] + 1
+    price = of_gram(data) + 6 * of_factor(size)
+    return data.outputs > 1 and fits(size, data) and (price <= QUICK or in_passes(price, data) <= FIRST_HESSIAN / 4)

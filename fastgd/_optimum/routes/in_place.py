@@ -1,0 +1,23 @@
+"""The choice among the routes that work on X as it is."""
+
+from fastgd._optimum import prices
+from fastgd._optimum.objective import Objective
+from fastgd._optimum.routes.gram import Gram
+from fastgd._optimum.routes.matrix_free import MatrixFree
+from fastgd._optimum.routes.newton import Newton
+from fastgd._optimum.routes.route import Route
+from fastgd._optimum.routes.sampled import Sampled, sample_for
+
+
+def in_place(objective: Objective) -> Route:
+    data = objective.data
+    if not prices.fits(objective.size, data):
+        return MatrixFree()
+    exact, price = Gram() if data.family.is_quadratic else Newton(), prices.of_hessian(data)
+    # A Hessian that never changes is worth a few passes: one step with it ends the search.
+    if prices.is_small(data) or (data.family.is_quadratic and prices.in_passes(price, data) <= prices.WHOLE_GRAM):
+        return exact
+    share, is_copied = sample_for(data)
+    if prices.in_passes(prices.of_hessian(data, share), data) > prices.FIRST_HESSIAN:
+        return MatrixFree(exact, prices.in_passes(price, data))
+    return Sampled(share, is_copied) if share < 1 else exact

@@ -1,0 +1,189 @@
+"""More features than rows, under a ridge or no penalty: the optimum lies in the span of the rows, so solve there.
+
+With each feature scaled so that the ridge is even, any F with F·Fᵀ = X·Xᵀ is a set of features with the same optimal
+cost. A Cholesky factor of X·Xᵀ is the quickest, but has lost half its digits, so its answer is checked against X. One
+from a QR factorisation of Xᵀ is exact but for rounding.
+"""
+
+import abc
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from fastgd._data import Rows, passes
+from fastgd._data.dense import Dense
+from fastgd._data.rows import ABSENT
+from fastgd._errors import TOO_LARGE
+from fastgd._kernels.jit import Array
+from fastgd._optimum import prices
+from fastgd._optimum.certificate import allowance
+from fastgd._optimum.implicit import ImplicitHessian
+from fastgd._optimum.objective import Objective, Point
+from fastgd._optimum.penalties import Ridge
+from fastgd._optimum.routes.in_place import in_place
+from fastgd._optimum.routes.route import Route
+from fastgd._optimum.search import Search
+from fastgd._optimum.solver import EPSILON, RESOLUTION, inverse_or_zero
+
+
+class _Basis(abc.ABC):
+    """The reduced problem. Its features are the columns that the ridge spares, if it spares only some, and then F."""
+
+    features: Array  # F, of the live rows, and centred on their mean if there is an intercept
+    pivots: Array  # the rows on which F is lower triangular
+
+    def __init__(self, objective: Objective, rows: Rows) -> None:
+        self.rows, self.live, self.fit_intercept = rows, rows.live_rows(), objective.fit_intercept
+        ridge = objective.table(objective.penalty.ridge)[0, 1:]
+        self.spared = np.flatnonzero((ridge == 0) & ridge.any())
+        self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else passes.squares(rows)[1:]))
+        self._factorise()
+        spared = rows.with_columns(self.spared).matrix.dense_rows(self.live) if len(self.spared) else None
+        features = self.features if self.features.size else np.zeros((len(self.live), 1))
+        matrix = Dense(np.ascontiguousarray(features if spared is None else np.hstack([spared, features])))
+        self.data = replace(rows.take(self.live, matrix), centre=ABSENT)
+        self.route = in_place(self.reduced(objective))
+
+    @abc.abstractmethod
+    def _factorise(self) -> None: ...
+
+    @abc.abstractmethod
+    def _coefficients(self, amounts: Array) -> Array:
+        """The rows of θ that give the scores amounts @ Fᵀ, with intercepts that make up for the centring."""
+
+    @abc.abstractmethod
+    def overlooked(self, reduced: Objective, point: Point) -> float:
+        """How far the reduced problem's dual value, at this point's slopes, lies above the true one."""
+
+    def reduced(self, objective: Objective) -> Objective:
+        ridge = self.data.zero_theta()
+        ridge[:, 1 + len(self.spared) :] = objective.penalty.ridge.max()
+        return Objective(self.data, np.zeros(self.data.shape[1]), self.fit_intercept, Ridge(ridge.ravel()))
+
+    def expand(self, theta: Array) -> Array:
+        table, first = theta.reshape(self.data.outputs, -1), 1 + len(self.spared)
+        whole = self._coefficients(table[:, first:]) if self.features.size else self.rows.zero_theta()
+        whole[:, 0] += table[:, 0]
+        whole[:, self.spared + 1] = table[:, 1:first]
+        return whole.ravel()
+
+    def project(self, table: Array) -> Array:
+        """The reduced θ with the same scores."""
+        rest, reduced = table.copy(), self.data.zero_theta()
+        rest[:, self.spared + 1] = 0.0
+        z = passes.scores(self.rows, rest, moves=1)[0][:, self.live]
+        reduced[:, 0] = z.mean(axis=1) * self.fit_intercept
+        reduced[:, 1 : 1 + len(self.spared)] = table[:, self.spared + 1]
+        if self.features.size:
+            levels = (z - reduced[:, :1])[:, self.pivots].T
+            reduced[:, 1 + len(self.spared) :] = lapack.dtrtrs(self.features[self.pivots], levels, lower=True)[0].T
+        return reduced.ravel()
+
+    def _spread(self, values: Array) -> Array:
+        """Σ valuesᵢ·xᵢ over the live rows, centred like F."""
+        every = np.zeros((len(values), self.rows.shape[0]))
+        every[:, self.live] = values - values.mean(axis=1, keepdims=True) * self.fit_intercept
+        return passes.transposed(self.rows, every)[:, 1:]
+
+
+class _CholeskyBasis(_Basis):
+    def _factorise(self) -> None:
+        self.rows.ledger.passes += 1
+        kernel = self.rows.screened(self.rows.matrix.row_gram(self.rows.unpadded_centre(), self.live, self.scale))
+        if not np.isfinite(kernel).all():
+            raise ValueError(TOO_LARGE)
+        resolution, self.means = 8 * EPSILON * kernel.diagonal().max(), kernel.mean(axis=0) * self.fit_intercept
+        self.means -= self.means.mean()
+        kernel -= self.means[:, None] + kernel.mean(axis=0) * self.fit_intercept
+        factor, pivots, rank, _ = lapack.dpstrf(kernel.T, tol=resolution, lower=True, overwrite_a=True)
+        rank = min(rank, len(kernel) - self.fit_intercept)
+        self.features, self.pivots = np.tril(factor[:, :rank])[np.argsort(pivots)], pivots[:rank] - 1
+
+    def _coefficients(self, amounts: Array) -> Array:
+        dual = np.zeros((len(amounts), len(self.live)))
+        dual[:, self.pivots] = lapack.dtrtrs(self.features[self.pivots], amounts.T, lower=True, trans=1)[0].T
+        return np.column_stack([-dual @ self.means, self._spread(dual) * self.scale**2])
+
+    def overlooked(self, reduced: Objective, point: Point) -> float:
+        data = self.data
+        slopes = data.weighted(data.family.slopes(passes.scores(data, reduced.table(point.theta))[0], data.y))
+        true, seen = (np.square(dual).sum() for dual in (self._spread(slopes) * self.scale, slopes @ self.features))
+        return float(true - seen) / (2 * reduced.penalty.ridge.max())
+
+
+class _QRBasis(_Basis):
+    def _factorise(self) -> None:
+        self.rows.ledger.passes += 1
+        X = self.rows.screened(self.rows.matrix.dense_rows(self.live) - self.rows.unpadded_centre())
+        self.means = X.mean(axis=0) * self.fit_intercept
+        X = (X - self.means) * self.scale
+        # With the longest features first and the rows pivoted, each feature keeps its own digits (Cox and Higham).
+        order = np.argsort(-abs(X).max(axis=0))
+        Q, R, pivots = scipy.linalg.qr(X[:, order].T, overwrite_a=True, mode="economic", pivoting=True)
+        resolution = RESOLUTION * np.linalg.norm(Q * np.linalg.norm(X, axis=0)[order, None], axis=0)
+        resolved = np.r_[abs(R.diagonal()) > resolution, False]
+        rank = min(int(resolved.argmin()), len(X) - self.fit_intercept)
+        self.features, self.pivots = R[:rank].T[np.argsort(pivots)], pivots[:rank]
+        self.directions = Q[np.argsort(order), :rank] * self.scale[:, None]
+
+    def _coefficients(self, amounts: Array) -> Array:
+        coef = amounts @ self.directions.T
+        return np.column_stack([-coef @ self.means, coef])
+
+    def overlooked(self, reduced: Objective, point: Point) -> float:
+        return 0.0
+
+
+class RowSpace(Route):
+    def __init__(self) -> None:
+        self.basis: _Basis | None = None
+        self.fallback: Route | None = None
+
+    def run(self, search: Search) -> str:
+        objective, rows = search.objective, search.objective.data
+        assert isinstance(rows, Rows)
+        if self.basis is None and objective.penalty.ridge.any():
+            self.basis = _CholeskyBasis(objective, rows)
+        if isinstance(self.basis, _CholeskyBasis) and not self.fallback and (status := self._solve(search, self.basis)):
+            return status
+        if self.fallback is None and prices.fits(math.isqrt(math.prod(rows.shape)), rows):
+            self.basis = self.basis if isinstance(self.basis, _QRBasis) else _QRBasis(objective, rows)
+            if status := self._solve(search, self.basis):
+                return status
+        self.fallback = self.fallback or in_place(objective)
+        return self.fallback.run(search)
+
+    def _solve(self, search: Search, basis: _Basis) -> str | None:
+        """The status, if X bears it out. The reduced problem's iterations count as the search's own."""
+        objective, reduced = search.objective, basis.reduced(search.objective)
+
+        def observe(cost: float, theta: object) -> str | None:
+            return search.observe(cost, lambda: basis.expand(inner.point.theta))
+
+        inner = Search(reduced, search.tol / 4, observe, polish=True)
+        if search.has_started:
+            inner.resume(reduced.at(basis.project(objective.table(search.point.theta))), search.request)
+        status = basis.route.run(inner)
+        search.resume(objective.at(basis.expand(inner.point.theta)), inner.request)
+        if status not in ("optimal", "separated"):
+            return None if status == "stalled" else status
+
+        gap, hessian, _, direction = inner.certificate
+        if direction is None:
+            gap = 2 * (gap + max(search.point.cost - inner.point.cost + basis.overlooked(reduced, inner.point), 0.0))
+            enough = 2 * allowance(hessian, inner.point, search.tol / 2)
+            if gap > enough and gap > enough + 2 * _cost_rounding(objective, search.point):
+                return None
+        search.certificate = inner.certificate._replace(
+            gap=gap, direction=None if direction is None else basis.expand(direction)
+        )
+        return status
+
+
+def _cost_rounding(objective: Objective, point: Point) -> float:
+    """The scores' rounding is a gap in itself, and blurs the cost, since the slopes are not 0."""
+    rounding = ImplicitHessian.measure(objective, point.theta).rounding(point)
+    return rounding + math.sqrt(abs(point.losses) * rounding / objective.data.shape[0])

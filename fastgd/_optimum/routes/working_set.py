@@ -1,0 +1,131 @@
+"""Many features under a penalty with kinks: solve on the few that matter, and check the rest with one pass.
+
+The pass carries the narrow problem's dual point to every column. If all the others then meet their KKT conditions, it
+is a dual point of the whole problem, with the same gap.
+"""
+
+import numpy as np
+
+from fastgd._data import Rows, passes
+from fastgd._kernels.jit import Array
+from fastgd._optimum import prices
+from fastgd._optimum.certificate import shifted_slopes
+from fastgd._optimum.objective import Objective, Point
+from fastgd._optimum.routes.in_place import in_place
+from fastgd._optimum.routes.matrix_free import MatrixFree
+from fastgd._optimum.routes.newton import Newton
+from fastgd._optimum.routes.route import Route
+from fastgd._optimum.search import Search
+
+_FIRST_COLUMNS = 32
+# Columns this close to breaking their KKT conditions come in with those that do, which usually saves a round.
+_MARGIN = 0.015
+# The columns are copied, so past this share of the memory that a pass reads (or these few values) X is solved in place.
+_MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22
+_MAX_INNER_ITERATIONS = 1000
+
+
+class WorkingSet(Route):
+    def __init__(self) -> None:
+        self.columns = np.empty(0, np.intp)
+        self.narrow: Objective | None = None
+        self.inner: Route = Newton()
+        self.whole: Route | None = None
+
+    def run(self, search: Search) -> str:
+        search.start()
+        objective, status = search.objective, None
+        while self.whole is None and search.request != "callback":
+            newcomers, is_met = self._screen(objective, search.point)
+            if status and is_met:
+                return status
+            if search.request:
+                break
+            if self._admit(objective, search.point.theta, newcomers):
+                status = self._solve(search)
+            else:
+                self.whole, search.point = in_place(objective), objective.at(search.point.theta)
+        return self.whole.run(search) if self.whole else search.request or "stalled"
+
+    def _screen(self, objective: Objective, point: Point) -> tuple[Array, bool]:
+        """The columns to bring in, and whether all those outside meet their KKT conditions."""
+        pressure = objective.penalty.pressure(point.theta, -point.gradient)
+        pressure[point.theta != 0] = np.inf
+        if self.narrow is None:
+            pressure[np.logical_and(*objective.penalty.recession())] = np.inf
+        pressure = objective.table(pressure)[:, 1:].max(axis=0)
+        pressure[self.columns] = -np.inf
+        wanted = np.flatnonzero(pressure > -_MARGIN)
+        active = np.count_nonzero(objective.table(point.theta)[:, 1:].any(axis=0))
+        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, active)
+        if len(wanted) > most:
+            wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
+        if self.narrow is None and len(wanted) == 0:
+            wanted = pressure.argmax()[None]
+        return wanted, not (pressure > 0).any()
+
+    def _admit(self, objective: Objective, theta: Array, newcomers: Array) -> bool:
+        """False if that would copy too much."""
+        data = objective.data
+        active = objective.table(theta)[:, self.columns + 1].any(axis=0)
+        is_stale = np.count_nonzero(~active) > max(2 * np.count_nonzero(active), prices.SCREENED)
+        kept = (
+            self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
+            if is_stale
+            else self.columns
+        )
+        self.columns = np.concatenate([kept, newcomers])
+        if len(self.columns) * data.shape[0] > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS) and not data.is_sparse:
+            return False
+
+        if self.narrow is None or is_stale:
+            view, hessian = data.with_columns(self.columns), None
+        else:
+            view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
+            hessian = self.inner.hessian if isinstance(self.inner, Newton) else None
+        self.narrow = objective.restricted(self.columns, view)
+        price = prices.of_hessian(view)
+        if not prices.fits(self.narrow.size, data):
+            self.inner = MatrixFree()
+        elif hessian is None and price > max(prices.QUICK, prices.FIRST_HESSIAN * prices.of_pass(data)):
+            self.inner = MatrixFree(Newton(), prices.in_passes(price, view))
+        elif hessian is None or (len(newcomers) and data.outputs > 1):
+            self.inner = Newton()
+        elif len(newcomers):
+            hessian.extend(self.narrow)
+        return True
+
+    def _solve(self, search: Search) -> str:
+        """One iteration of the whole search."""
+        objective, narrow, entries = search.objective, self.narrow, search.objective.entries(self.columns)
+        assert narrow is not None
+        inner = Search.limited(narrow, search.tol, _MAX_INNER_ITERATIONS, polish=search.polish)
+        inner.accept(narrow.at(search.point.theta[entries]))
+        status = self.inner.run(inner).replace("max_iter", "stalled")
+
+        theta = _embedded(inner.point.theta, entries, objective.size)
+        if status == "stalled":
+            search.accept(objective.at(theta))
+            return status
+        gap, hessian, step, direction = inner.certificate
+        gradient = np.zeros(objective.size)
+        if step is not None:
+            tables = map(narrow.table, (hessian.theta, inner.point.theta, step))
+            gradient = hessian.rows.reduce(_shifted_gradient, *tables, hessian.damping)
+        direction = None if direction is None else _embedded(direction, entries, objective.size)
+        search.certificate = inner.certificate._replace(gap=gap, direction=direction)
+        search.accept(objective.point(theta, inner.point.losses, gradient))
+        return status
+
+
+def _embedded(values: Array, entries: Array, size: int) -> Array:
+    result = np.zeros(size)
+    result[entries] = values
+    return result
+
+
+@np.errstate(all="ignore")
+def _shifted_gradient(narrow: Rows, then: Array, now: Array, step: Array, damping: float) -> Array:
+    assert narrow.whole is not None
+    z, shift = shifted_slopes(narrow, then, now, step, damping)
+    return passes.transposed(narrow.whole, narrow.weighted(narrow.family.slopes(z, narrow.y) + shift))

@@ -1,0 +1,162 @@
+"""The loop that the routes share: step, search the line, and stop when the gap is proven small."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from fastgd._errors import OVERFLOW_AT_START
+from fastgd._kernels.jit import Array
+from fastgd._optimum import separation
+from fastgd._optimum.certificate import Certificate, allowance, certify
+from fastgd._optimum.hessian import Hessian
+from fastgd._optimum.lbfgs import Memory
+from fastgd._optimum.line_search import line_search
+from fastgd._optimum.objective import Objective, Point
+from fastgd._optimum.penalties import Penalty
+
+# Sees the cost at the start and after each iteration, with a way to get θ. It may return a status to stop with.
+Observer = Callable[[float, Callable[[], Array]], str | None]
+# Whether to go on with a Hessian, given the decrement of each step that it has proposed, and the one to reach.
+Patience = Callable[[list[float], float], bool]
+
+_MAX_IDLE_ITERATIONS = 50
+_POLISHED = 1e-26
+
+
+class Search:
+    """A minimisation in progress.
+
+    Args:
+        polish: whether to go on for as long as Newton's method gains digits.
+        rough: whether only a starting point is wanted, so that the decrement will do for the gap.
+    """
+
+    point: Point
+    certificate: Certificate  # of the final point, if it is optimal or separated
+
+    def __init__(
+        self, objective: Objective, tol: float, observe: Observer, *, polish: bool = False, rough: bool = False
+    ) -> None:
+        self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
+        self.memory, self.has_started = Memory(objective), False
+        self.step_length = 1.0  # of the last step, as a multiple of what was proposed
+        self._begin(observe)
+
+    @classmethod
+    def limited(cls, objective: Objective, tol: float, iterations: int, **manner: bool) -> "Search":
+        """One that nobody watches."""
+        counter = itertools.count()
+        return cls(objective, tol, lambda *_: "max_iter" if next(counter) >= iterations else None, **manner)
+
+    def _begin(self, observe: Observer) -> None:
+        self.observe, self.iterations = observe, 0
+        self.request: str | None = None
+        self.take_heart()
+
+    def take_heart(self) -> None:
+        """Forget how little the last steps gained, because the next will be of another kind."""
+        self._idle, self._lowest_cost, self._lowest_decrement, self._last_decrement = 0, math.inf, math.inf, math.inf
+
+    def repenalise(self, penalty: Penalty, observe: Observer) -> None:
+        """Go on from the same point, and with all that is known of the curvature, under another penalty."""
+        if (penalty.ridge != self.objective.penalty.ridge).any():
+            self.memory.clear()
+        self.objective = replace(self.objective, penalty=penalty)
+        self._begin(observe)
+        if self.has_started:
+            self.accept(self.objective.point(self.point.theta, self.point.losses, self.point.gradient))
+
+    def resume(self, point: Point, request: str | None) -> None:
+        """Take over a point that has been observed already."""
+        if point.cost == math.inf:
+            raise ValueError(OVERFLOW_AT_START)
+        self.point, self.request, self.has_started = point, request, True
+
+    def accept(self, point: Point) -> None:
+        self.resume(point, None)
+        self.request = self.observe(point.cost, lambda: point.theta)
+
+    def start(self) -> None:
+        """From the baseline, unless there is a point already."""
+        if not self.has_started:
+            self.accept(self.objective.at(self.objective.baseline()))
+
+    def descend(self, hessian: Hessian, patience: Patience, looseness: float = 1.0) -> str | None:
+        """Take L-BFGS steps on this Hessian. Returns the final status, or None if a better Hessian is needed.
+
+        `looseness` is how much larger than the decrement the proven gap is expected to be.
+        """
+        objective, decrements = self.objective, []
+        solver = hessian.solver(objective.penalty)
+        while self.request != "callback":
+            point = self.point
+            if (direction := separation.separating_multiple(objective, point)) is not None:
+                self.certificate = Certificate(point.cost, hessian, direction=direction)
+                return "separated"
+            step = self.memory.step(objective, solver, point, hessian.slope_length(point))
+            decrement, enough = objective.decrement(point, step), allowance(hessian, point, self.tol)
+            decrements.append(decrement)
+
+            is_tried = decrement * looseness <= enough and (self.request or self._is_polished(hessian, step, decrement))
+            target = enough / looseness
+            if is_tried or (point.cost <= hessian.rounding(point) and objective.data.family.is_trusted):
+                if status := self._prove(hessian):
+                    return status
+                if 0 < decrement < self.certificate.gap < math.inf:
+                    looseness = self.certificate.gap / decrement
+                target = enough / looseness if self.certificate.gap < math.inf else 0.0
+            if self.request:
+                break
+            is_exact = hessian.is_exact_at(point)
+            if (len(decrements) > 1 or not is_exact) and not patience(decrements, target):
+                return None
+            if self._move(hessian, step, decrement):
+                continue
+            if not is_exact:
+                return None
+            if not self.memory:
+                return (None if is_tried else self._prove(hessian)) or "stalled"
+            self.memory.clear()
+        return self.request
+
+    def _is_polished(self, hessian: Hessian, step: Array, decrement: float) -> bool:
+        """Zeros and bounds must have landed exactly, whether or not every last digit is wanted."""
+        face = hessian.solver(self.objective.penalty).face
+        if face is not None and step[~face].any():
+            return False
+        at_rounding = decrement <= _POLISHED * hessian.magnitude(self.point) or decrement > self._last_decrement / 100
+        return at_rounding or not self.polish
+
+    def _prove(self, hessian: Hessian) -> str | None:
+        if self.rough:
+            return "optimal"
+        objective, point, enough = self.objective, self.point, allowance(hessian, self.point, self.tol)
+        certificate = certify(objective, hessian, point, enough)
+        if certificate.gap <= enough:
+            doubtful = separation.could_hide(objective, certificate)
+        else:
+            doubtful = objective.data.family.saturates and hessian.is_exact_at(point)
+        self.certificate = separation.reconsider(objective, certificate, point, enough) if doubtful else certificate
+        if not self.certificate.gap <= enough:
+            return None
+        return "optimal" if self.certificate.direction is None else "separated"
+
+    def _move(self, hessian: Hessian, step: Array, decrement: float) -> bool:
+        if self._idle >= _MAX_IDLE_ITERATIONS:
+            return False
+        # A fresh Newton step should all but level the cost, while an older model's need only make headway.
+        wolfe = 0.9 if self.memory else 0.3
+        if (found := line_search(self.objective, hessian, self.point, step, decrement, wolfe)) is None:
+            return False
+        point, self.step_length = found
+        if not (hessian.is_exact_at(point) and hessian.known_form(step) is not None):
+            self.memory.learn(self.objective, self.point, point)
+        self.iterations, self._last_decrement = self.iterations + 1, decrement
+        self._idle = 0 if point.cost < self._lowest_cost or decrement < self._lowest_decrement else self._idle + 1
+        self._lowest_cost, self._lowest_decrement = (
+            min(self._lowest_cost, point.cost),
+            min(self._lowest_decrement, decrement),
+        )
+        self.accept(point)
+        return True
