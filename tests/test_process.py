@@ -1,14 +1,9 @@
 """fastgd inside someone else's program."""
 
 import importlib.util
-import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-
-import fastgd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these rely on fork, signals and memory limits")
 
@@ -22,7 +17,29 @@ def work(task):
     return fastgd.gradient_descent(X, y, variant=task, learning_rate=0.1, max_iter=3, grad_tol=0).cost
 expected = [work(task) for task in TASKS]
 """
-SMALL = "import fastgd; print(round(fastgd.cost_and_gradient([0, 0], [1, 2], [2, 2])[0], 9))"
+# Forks while another thread is inside `pause()`, and prints the child's answer.
+FORK = """
+import fastgd, os, signal, threading, warnings
+warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
+paused, forking, forked = (threading.Event() for _ in range(3))
+os.register_at_fork(before=forking.set, after_in_parent=forked.set)
+def pause(until=forking):
+    if not paused.is_set():
+        paused.set()
+        until.wait()
+def fork_during(work, child):
+    thread = threading.Thread(target=work)
+    thread.start()
+    paused.wait()
+    if os.fork() == 0:
+        signal.alarm(600)
+        print(child(), flush=True)
+        os._exit(0)
+    thread.join()
+    assert os.wait()[1] == 0
+def slope():
+    return round(fastgd.fit([0, 1, 2], [1, 3, 5]).coef[0], 9)
+"""
 
 
 @pytest.mark.parametrize("layer", ["workqueue", "omp", "tbb"])
@@ -73,6 +90,45 @@ process.join()
     assert python(code) == "optimal"
 
 
+def test_a_fork_while_another_thread_compiles(python, tmp_path):
+    code = """
+from numba.core import event
+class Pause(event.Listener):
+    on_start = on_end = lambda *_: pause()
+event.register("numba:run_pass", Pause())
+fork_during(slope, slope)
+"""
+    assert python(FORK + code, NUMBA_CACHE_DIR=tmp_path) == "2.0"
+
+
+def test_a_fork_while_another_thread_computes_a_cached_property(python):
+    code = """
+from fastgd._kernels.forks import cached_property
+class Lazy:
+    @cached_property
+    def value(self):
+        pause(until=forked)
+        return object()
+lazy = Lazy()
+fork_during(lambda: lazy.value, lambda: lazy.value is lazy.value)
+"""
+    assert python(FORK + code) == "True"
+
+
+def test_a_fork_while_another_thread_fits_gives_the_child_its_blas_back(python):
+    code = """
+import threadpoolctl
+def counts():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+def work():
+    fastgd.fit([0, 1, 2, 3], [0, 1, 0, 1], loss="logistic", callback=lambda _: pause(until=forked))
+slope()
+with threadpoolctl.threadpool_limits(3, "blas"):
+    fork_during(work, lambda: (counts(), float(slope()), counts()))
+"""
+    assert python(FORK + code) == "({3}, 2.0, {3})"
+
+
 def test_ctrl_c_ends_each_kind_of_long_call_and_leaves_the_library_usable(python):
     """None of these calls would end before the test's time limit, and the first two are all one iteration."""
     code = """
@@ -107,43 +163,20 @@ def test_a_warm_cache_compiles_nothing(python):
     assert python(counted) == "0"
 
 
-def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path):
-    def gradient(dtype):
-        code = f"""
-        import fastgd, numpy as np
-        print(*fastgd.cost_and_gradient([0, 0, 0], np.eye(2, dtype="{dtype}"), [2, 4])[1])
-        """
-        return python(code, NUMBA_CACHE_DIR=tmp_path)
-
-    with ThreadPoolExecutor(3) as pool:
-        for _ in ("cold", "warm"):
-            assert set(pool.map(gradient, ["f8", "f4", "f8"])) == {"-3.0 -1.0 -2.0"}
-
-
-@pytest.fixture
-def installed_copy(tmp_path):
-    shutil.copytree(Path(fastgd.__file__).parent, tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path / "fastgd"
-
-
-def test_an_edit_to_a_callee_never_runs_stale_code(python, installed_copy):
-    code = SMALL.replace("[2, 2])", "[2, 2], variant='vectorized')")
-    assert python(code, PYTHONPATH=installed_copy.parent) == "2.0"
-    losses = installed_copy / "_kernels" / "losses.py"
-    losses.write_text(losses.read_text().replace("return 0.5 * (z - y)", "return 1.5 * (z - y)"))
-    assert python(code, PYTHONPATH=installed_copy.parent) == "6.0"
-
-
-def test_nowhere_to_cache(python, installed_copy):
-    # Files where the folders should be stop even the superuser, whom permissions do not.
-    for folder in [installed_copy, *(path for path in installed_copy.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()
-    nowhere = installed_copy / "py.typed" / "cache"
-    code = SMALL + "; print(fastgd._kernels.jit.cache_folder())"
-    assert python(code, PYTHONPATH=installed_copy.parent, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere).split() == [
-        "2.0",
-        "None",
-    ]
+def test_without_the_jit_every_entry_says_why_not(python):
+    code = """
+import fastgd, fastgd.estimators
+X, y = [0, 1, 2], [1, 3, 5]
+calls = [lambda v=v: fastgd.gradient_descent(X, y, variant=v) for v in fastgd.VARIANTS]
+calls += [lambda f=f: f(X, y) for f in (fastgd.fit, fastgd.normal_equation, fastgd.compare)]
+calls += [lambda: fastgd.fit(X, y, loss=fastgd.Loss(lambda z, y: ((z - y) ** 2, 2 * (z - y))))]
+for call in calls:
+    try:
+        call()
+    except RuntimeError as error:
+        print("NUMBA_DISABLE_JIT" in str(error))
+"""
+    assert python(code, NUMBA_DISABLE_JIT=1).split() == ["True"] * 10
 
 
 def test_importing_and_using_it_brings_in_no_extras_and_fixes_no_start_method(python):

@@ -1,12 +1,8 @@
-"""Compile policy: the flags, the disk cache, and the notice that compiling has begun."""
+"""Compile policy: the flags, the forms that compiled code takes, and the notice that compiling has begun."""
 
 import contextlib
-import functools
-import hashlib
 import sys
-import types
-from collections.abc import Callable, Hashable
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import llvmlite.binding
@@ -14,7 +10,11 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
+
+from fastgd._kernels import cache
+from fastgd._kernels.forks import cached_property, hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Array = np.ndarray[Any, Any]
@@ -25,11 +25,11 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_n
 HELPER_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 REORDER_SUMS = {"contract", "reassoc"}
 
-CPU_FEATURES = frozenset(
-    (numba.config.CPU_FEATURES or "" if numba.config.CPU_NAME else llvmlite.binding.get_host_cpu_features().flatten())
-    .replace(" ", "")
-    .split(",")
-)
+CPU_FEATURES = frozenset(cache.TARGET[2].replace(" ", "").split(","))
+
+# LLVM's own lock is also taken outside a compile, to free what one left behind.
+hold_across_forks(llvmlite.binding.ffi.lib._lock._lock)
+hold_across_forks(global_compiler_lock)
 
 
 class CompileNotice(event.Listener):
@@ -53,6 +53,18 @@ class CompileNotice(event.Listener):
 
 
 NOTICE = CompileNotice()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Surrounds each use of the compiler, so that it is announced and no fork lands in the middle of it."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "fastgd cannot run with NUMBA_DISABLE_JIT set, because its kernels are made of vector instructions that "
+            "exist only in compiled code: unset it for the programs or tests that call fastgd"
+        )
+    with global_compiler_lock, event.install_listener("numba:run_pass", NOTICE):
+        yield
 
 
 def helper(function: Function) -> Function:
@@ -97,16 +109,19 @@ class Kernel:
     def __call__(self, *args: Any) -> Any:
         kind = kind_of(args)
         if kind not in self._compiled:
-            self._compiled[kind] = self._compile(args, kind, cache=True)
+            with compiling():
+                if kind not in self._compiled:  # another thread may have held the compiler for the same purpose
+                    self._compiled[kind] = self._compile(args, kind)
         return self._compiled[kind](*args)
 
     def assembly(self, *args: Any) -> str:
-        """The machine code for these arguments, compiled afresh because Numba cannot show cached code."""
-        return _assembly(self._compile(args, kind_of(args), cache=False))
+        return _assembly(self.function, self.options, tuple(map(numba.typeof, args)))
 
-    def _compile(self, args: tuple[Any, ...], kind: Hashable, cache: bool) -> Any:
-        dispatcher = numba.njit(**self.options)(_renamed(self.function, kind, self.options.get("parallel")))
-        return _build(dispatcher, cache, tuple(map(numba.typeof, args)))
+    def _compile(self, args: tuple[Any, ...], kind: Hashable) -> Any:
+        dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _in_order(self.options)))
+        cache.enable(dispatcher)
+        dispatcher.compile(tuple(map(numba.typeof, args)))
+        return dispatcher
 
 
 def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
@@ -122,34 +137,35 @@ class Callback:
     def __init__(self, function: Callable[..., Any], signature: Any, *, cache: bool = True, **options: Any) -> None:
         self.function, self.signature, self.cache, self.options = function, signature, cache, OPTIONS | options
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
-        signature = self.signature.args, self.signature.return_type
-        self._compiled = CFunc(_renamed(self.function, str(self.signature)), signature, {}, dict(self.options))
-        return int(_build(self._compiled, self.cache).address)
+        with compiling():
+            return int(self._compiled.address)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        function = cache.keyed(self.function, str(self.signature), _in_order(self.options))
+        compiled = CFunc(function, (self.signature.args, self.signature.return_type), {}, dict(self.options))
+        if self.cache:
+            cache.enable(compiled)
+        compiled.compile()
+        return compiled
 
     def assembly(self) -> str:
-        return _assembly(_build(numba.njit(**self.options)(self.function), False, self.signature.args))
+        return _assembly(self.function, self.options, self.signature.args)
 
 
-def _assembly(dispatcher: Any) -> str:
-    return "".join(dispatcher.inspect_asm().values())
+def _assembly(function: Callable[..., Any], options: dict[str, Any], argument_types: tuple[Any, ...]) -> str:
+    """The machine code, compiled afresh because Numba cannot show cached code."""
+    with compiling():
+        dispatcher = numba.njit(**options)(function)
+        dispatcher.compile(argument_types)
+        return dispatcher.inspect_asm(argument_types)
 
 
-def cache_folder() -> Path | None:
-    """Where compiled kernels are kept, if anywhere is writable."""
-    with contextlib.suppress(RuntimeError):
-        return Path(numba.njit(cache=True)(cache_folder).stats.cache_path)
-    return None
-
-
-def _build(target: Any, cache: bool, *signature: Any) -> Any:
-    if cache:
-        with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
-            target.enable_caching()
-    with event.install_listener("numba:run_pass", NOTICE):
-        target.compile(*signature)
-    return target
+def _in_order(options: dict[str, Any]) -> list[Any]:
+    """The options as part of a cache key. A set's own order differs from one process to the next."""
+    return [(name, sorted(value) if isinstance(value, set) else value) for name, value in options.items()]
 
 
 def kind_of(value: Any) -> Any:
@@ -158,23 +174,3 @@ def kind_of(value: Any) -> Any:
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
     value = getattr(value, "varying", value)  # a named tuple's type is fixed, but for the part that it names so
     return tuple(map(kind_of, value)) if type(value) is tuple else type(value)
-
-
-def _renamed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
-    """A copy whose name, and so whose cache key, covers what Numba's key leaves out: callees and options."""
-    enclosed = [getattr(cell.cell_contents, "__name__", None) for cell in function.__closure__ or ()]
-    key = repr(
-        (llvmlite.binding.get_host_cpu_name(), sorted(CPU_FEATURES), numba.config.BOUNDSCHECK, enclosed, variety)
-    )
-    copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    copy.__qualname__ = f"{function.__name__}_{SOURCE_DIGEST}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    return copy
-
-
-def _digest_sources() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-
-
-# Read at import, so that it describes the code in memory even if the package is upgraded under a running program.
-SOURCE_DIGEST = _digest_sources()

@@ -10,7 +10,6 @@ The stages are called by address: Numba optimises a linked callee afresh inside 
 the time to compile.
 """
 
-import functools
 from collections.abc import Hashable
 from types import ModuleType
 from typing import Any
@@ -19,6 +18,7 @@ import numba
 from numba import types
 
 from fastgd._kernels.calls import caller
+from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Callback, helper, kind_of
 from fastgd._kernels.simd import Vector
 
@@ -48,7 +48,7 @@ class Stages:
         self.add_gradient = Callback(layout.gradient_stage(_product), signature)
         self.add_squares = Callback(layout.gradient_stage(_weighted_square), signature)
 
-    @functools.cached_property
+    @cached_property
     def pack(self) -> Callback:
         arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
         return Callback(self._layout.pack, types.none(*arguments))

@@ -1,18 +1,16 @@
 """Thread policy: how many threads a piece of work gets, and how compiled code spreads over them."""
 
 import contextlib
-import functools
 import multiprocessing
-import os
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numba
-import threadpoolctl
 from numba import prange
 
+from fastgd._kernels.blas import blas_threads as blas_threads
 from fastgd._kernels.calls import TEAM_SIGNATURE, run_task
+from fastgd._kernels.forks import on_fork
 from fastgd._kernels.jit import Callback
 
 # Below this many elements of X, waking other threads costs more than they save.
@@ -81,45 +79,9 @@ def running_on(count: int) -> Iterator[None]:
             numba.set_num_threads(before)
 
 
-class _BlasLimit:
-    """BLAS has one thread count for the whole process, so the last of overlapping calls to leave restores it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.original: Any = None
-
-    @functools.cached_property
-    def libraries(self) -> Any:
-        import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that it is found)
-
-        return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-    @contextlib.contextmanager
-    def __call__(self, count: int) -> Iterator[None]:
-        with self.lock:
-            limit = self.libraries.limit(limits=count)
-            if self.holders == 0:
-                self.original = limit
-            self.holders += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if self.holders == 0:
-                    self.original.restore_original_limits()
-
-
-# Idle BLAS threads spin, and would take the cores from the next pass.
-blas_threads = _BlasLimit()
-
-
 def _after_fork() -> None:
     global _forked
     _forked = True
-    blas_threads.lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,7 +15,8 @@ from numba import types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
-from fastgd._kernels.jit import Array
+from fastgd._kernels.forks import cached_property
+from fastgd._kernels.jit import Array, compiling
 from fastgd._kernels.losses import Forms, LossHandle, scalar_forms
 from fastgd._losses.family import Family
 
@@ -54,6 +54,7 @@ def _as_value_error(culprit: str) -> Iterator[None]:
         raise ValueError(f"{culprit} raised {error!r}") from error
 
 
+@compiling()
 def _compile(function: Any, usage: str, arguments: int, results: int) -> Any:
     def call(*values: float) -> Any:  # for what Numba can call but not compile, such as `math.exp`
         return function(*values)
@@ -86,7 +87,7 @@ class _Compiled:
         self.hypothesis: Any = loss.hypothesis and _compile(loss.hypothesis, "hypothesis(z)", 1, 1)
         self.forms = scalar_forms(self.function)
 
-    @functools.cached_property
+    @cached_property
     def hypothesis_of_each(self) -> Any:
         hypothesis = self.hypothesis
 

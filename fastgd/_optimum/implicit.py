@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fastgd._data import Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._errors import TOO_LARGE
+from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
+from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import fastgd
 from fastgd._data.dense import Dense
-from fastgd._kernels import crossproduct, jit, threads
+from fastgd._kernels import cache, crossproduct, threads
 from fastgd._losses import BUILT_IN
 
 # Packed floating-point arithmetic, by the width of its registers: x86's, and then Arm's.
@@ -26,8 +26,8 @@ _PACKED = {
 def describe() -> dict[str, Any]:
     numba.get_num_threads()  # Numba chooses its threading layer when it starts its pool
     versions = {"fastgd": fastgd.__version__, "python": platform.python_version()}
-    folder = jit.cache_folder()
-    cached = len(list(folder.parent.rglob(f"*{jit.SOURCE_DIGEST}*.nbc"))) if folder else 0
+    folder = cache.folder()
+    cached = len(list(folder.glob(f"*{cache.EDITION}*.nbc"))) if folder else 0
     return {
         "versions": versions | {name: metadata.version(name) for name in ("numba", "llvmlite", "numpy", "scipy")},
         "system": f"{platform.system()} {platform.machine()}",

@@ -1,0 +1,135 @@
+"""The disk cache: where compiled code is kept, under what name, and for how long. At worst it costs a compile."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import pickle
+import tempfile
+import types
+import zlib
+from collections.abc import Callable, Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+from numba.core import caching, codegen, config, registry, serialize
+from numba.misc.appdirs import AppDirs
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _sources(entry: Any) -> Iterator[str]:
+    """A digest of each module under `entry`, which may be in a zip file."""
+    if entry.is_dir() and entry.name != "__pycache__":
+        for child in sorted(entry.iterdir(), key=str):
+            yield from _sources(child)
+    elif entry.is_file() and entry.name.endswith((".py", ".pyc")):
+        yield hashlib.sha256(entry.read_bytes()).hexdigest()
+
+
+# Read at import, so that they describe the code in memory even if the package is upgraded under a running program.
+_SOURCES = [source for package in ("_kernels", "_losses") for source in _sources(resources.files("fastgd") / package)]
+EDITION = _digest((_SOURCES, numba.__version__, llvmlite.__version__))
+# The triple, processor and features that Numba compiles for. Its settings can make them other than the host's.
+TARGET: tuple[str, str, str] = registry.cpu_target.target_context.codegen().magic_tuple()
+_HOST = llvmlite.binding.get_host_cpu_name(), codegen.get_host_cpu_features()
+
+
+def keyed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
+    """A copy whose name covers all that its machine code depends on. Numba names both files and symbols after it."""
+    settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.DEBUGINFO_DEFAULT
+    key = _digest((TARGET, _HOST, settings, _identity(function), variety))
+    copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{EDITION}_{key}"
+    return copy
+
+
+def _identity(value: Any) -> Any:
+    """What tells a function from the others that its factory makes, and is the same in every process."""
+    function = inspect.unwrap(value)
+    if not inspect.isfunction(function):
+        return value
+    enclosed = [_identity(cell.cell_contents) for cell in function.__closure__ or ()]
+    return function.__module__, function.__qualname__, enclosed
+
+
+@functools.cache
+def folder() -> Path | None:
+    """The first of Numba's usual places that is writable, cleared of this installation's other editions."""
+    if not _SOURCES:  # as in a frozen program, where nothing would show that the code has changed
+        return None
+    installation = _Locator.get_suitable_cache_subpath(__file__)
+    chosen = [Path(config.CACHE_DIR, installation)] if config.CACHE_DIR else []
+    user = Path(AppDirs("numba", appauthor=False).user_cache_dir, installation)
+    for place in [*chosen, Path(__file__).with_name("__pycache__"), user]:
+        with contextlib.suppress(OSError):
+            place.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=place).close()
+            _prune(place)
+            return place
+    return None
+
+
+def _prune(place: Path) -> None:
+    for path in place.glob("*.nb[ci]*"):
+        if EDITION not in path.name:
+            with contextlib.suppress(OSError):  # it may be another user's, or have just gone
+                path.unlink()
+
+
+class _Locator(caching._CacheLocator):
+    """Numba's own locators need the source to be a file, or ignore NUMBA_CACHE_DIR."""
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> Any:
+        return cls() if folder() else None
+
+    def get_cache_path(self) -> str:
+        return str(folder())
+
+    def get_source_stamp(self) -> str:
+        return EDITION
+
+    def get_disambiguator(self) -> str:
+        return "fastgd"
+
+
+class _Format(caching.CompileResultCacheImpl):
+    """Compressed, for the checksum: damaged machine code would load without complaint, and then crash."""
+
+    _locator_classes = (_Locator,)
+
+    def reduce(self, compiled: Any) -> bytes:
+        return zlib.compress(serialize.dumps(super().reduce(compiled)))
+
+    def rebuild(self, context: Any, payload: bytes) -> Any:
+        return super().rebuild(context, pickle.loads(zlib.decompress(payload)))
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Format
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            self.disable()  # saving reads the index too, so it must wait for a sound one
+            with contextlib.suppress(OSError):
+                self.flush()
+                self.enable()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+def enable(target: Any) -> None:
+    """Let a dispatcher or C callback of a `keyed` function use the cache."""
+    with contextlib.suppress(RuntimeError):  # there is no folder, so each process compiles
+        target._cache = _Cache(target.__wrapped__)

@@ -1,0 +1,164 @@
+"""The disk cache never serves wrong code, and at worst costs a compile."""
+
+import compileall
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import fastgd
+from fastgd._kernels import cache
+
+# Two modules for a copy of the package: compiled code of each form, which is quick to compile, and its callee.
+CALLEE = """
+from fastgd._kernels.jit import helper
+@helper
+def times(x):
+    return {} * x
+"""
+CALLER = """
+import numba
+from fastgd._kernels.calls import caller
+from fastgd._kernels.jit import Callback, Kernel
+from fastgd._losses.callee import times
+call = caller(numba.intp)
+def inner(x):
+    return times(x)
+def outer(address, x):
+    return call(address, x) + times(x)
+callback, kernel = Callback(inner, numba.intp(numba.intp)), Kernel(outer)
+"""
+RUN = """
+from numba.core import event
+from fastgd._kernels.caller import callback, kernel
+with event.install_recorder("numba:run_pass") as passes:
+    print(kernel(callback.address, 1), "compiled" if passes.buffer else "loaded")
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    copy = tmp_path / "site" / "fastgd"
+    shutil.copytree(Path(fastgd.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / "_kernels" / "caller.py").write_text(CALLER)
+    (copy / "_losses" / "callee.py").write_text(CALLEE.format(1))
+    return copy
+
+
+@pytest.fixture
+def run(python, package, tmp_path):
+    usual = dict(PYTHONPATH=package.parent, NUMBA_CACHE_DIR=tmp_path / "cache")
+    return lambda before="", **environment: python(before + RUN, **usual | environment)
+
+
+@pytest.fixture
+def files(tmp_path):
+    return lambda pattern="*.nb?*": sorted((tmp_path / "cache").rglob(pattern))
+
+
+def as_sources(package):
+    return package.parent
+
+
+def as_archive(package):
+    return Path(shutil.make_archive(package.parent, "zip", package.parent)).replace(package.parent.with_suffix(".pyz"))
+
+
+def as_bytecode(package):
+    site = package.parent.with_name("bytecode")
+    shutil.copytree(package.parent, site, dirs_exist_ok=True)
+    compileall.compile_dir(site, quiet=1, legacy=True, force=True)
+    for source in list(site.rglob("*.py")):
+        source.unlink()
+    return site
+
+
+@pytest.mark.parametrize("install", [as_sources, as_archive, as_bytecode])
+def test_an_edit_to_a_callee_replaces_the_cached_code(run, package, files, install):
+    site = install(package)
+    assert [run(PYTHONPATH=site), run(PYTHONPATH=site)] == ["2 compiled", "2 loaded"]
+    old = files()
+    (package / "_losses" / "callee.py").write_text(CALLEE.format(10))
+    assert run(PYTHONPATH=install(package)) == "20 compiled"
+    assert len(files()) == len(old) == 4
+    assert not set(files()) & set(old)
+
+
+def test_only_compiled_sources_are_in_the_key(run, package):
+    run()
+    (package / "_solvers" / "more.py").touch()
+    assert run() == "2 loaded"
+    (package / "_kernels" / "ladder" / "more.py").touch()
+    assert run() == "2 compiled"
+
+
+def truncated(data):
+    return data[: len(data) // 2]
+
+
+def with_a_hole(data):
+    return data[: len(data) // 4] + bytes(64) + data[len(data) // 4 + 64 :]
+
+
+@pytest.mark.parametrize("damage", [truncated, with_a_hole])
+def test_damaged_files_are_replaced(run, files, damage):
+    run()
+    for path in files("*inner*.nbi") + files("*outer*.nbc"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert [run(), run()] == ["2 compiled", "2 loaded"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="this needs a limit on the size of files")
+def test_a_full_disk(run, files):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    assert (run(full), files()) == ("2 compiled", [])
+    run()
+    for path in files():
+        path.write_bytes(b"")
+    assert run(full) == "2 compiled"
+
+
+def test_nowhere_to_cache(run, package):
+    # Files where the folders should be stop even the superuser, whom permissions do not.
+    (package / "_kernels" / "__pycache__").touch()
+    nowhere = package / "py.typed" / "cache"
+    show = "from fastgd._kernels import cache; print(cache.folder())"
+    assert run(show, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere, HOME=nowhere) == "None\n2 compiled"
+
+
+def test_each_target_and_host_has_files_of_its_own(run, files):
+    another_host = "import llvmlite.binding; llvmlite.binding.get_host_cpu_features = llvmlite.binding.FeatureMap"
+    generic = dict(NUMBA_CPU_NAME="generic")
+    runs = [run(), run(**generic), run(another_host, **generic), run(NUMBA_CPU_FEATURES=""), run(NUMBA_OPT=1)]
+    assert runs == ["2 compiled"] * 5
+    assert len(files("*outer*.nbi")) == 5
+
+
+def test_the_vector_width_follows_the_target(python):
+    assert python("from fastgd._kernels.simd import LANES; print(LANES)", NUMBA_CPU_FEATURES="") == "4"
+
+
+def test_closures_differ_by_all_that_they_enclose():
+    def scaled(factor):
+        return lambda x: factor * x
+
+    def twice(function):
+        return lambda x: function(function(x))
+
+    first, again, other = (cache.keyed(twice(scaled(factor))).__qualname__ for factor in (2, 2, 3))
+    assert first == again != other
+
+
+def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path):
+    def gradient(dtype):
+        code = f"""
+        import fastgd, numpy as np
+        print(*fastgd.cost_and_gradient([0, 0, 0], np.eye(2, dtype="{dtype}"), [2, 4])[1])
+        """
+        return python(code, NUMBA_CACHE_DIR=tmp_path)
+
+    with ThreadPoolExecutor(3) as pool:
+        for _ in ("cold", "warm"):
+            assert set(pool.map(gradient, ["f8", "f4", "f8"])) == {"-3.0 -1.0 -2.0"}
