@@ -10,9 +10,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 import fastgd
 from fastgd._data import arrays, options
 from fastgd._data.labels import encode_classes
+from fastgd._kernels.jit import Array
 from fastgd._solvers.prediction import Predictor
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
+
+# The score of a class without weight. Its probability is exactly 0, as at −∞, which scikit-learn's metrics refuse.
+_NEVER = -1e30
 
 
 class _GLM(BaseEstimator):
@@ -23,6 +27,13 @@ class _GLM(BaseEstimator):
     max_iter: int
     warm_start: bool
     n_threads: int | None
+    coef_: Array
+    result_: fastgd.Result
+
+    @property
+    def penalty(self) -> str | None:
+        """Which penalty shapes the coefficients. At "l1", SelectFromModel keeps the features that the fit kept."""
+        return "l1" if self.l1 else "l2" if self.l2 else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -53,17 +64,20 @@ class _GLM(BaseEstimator):
             return y
         return column_or_1d(y, warn=True)
 
-    def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, outputs: int = 1) -> fastgd.Result:
-        init = None
-        if options.flag("warm_start", self.warm_start) and hasattr(self, "result_"):
-            earlier = np.column_stack([np.atleast_1d(self.result_.intercept), np.atleast_2d(self.result_.coef)])
-            if earlier.shape != (outputs, self.n_features_in_ + 1):
-                raise ValueError(
-                    "warm_start needs the same features and classes as the last fit: turn it off for this one"
-                )
-            init = earlier[:, 0 if self.fit_intercept else 1 :].ravel()
+    def _start(self, rows: int, outputs: int) -> Array | None:
+        """The `init` of a fit with so many outputs, for a `coef_` of so many rows."""
+        if not (options.flag("warm_start", self.warm_start) and hasattr(self, "result_")):
+            return None
+        if np.atleast_2d(self.coef_).shape != (rows, self.n_features_in_):
+            raise ValueError("warm_start needs the same features and classes as the last fit: turn it off for this one")
+        earlier = np.column_stack([np.atleast_1d(self.result_.intercept), np.atleast_2d(self.result_.coef)])
+        if len(earlier) != outputs:  # another number of classes has weight
+            return None
+        return earlier[:, 0 if self.fit_intercept else 1 :].ravel()
+
+    def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None) -> fastgd.Result:
         shared = {name: getattr(self, name) for name in ("l2", "l1", "fit_intercept", "tol", "max_iter", "n_threads")}
-        self.result_: fastgd.Result = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)
+        self.result_ = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)
         return self.result_
 
 
@@ -97,7 +111,8 @@ class GLMRegressor(RegressorMixin, _GLM):
         if self.loss == "softmax":
             raise ValueError("loss='softmax' is for classes: use GLMClassifier")
         y = self._target(y)
-        result = self._solve(self._features(X, reset=True), y, self.loss, sample_weight)
+        X = self._features(X, reset=True)
+        result = self._solve(X, y, self.loss, sample_weight, self._start(1, 1))
         self.coef_, self.intercept_, self.n_iter_ = result.coef.copy(), result.intercept, result.n_iter
         return self
 
@@ -111,7 +126,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     `l2` is LogisticRegression's 1/C. `class_weight` is None, "balanced" or a dict by label, and multiplies the sample
     weights. With `warm_start`, each fit starts from the last. Fitting sets `classes_`, `coef_`, `intercept_`, `n_iter_`
-    and `result_`. A class whose rows all have zero weight is left out of `classes_`.
+    and `result_`. A class whose rows all weigh 0 keeps its place in `classes_`, with a probability of 0, and `result_`
+    is the fit of the others.
     """
 
     def __init__(
@@ -132,11 +148,12 @@ class GLMClassifier(ClassifierMixin, _GLM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = self._target(y)
         X = self._features(X, reset=True)
-        classes, labels, weights = encode_classes(y, sample_weight, self.class_weight)
-        binary = len(classes) == 2
-        result = self._solve(X, labels, "logistic" if binary else "softmax", weights, 1 if binary else len(classes))
+        classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
+        outputs = _outputs(weighted.sum())
+        init = self._start(_outputs(len(classes)), outputs)
+        result = self._solve(X, targets, "logistic" if outputs == 1 else "softmax", weights, init)
         self.classes_, self.n_iter_ = classes, np.array([result.n_iter])
-        self.coef_, self.intercept_ = np.array(result.coef, ndmin=2), np.array(result.intercept, ndmin=1)
+        self.intercept_, self.coef_ = _for_every_class(result, weighted)
         return self
 
     def decision_function(self, X: Any) -> Any:
@@ -153,6 +170,22 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def predict_proba(self, X: Any) -> Any:
         return np.exp(self.predict_log_proba(X))
+
+
+def _outputs(classes: int) -> int:
+    return classes if classes > 2 else 1
+
+
+def _for_every_class(result: fastgd.Result, weighted: Array) -> tuple[Array, Array]:
+    """`intercept_` and `coef_`, from a fit of the classes that have weight."""
+    fitted = np.column_stack([np.atleast_1d(result.intercept), np.atleast_2d(result.coef)])
+    theta = np.zeros((len(weighted), fitted.shape[1]))
+    theta[~weighted, 0] = _NEVER
+    if weighted.sum() > 1:  # log-odds become two scores that sum to zero, as softmax's do
+        theta[weighted] = fitted if len(fitted) > 1 else [[-0.5], [0.5]] * fitted
+    if len(theta) == 2:
+        theta = theta[1:] - theta[:1]
+    return theta[:, 0].copy(), theta[:, 1:].copy()
 
 
 def _best_class(z: Any, classes: Any) -> Any:

@@ -5,6 +5,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import Model
 from sklearn import linear_model as sk
+from sklearn.ensemble import BaggingClassifier
+from sklearn.feature_selection import SelectFromModel
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -13,10 +16,22 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastgd
 from fastgd.estimators import GLMClassifier, GLMRegressor
 
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
+
 M = 300
 TIGHT = dict(tol=1e-12, max_iter=100_000)
-# Releases before 1.8 need to be told what `l1_ratio` implies.
-ELASTIC = {"penalty": "elasticnet"} if sk.LogisticRegression().get_params().get("penalty") == "l2" else {}
+
+
+def logistic_regression(alpha=1.0, l1_ratio=0.0, **options):
+    """In the spelling of the installed scikit-learn: `alpha` replaces `C` in 1.10, and `penalty` is needless in 1.8."""
+    defaults = sk.LogisticRegression().get_params()
+    options |= dict(alpha=alpha) if "alpha" in defaults else dict(C=1 / alpha)
+    if l1_ratio:
+        options |= dict(l1_ratio=l1_ratio, solver="saga", random_state=0)
+        options |= dict(penalty="elasticnet") if defaults.get("penalty") == "l2" else {}
+    return sk.LogisticRegression(**dict(solver="newton-cg") | TIGHT | options)
+
+
 # The guide's table, row by row.
 EQUIVALENTS = [
     (sk.LinearRegression(), dict()),
@@ -24,12 +39,10 @@ EQUIVALENTS = [
     (sk.Lasso(alpha=0.1, **TIGHT), dict(l1=0.1 * M)),
     (sk.ElasticNet(alpha=0.2, l1_ratio=0.3, **TIGHT), dict(l1=0.2 * 0.3 * M, l2=0.2 * 0.7 * M)),
     (sk.PoissonRegressor(alpha=0.1, solver="newton-cholesky", **TIGHT), dict(loss="poisson", l2=0.1 * M)),
-    (sk.LogisticRegression(C=0.2, solver="newton-cg", **TIGHT), dict(loss="logistic", l2=5)),
-    (sk.LogisticRegression(C=0.2, solver="newton-cg", **TIGHT), dict(loss="softmax", l2=5)),
-    (
-        sk.LogisticRegression(C=0.1, l1_ratio=0.6, solver="saga", random_state=0, **TIGHT, **ELASTIC),
-        dict(loss="logistic", l1=6, l2=4),
-    ),
+    (logistic_regression(5), dict(loss="logistic", l2=5)),
+    (logistic_regression(5), dict(loss="softmax", l2=5)),
+    (logistic_regression(10, l1_ratio=0.6), dict(loss="logistic", l1=6, l2=4)),
+    (logistic_regression(10, l1_ratio=0.6), dict(loss="softmax", l1=6, l2=4)),
 ]
 
 
@@ -56,12 +69,67 @@ def test_any_labels_and_class_weights(labels, balance):
     X, y = scipy.sparse.csr_array(model.X), np.array(labels)[model.y.astype(int)]
     class_weight = {"none": None, "balanced": "balanced", "by label": {labels[0]: 3.0}}[balance]
     ours = GLMClassifier(class_weight=class_weight).fit(X, pd.Series(y, dtype="category"))
-    theirs = sk.LogisticRegression(class_weight=class_weight, solver="newton-cg", tol=1e-12).fit(X, y)
+    theirs = logistic_regression(class_weight=class_weight).fit(X, y)
     assert_array_equal(ours.classes_, theirs.classes_)
     assert_array_equal(ours.predict(X), theirs.predict(X))
     for method in ("decision_function", "predict_proba", "predict_log_proba"):
         assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-7)
     assert np.isfinite(ours.predict_log_proba(X * 1e6)).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3, 4, 5])
+@pytest.mark.parametrize("by", ["sample_weight", "class_weight"])
+def test_a_class_without_weight_keeps_its_column_and_changes_no_other(classes, by):
+    X, y = Model.random(M, 3).X, np.arange(M) % classes
+    others = np.arange(classes) != 1
+    fitted = GLMClassifier(class_weight={1: 0} if by == "class_weight" else None)
+    fitted.fit(X, y, sample_weight=y != 1 if by == "sample_weight" else None)
+    expected = np.zeros((M, classes))
+    expected[:, others] = GLMClassifier().fit(X[y != 1], y[y != 1]).predict_proba(X) if classes > 2 else 1
+    assert_array_equal(fitted.classes_, range(classes))
+    assert fitted.coef_.shape == (classes if classes > 2 else 1, 3)
+    assert_allclose(fitted.predict_proba(X), expected, rtol=1e-9)
+    assert_array_equal(fitted.predict(X), expected.argmax(axis=1))
+    assert not fitted.predict_proba(X * 1e9)[:, 1].any()
+
+
+@pytest.mark.parametrize(("classes", "lone"), [("ab", "a"), ("ab", "b"), ("abc", "b")])
+def test_the_only_class_with_weight_is_certain(classes, lone):
+    X, y = Model.random(M, 2).X, np.resize(list(classes), M)
+    fitted = GLMClassifier(fit_intercept=False).fit(X, y, sample_weight=y == lone)
+    assert_array_equal(fitted.predict_proba(X), np.tile(fitted.classes_ == lone, (M, 1)))
+    assert set(fitted.predict(X)) == {lone}
+    with pytest.raises(ValueError, match="row 0"):
+        fitted.fit(np.r_[[[np.nan, 0]], X[1:]], np.sort(y)[::-1], sample_weight=np.arange(M) < 9)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_bagging_draws_that_miss_a_rare_class(classes):
+    X, y = Model.random(M, 3).X, np.r_[0, 1 + np.arange(M - 1) % (classes - 1)]
+    bag = BaggingClassifier(GLMClassifier(), n_estimators=8, random_state=0).fit(X, y)
+    assert {0 in rows for rows in bag.estimators_samples_} == {False, True}
+    assert_allclose(bag.predict_proba(X).sum(axis=1), 1)
+    assert_allclose(np.exp(bag.predict_log_proba(X)), bag.predict_proba(X))
+    assert bag.predict(X).all()
+    assert 0 <= roc_auc_score(y == 1, bag.decision_function(X).reshape(M, -1)[:, -1]) <= 1
+
+
+def test_a_warm_start_after_other_classes_had_weight():
+    X, y = Model.random(M, 3).X, np.arange(M) % 3
+    warm = GLMClassifier(warm_start=True)
+    for weights in (y != 0, None, y == 2, y != 1):
+        assert_allclose(warm.fit(X, y, weights).coef_, GLMClassifier().fit(X, y, weights).coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("classes", [None, 2, 3])
+def test_select_from_model_keeps_the_features_that_l1_kept(classes):
+    X = np.random.default_rng(0).normal(size=(M, 6))
+    z = X @ [9, 1.5, -1.5, 0, 0, 0]
+    estimator, y = (GLMClassifier(l1=8), np.digitize(z, [0, 4][: classes - 1])) if classes else (GLMRegressor(l1=8), z)
+    selector = SelectFromModel(estimator).fit(X, y)
+    assert_array_equal(selector.get_support(), np.atleast_2d(selector.estimator_.coef_).any(axis=0))
+    assert 3 <= selector.get_support().sum() < 6
+    assert_array_equal(SelectFromModel(estimator.set_params(l1=0)).fit(X, y).get_support(indices=True), [0])
 
 
 def test_a_grid_search_over_a_pipeline_in_two_processes():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
@@ -11,8 +11,15 @@ from fastgd._data import arrays, options
 from fastgd._kernels.jit import Array
 
 
-def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> tuple[Array, Any, Any]:
-    """The classes that have weight, each row's index among them, and its weight. The last two are lazy if y is."""
+class Encoding(NamedTuple):
+    classes: Array  # every label in y, sorted
+    weighted: Array  # which of them have any weight
+    targets: Any  # each row's index among those that do
+    weights: Any
+
+
+def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
+    """The targets and weights are lazy if y is."""
     if arrays.is_dask(y):
         from fastgd._data.chunked import for_each_chunk
 
@@ -24,11 +31,13 @@ def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> tuple[Array
     check_classification_targets(labels[:20] if labels.dtype.kind != "f" else labels[np.argsort(labels % 1 == 0)[:20]])
 
     factors = _class_factors(class_weight, labels, totals)
-    kept = totals * factors > 0
-    if not kept.any():
+    weighted = totals * factors > 0
+    if not weighted.any():
         raise ValueError("every sample has a weight of zero: some sample_weight and class_weight must be positive")
-    if kept.sum() == 1:
-        raise ValueError(f"y has only one class with any weight, {labels[kept].tolist()[0]!r}: a classifier needs two")
+    if len(labels) == 1:
+        raise ValueError(f"y has only one class, {labels.tolist()[0]!r}: a classifier needs two")
+    # A lone class has nothing to be told from. At even odds its fit is θ = 0, and still checks the input.
+    codes = np.where(weighted, np.cumsum(weighted) - 1.0 if weighted.sum() > 1 else 0.5, 0.0)
 
     def by_label(values: Array) -> Any:
         look_up = functools.partial(_look_up, labels, values)
@@ -36,7 +45,7 @@ def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> tuple[Array
 
     if class_weight is not None:
         sample_weight = by_label(factors) * (1.0 if sample_weight is None else sample_weight)
-    return labels[kept], by_label(np.where(kept, np.cumsum(kept) - 1.0, 0.0)), sample_weight
+    return Encoding(labels, weighted, by_label(codes), sample_weight)
 
 
 def _look_up(labels: Array, values: Array, y: Array) -> Array:
