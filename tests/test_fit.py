@@ -241,9 +241,12 @@ def exact_least_squares(A, y):
 def test_the_normal_equation_is_as_accurate_as_qr(degree):
     x = np.linspace(1, 4, 60)
     A, y = x[:, None] ** np.arange(degree + 1), np.sin(3 * x) + np.random.default_rng(0).normal(0, 1e-3, 60)
-    exact, (Q, R) = exact_least_squares(A, y), np.linalg.qr(A)
-    qr_error = abs(np.linalg.solve(R, Q.T @ y) / exact - 1).max()
-    assert abs(normal_equation(A[:, 1:], y).theta / exact - 1).max() < 10 * qr_error + 1e-14
+    exact, norms = exact_least_squares(A, y), np.linalg.norm(A, axis=0)
+    # QR is backward stable column by column, so Wedin's bound holds with unit columns. Solving AᵀA would lose κ².
+    singular, size = np.linalg.svd(A / norms, compute_uv=False), np.linalg.norm(norms * exact)
+    kappa, misfit = singular[0] / singular[-1], np.linalg.norm(y - A @ exact) / (singular[0] * size)
+    error = np.linalg.norm(norms * (normal_equation(A[:, 1:], y).theta - exact)) / size
+    assert error < np.finfo(float).eps * kappa * (2 + (kappa + 1) * misfit)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
