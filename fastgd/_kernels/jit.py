@@ -144,7 +144,8 @@ class Callback:
 
     @cached_property
     def _compiled(self) -> Any:
-        function = cache.keyed(self.function, str(self.signature), _in_order(self.options))
+        variety = str(self.signature), _in_order(self.options)
+        function = cache.keyed(self.function, *variety) if self.cache else self.function
         compiled = CFunc(function, (self.signature.args, self.signature.return_type), {}, dict(self.options))
         if self.cache:
             cache.enable(compiled)
