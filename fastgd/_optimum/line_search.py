@@ -54,9 +54,10 @@ def line_search(
             length = min(length, objective.penalty.reach(start.theta, step))
         elif best and far - near < 0.01 * far:  # the slope jumps here
             break
-        else:
-            # Where the slope would be zero if it were linear, unless that keeps landing on the same side.
+        elif side != last_side:  # to where the slope would be zero if it were linear
             share = near_slope / (near_slope - far_slope) if far_slope > near_slope else 0.5
-            length = near + (far - near) * (0.5 if side == last_side and near else min(max(share, 0.05), 0.9))
+            length = near + (far - near) * min(max(share, 0.05), 0.9)
+        else:  # it is not, since that keeps landing on one side
+            length = math.sqrt(near * far) or far / 16
         last_side = side
     return best

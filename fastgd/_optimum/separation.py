@@ -50,7 +50,7 @@ def could_hide(objective: Objective, certificate: Certificate) -> bool:
 def reconsider(objective: Objective, certificate: Certificate, point: Point, enough: float) -> Certificate:
     """A certificate that allows for the terms that have vanished, and says whether they are separable."""
     hessian, table, is_proven = certificate.hessian, objective.table(point.theta), certificate.gap <= enough
-    budget = max(enough, (1e-10 if is_proven else 1e-13) * point.cost) / 2
+    budget = 4 * max(enough, 1e-10 * point.cost) if is_proven else max(enough, 1e-13 * point.cost) / 2
     totals, counts = objective.data.reduce(_remainders_by_binade, table, budget)
     binade = int(np.count_nonzero(totals[::-1].cumsum() > budget))
     if not counts[binade:].any():
