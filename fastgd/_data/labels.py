@@ -26,7 +26,7 @@ def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
         y, sample_weight, tallies = for_each_chunk(_tally, y, sample_weight)
         labels, totals = _tally(np.concatenate([t[0] for t in tallies]), np.concatenate([t[1] for t in tallies]))
     else:
-        sample_weight = None if sample_weight is None else arrays.as_column("sample_weight", sample_weight, len(y))
+        sample_weight = None if sample_weight is None else arrays.as_weights(sample_weight, len(y))
         labels, totals = _tally(y, sample_weight)
     check_classification_targets(labels[:20] if labels.dtype.kind != "f" else labels[np.argsort(labels % 1 == 0)[:20]])
 

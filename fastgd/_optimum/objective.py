@@ -26,12 +26,6 @@ class Objective:
     fit_intercept: bool
     penalty: Penalty
 
-    @classmethod
-    def of(cls, data: Dataset, fit_intercept: bool, penalty: Penalty) -> "Objective":
-        """Centre the features, so that a timestamp loses no digits to its mean. The intercept takes up the shift."""
-        centre = data.typical_row() if fit_intercept else np.zeros(data.shape[1])
-        return cls(data.map(Rows.centred_on, centre), centre, fit_intercept, penalty)
-
     @property
     def size(self) -> int:
         return len(self.penalty.ridge)

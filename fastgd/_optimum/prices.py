@@ -9,6 +9,7 @@ CALL = 1e-4  # Python's part in a pass
 ROW = 4e-9  # a row's loss
 ROW_CURVATURE = 2e-8
 MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11
+FACTOR_ENTRY = 1e-9  # in a change to an active set
 
 # A problem whose Hessian takes no longer than this is small, and is solved to rounding.
 SMALL = 5e-3
@@ -46,6 +47,10 @@ def of_hessian(data: Dataset, share: float = 1.0) -> float:
     weights = 0.0 if data.family.is_quadratic else of_pass(data) + ROW_CURVATURE * data.shape[0] * data.outputs
     grams = max(1, math.comb(data.outputs, 2))
     return grams * of_gram(data, share) + of_pass(data) + weights + of_factor(parameters(data))
+
+
+def of_active_set(size: int, newcomers: int) -> float:
+    return size * size * (newcomers + size / 16) * FACTOR_ENTRY
 
 
 def of_row_space(data: Dataset) -> float:

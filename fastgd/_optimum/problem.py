@@ -1,38 +1,100 @@
-"""From a user's data and options to an `Objective`, and from a finished `Search` back to the user's terms."""
+"""From a user's data and options to an `Objective`, and from its θ back to the user's."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows, passes
+from fastgd._data import Dataset, Rows, options, passes, per_column
 from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import ElasticNet, Penalty, Ridge
-from fastgd._optimum.search import Search
 
 _NAMED_COLUMNS = 5
 
 
-@dataclass(frozen=True)
-class Problem:
-    data: Dataset  # as the user gave it
-    columns: Array | None  # the features that the objective has, if it lacks some that hold no value
-    objective: Objective
+class Model(NamedTuple):
+    """All that defines the cost but the data and the strengths of the penalties. Arrays go by feature."""
+
+    fit_intercept: bool
+    weights: Array | float = 1.0
+    standardize: bool = False
+    bounds: tuple[Array | float, Array | float] | None = None
 
     @classmethod
-    def of(cls, data: Dataset, fit_intercept: bool, l1: float, l2: float) -> Self:
-        columns = data.occupied_columns()
-        view = data
-        if columns is not None:
-            data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
-            view = data.with_columns(columns)
-        return cls(data, columns, Objective.of(view, fit_intercept, _penalty(view, l1, l2)))
+    def of(cls, data: Dataset, fit_intercept: Any, penalty_weights: Any, standardize: Any, bounds: Any) -> Self:
+        return cls(
+            options.flag("fit_intercept", fit_intercept),
+            per_column.penalty_weights(penalty_weights, data),
+            options.flag("standardize", standardize),
+            per_column.bounds(bounds, data),
+        )
 
-    def public(self, theta: Array) -> Array:
+
+class Problem:
+    """Prepared once for any number of penalties.
+
+    The features are centred, so that a timestamp loses no digits to its mean, and the intercept takes up the shift.
+    """
+
+    def __init__(self, data: Dataset, model: Model, centre: Array | None = None) -> None:
+        self.data, self.model = data, model
+        lower, upper = model.bounds or (-math.inf, math.inf)
+        # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
+        self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
+        if self.columns is not None:
+            data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
+            data = data.with_columns(self.columns)
+        if centre is None:
+            centre = data.typical_row() if model.fit_intercept else np.zeros(data.shape[1])
+        self.view, self.centre = data.map(Rows.centred_on, centre), centre
+        self.lasso_weights = self.ridge_weights = self._by_entry(model.weights, 0.0)
+        if model.standardize:
+            variances = self.variances()
+            variances[variances == 0] = 1.0
+            self.lasso_weights, self.ridge_weights = (
+                self.lasso_weights * np.sqrt(variances),
+                self.ridge_weights * variances,
+            )
+
+    def _by_entry(self, values: Array | float, for_intercept: float) -> Array:
+        table = self.view.zero_theta()
+        table[:, 0], table[:, 1:] = (
+            for_intercept,
+            values if self.columns is None or np.ndim(values) == 0 else np.take(values, self.columns),
+        )
+        return table.ravel()
+
+    def variances(self) -> Array:
+        """The weighted variance of each entry's feature."""
+        view = self.view if self.model.fit_intercept else self.view.map(Rows.centred_on, self.view.typical_row())
+        means, squares = np.array(view.reduce(passes.moments)) / view.targets.total_weight
+        return np.tile(np.maximum(squares - np.square(means), 0.0), view.outputs)
+
+    def limits(self) -> tuple[Array, Array]:
+        lower, upper = self.model.bounds or (-math.inf, math.inf)
+        return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
+
+    def penalty(self, l1: float, l2: float) -> Penalty:
+        if self.model.bounds is None and not (l1 and self.lasso_weights.any()):
+            return Ridge(l2 * self.ridge_weights)
+        return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits())
+
+    def objective(self, penalty: Penalty) -> Objective:
+        return Objective(self.view, self.centre, self.model.fit_intercept, penalty)
+
+    def public(self, objective: Objective, theta: Array) -> Array:
         """θ as users see it."""
-        return self.data.public_theta(self._widened(self.objective.uncentred(theta)), self.objective.fit_intercept)
+        return self.data.public_theta(self._widened(objective.uncentred(theta)), self.model.fit_intercept)
+
+    def private(self, objective: Objective, table: Array) -> Array:
+        """The nearest θ of the objective to a user's."""
+        if self.columns is not None:
+            table = table[:, np.r_[0, self.columns + 1]]
+        theta = objective.centred(table)
+        if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
+            objective.table(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
+        return objective.penalty.feasible(theta)
 
     def _widened(self, table: Array) -> Array:
         if self.columns is None:
@@ -41,36 +103,15 @@ class Problem:
         whole[:, 0], whole[:, self.columns + 1] = table[:, 0], table[:, 1:]
         return whole
 
-    def start_from(self, search: Search, table: Array) -> None:
-        """Begin at the user's θ. If that is worse than no coefficients at all, the first iteration abandons it."""
-        objective = self.objective
-        theta = objective.centred(table if self.columns is None else table[:, np.r_[0, self.columns + 1]])
-        if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
-            objective.table(theta)[:, objective.data.reduce(passes.squares) == 0] = 0.0
-        point, baseline = objective.at(objective.penalty.feasible(theta)), objective.at(objective.baseline())
-        if point.cost < math.inf:
-            search.accept(point)
-            search.has_started = point.cost <= baseline.cost or search.request is not None
-
     def culprits(self, direction: Array) -> str:
         """The columns that a separating direction leans on most, in words."""
-        objective = self.objective
-        lengths = np.sqrt(objective.data.reduce(passes.squares))
-        sizes = self._widened(
-            np.ptp(table, axis=0, keepdims=True)
-            if len(table := objective.table(direction) * lengths) > 1
-            else abs(table)
-        )[0, 1:]
-        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1e-6 * sizes.max())]
-        names = [repr(self.data.names[j]) if self.data.names else str(j) for j in order[:_NAMED_COLUMNS]]
-        others = f" and {len(order) - len(names)} more" * (len(order) > len(names))
-        return f"column{'s' * (len(order) > 1)} {', '.join(names)}{others}" if names else "the intercept"
+        table = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
+        table = self._widened(table)[:, 1:]
+        return name_columns(self.data, np.ptp(table, axis=0) if len(table) > 1 else abs(table[0]))
 
 
-def _penalty(data: Dataset, l1: float, l2: float) -> Penalty:
-    weights = np.ones_like(data.zero_theta())
-    weights[:, 0] = 0.0
-    weights = weights.ravel()
-    if not l1:
-        return Ridge(l2 * weights)
-    return ElasticNet(l2 * weights, l1 * weights, np.full_like(weights, -np.inf), np.full_like(weights, np.inf))
+def name_columns(data: Dataset, sizes: Array) -> str:
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1e-6 * sizes.max())]
+    names = [repr(data.names[j]) if data.names else str(j) for j in order[:_NAMED_COLUMNS]]
+    others = f" and {len(order) - len(names)} more" * (len(order) > len(names))
+    return f"column{'s' * (len(order) > 1)} {', '.join(names)}{others}" if names else "the intercept"

@@ -40,6 +40,7 @@ class Search:
     ) -> None:
         self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
         self.memory, self.has_started = Memory(objective), False
+        self.guess: Array | None = None  # a θ to try before the first step
         self.step_length = 1.0  # of the last step, as a multiple of what was proposed
         self._begin(observe)
 
@@ -76,6 +77,13 @@ class Search:
     def accept(self, point: Point) -> None:
         self.resume(point, None)
         self.request = self.observe(point.cost, lambda: point.theta)
+
+    def start_from(self, theta: Array) -> None:
+        """If this is worse than no coefficients at all, the route starts afresh, and that is the first iteration."""
+        point, baseline = self.objective.at(theta), self.objective.at(self.objective.baseline())
+        if point.cost < math.inf:
+            self.accept(point)
+            self.has_started = point.cost <= baseline.cost or self.request is not None
 
     def start(self) -> None:
         """From the baseline, unless there is a point already."""
@@ -142,12 +150,19 @@ class Search:
             return None
         return "optimal" if self.certificate.direction is None else "separated"
 
+    def _guessed(self, decrement: float) -> tuple[Point, float] | None:
+        """The guess, if it gains a fair part of what Newton's step promises."""
+        guess, self.guess = self.guess, None
+        point = None if guess is None else self.objective.at(guess)
+        return (point, 1.0) if point and point.cost < self.point.cost - decrement / 4 else None
+
     def _move(self, hessian: Hessian, step: Array, decrement: float) -> bool:
         if self._idle >= _MAX_IDLE_ITERATIONS:
             return False
         # A fresh Newton step should all but level the cost, while an older model's need only make headway.
         wolfe = 0.9 if self.memory else 0.3
-        if (found := line_search(self.objective, hessian, self.point, step, decrement, wolfe)) is None:
+        found = self._guessed(decrement) or line_search(self.objective, hessian, self.point, step, decrement, wolfe)
+        if found is None:
             return False
         point, self.step_length = found
         if not (hessian.is_exact_at(point) and hessian.known_form(step) is not None):

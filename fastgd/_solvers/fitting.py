@@ -1,6 +1,5 @@
 """`fit` and `normal_equation`."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -8,25 +7,14 @@ import numpy as np
 from fastgd._data import load, options
 from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
-from fastgd._kernels.jit import Array
-from fastgd._kernels.threads import blas_threads
+from fastgd._kernels.blas import blas_threads
 from fastgd._losses import Loss
-from fastgd._optimum import prices, routes
-from fastgd._optimum.derivative_check import slopes_are_derivatives
-from fastgd._optimum.problem import Problem
+from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes.gram import Gram
-from fastgd._optimum.search import Search
 from fastgd._result import Callback, Result
-from fastgd._solvers.watching import Watchers
+from fastgd._solvers.solving import Rules, Solving
 
 _MAX_REFINEMENTS = 20
-_ADVICE = {
-    "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
-    "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
-    "A loss of your own must be convex, and its slope must be its derivative",
-    "separated": "the data are separable, wholly or in part, by {culprits}, so the cost falls for ever as θ grows: "
-    "add a penalty such as l2=1, and check that y has more than one value",
-}
 
 
 def fit(
@@ -45,6 +33,9 @@ def fit(
     callback: Callback | None = None,
     progress: bool | Literal["auto"] = "auto",
     n_threads: int | None = None,
+    penalty_weights: Any = None,
+    standardize: bool = False,
+    bounds: tuple[Any, Any] = (None, None),
 ) -> Result:
     """Minimise J(θ) = (Σ w·loss + l2/2·Σθⱼ² + l1·Σ|θⱼ|) / Σw, by the fastest route. Features need no scaling.
 
@@ -60,24 +51,24 @@ def fit(
         callback: called with a `state` after each iteration. A true return value stops the run.
         progress: whether to show a bar. "auto" does after two seconds, on a terminal or in a notebook.
         n_threads: the most threads for this call.
-    """
-    watchers = Watchers(callback, progress)
-    l2, l1, tol = options.real("l2", l2), options.real("l1", l1), options.real("tol", tol)
-    fit_intercept, max_iter = (
-        options.flag("fit_intercept", fit_intercept),
-        options.integer("max_iter", max_iter, least=0),
-    )
-    data = load(X, y, loss, sample_weight, offset, n_threads)
-    start = None if init is None else data.private_theta("init", init, fit_intercept)
+        penalty_weights: multiplies both penalties, column by column. 0 spares a column.
+        standardize: whether to penalise the coefficients that the features would have at a variance of 1.
+        bounds: (lower, upper) for the coefficients, in the units of X. None is no bound.
 
-    with watchers, blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem.of(data, fit_intercept, l1, l2)
-        history = _History(problem, watchers, max_iter)
-        search = Search(problem.objective, tol, history.observe, polish=prices.is_small(problem.objective.data))
-        if start is not None:
-            problem.start_from(search, start)
-        status = routes.choose(problem.objective).run(search)
-        return _conclude(problem, search, status, history.costs, watchers, "blocked", l1, l2)
+    A penalty weight or a bound is a number, one for each column, or a dict by column name.
+    """
+    rules = Rules.of(tol, max_iter, callback, progress)
+    l2, l1 = options.real("l2", l2), options.real("l1", l1)
+    data = load(X, y, loss, sample_weight, offset, n_threads)
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
+    start = None if init is None else data.private_theta("init", init, model.fit_intercept)
+
+    with rules.watchers, blas_threads(1), np.errstate(all="ignore"):
+        problem = Problem(data, model)
+        outcome = Solving(problem, rules).solve(problem.penalty(l1, l2), start)
+    if outcome.advice:
+        warn_unconverged(outcome.advice)
+    return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)
 
 
 def normal_equation(
@@ -88,7 +79,7 @@ def normal_equation(
     It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned, it is
     replaced by a QR factorisation of X. Collinear columns get finite coefficients.
     """
-    watchers = Watchers(None, False)
+    rules = Rules.of(1e-10, _MAX_REFINEMENTS, None, False)
     l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
     data = load(X, y, "squared", sample_weight)
     if data.shape[1] > MAX_FEATURES:
@@ -97,61 +88,9 @@ def normal_equation(
         )
 
     with blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem.of(data, fit_intercept, 0.0, l2)
-        search = Search.limited(problem.objective, 1e-10, _MAX_REFINEMENTS, polish=True)
-        status = Gram().run(search).replace("max_iter", "stalled")
-        return _conclude(problem, search, status, [0.0], watchers, None, 0.0, l2)
-
-
-class _History:
-    def __init__(self, problem: Problem, watchers: Watchers, max_iter: int) -> None:
-        self.problem, self.watchers, self.max_iter = problem, watchers, max_iter
-        self.costs: list[float] = []
-
-    def observe(self, cost: float, theta: Callable[[], Array]) -> str | None:
-        iteration, watchers = len(self.costs), self.watchers
-        self.costs.append(cost / self.problem.data.targets.total_weight)
-        watchers.show(iteration, self.costs[-1])
-        if (
-            iteration
-            and watchers.callback
-            and watchers.asks_to_stop(iteration, self.problem.public(theta()), self.costs[-1])
-        ):
-            return "callback"
-        return "max_iter" if iteration >= self.max_iter else None
-
-
-def _conclude(
-    problem: Problem,
-    search: Search,
-    status: Any,
-    costs: list[float],
-    watchers: Watchers,
-    variant: str | None,
-    l1: float,
-    l2: float,
-) -> Result:
-    data, objective, point = problem.data, problem.objective, search.point
-    if status == "optimal" and not (data.family.is_trusted or slopes_are_derivatives(objective, point.theta)):
-        status = "stalled"
-    culprits = problem.culprits(search.certificate.direction) if status == "separated" else None
-    cost = point.cost / data.targets.total_weight
-    result = Result(
-        theta=problem.public(point.theta),
-        cost=cost,
-        cost_history=np.array([*costs[:-1], cost]),
-        n_iter=len(costs) - 1,
-        n_passes=objective.data.ledger.passes,
-        seconds=watchers.seconds,
-        status=status,
-        loss=data.family.public,
-        l1=l1,
-        l2=l2,
-        fit_intercept=objective.fit_intercept,
-        had_offset=data.has_offset,
-        variant=variant,
-        feature_names=data.names,
-    )
-    if status in _ADVICE:
-        warn_unconverged(_ADVICE[status].format(n_iter=result.n_iter, culprits=culprits))
-    return result
+        problem = Problem(data, Model(fit_intercept))
+        outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+    outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
+    if outcome.advice:
+        warn_unconverged(outcome.advice)
+    return outcome.result(data, fit_intercept, 0.0, l2, rules.watchers.seconds, variant=None)

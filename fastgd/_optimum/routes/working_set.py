@@ -84,10 +84,11 @@ class WorkingSet(Route):
             view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
             hessian = self.inner.hessian if isinstance(self.inner, Newton) else None
         self.narrow = objective.restricted(self.columns, view)
-        price = prices.of_hessian(view)
+        price = prices.of_active_set(self.narrow.size, len(newcomers) * data.outputs)
+        price += prices.of_hessian(view) if hessian is None else 0.0
         if not prices.fits(self.narrow.size, data):
             self.inner = MatrixFree()
-        elif hessian is None and price > max(prices.QUICK, prices.FIRST_HESSIAN * prices.of_pass(data)):
+        elif price > max(prices.QUICK, prices.FIRST_HESSIAN * prices.of_pass(view)):
             self.inner = MatrixFree(Newton(), prices.in_passes(price, view))
         elif hessian is None or (len(newcomers) and data.outputs > 1):
             self.inner = Newton()

@@ -1,0 +1,117 @@
+"""Runs the routes on a problem, for one penalty or for one after another, and reports what they found."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastgd._data import Dataset, options
+from fastgd._kernels.jit import Array
+from fastgd._optimum import prices, routes
+from fastgd._optimum.derivative_check import slopes_are_derivatives
+from fastgd._optimum.penalties import Penalty
+from fastgd._optimum.problem import Problem
+from fastgd._optimum.routes.route import Route
+from fastgd._optimum.search import Search
+from fastgd._result import Result
+from fastgd._solvers.watching import Watchers
+
+_ADVICE = {
+    "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
+    "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
+    "A loss of your own must be convex, and its slope must be its derivative",
+    "separated": "the data are separable, wholly or in part, by {culprits}, so the cost falls for ever as θ grows: "
+    "add a penalty such as l2=1, and check that y has more than one value",
+}
+
+
+class Rules(NamedTuple):
+    """When to stop, and who is watching."""
+
+    tol: float
+    max_iter: int
+    watchers: Watchers
+
+    @classmethod
+    def of(cls, tol: Any, max_iter: Any, callback: Any, progress: Any) -> Self:
+        watchers = Watchers(callback, progress)
+        return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), watchers)
+
+
+class Outcome(NamedTuple):
+    theta: Array  # as users see it
+    costs: Array  # J at the start and after each iteration
+    status: Any
+    n_passes: int
+    culprits: str | None = None  # if the data are separable, the columns that make it so
+
+    @property
+    def advice(self) -> str | None:
+        """What to warn of."""
+        advice = _ADVICE.get(self.status)
+        return advice and advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
+
+    def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
+        return Result(
+            theta=self.theta,
+            cost=float(self.costs[-1]),
+            cost_history=self.costs,
+            n_iter=len(self.costs) - 1,
+            n_passes=self.n_passes,
+            seconds=seconds,
+            status=self.status,
+            loss=data.family.public,
+            l1=l1,
+            l2=l2,
+            fit_intercept=fit_intercept,
+            had_offset=data.has_offset,
+            feature_names=data.names,
+            **{"variant": "blocked"} | fields,
+        )
+
+
+class Solving:
+    """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
+
+    def __init__(self, problem: Problem, rules: Rules, route: Route | None = None, polish: bool | None = None) -> None:
+        self.problem, self.rules, self.route = problem, rules, route
+        self.polish = prices.is_small(problem.view) if polish is None else polish
+        self.search: Search | None = None
+        self._costs: list[float] = []
+        self._passes = 0
+
+    def solve(self, penalty: Penalty, init: Array | None = None, guess: Array | None = None) -> Outcome:
+        """`init` is a user's θ to start from, and `guess` one of the objective's that is worth a try."""
+        problem, self._costs = self.problem, []
+        if self.search is None:
+            self.search = Search(problem.objective(penalty), self.rules.tol, self._observe, polish=self.polish)
+        else:
+            self.search.repenalise(penalty, self._observe)
+        search, objective = self.search, self.search.objective
+        if init is not None:
+            search.start_from(problem.private(objective, init))
+        search.guess = guess
+        self.route = self.route or routes.choose(objective)
+        status, point = self.route.run(search), search.point
+
+        if status == "optimal" and not (
+            objective.data.family.is_trusted or slopes_are_derivatives(objective, point.theta)
+        ):
+            status = "stalled"
+        direction = search.certificate.direction if status == "separated" else None
+        culprits = None if direction is None else problem.culprits(direction)
+        self._costs[-1] = point.cost / problem.data.targets.total_weight
+        before, self._passes = self._passes, objective.data.ledger.passes
+        return Outcome(
+            problem.public(objective, point.theta), np.array(self._costs), status, self._passes - before, culprits
+        )
+
+    def _observe(self, cost: float, theta: Callable[[], Array]) -> str | None:
+        assert self.search is not None
+        iteration, watchers = len(self._costs), self.rules.watchers
+        self._costs.append(cost := cost / self.problem.data.targets.total_weight)
+        watchers.show(iteration, cost)
+        if iteration and watchers.callback:
+            if watchers.asks_to_stop(iteration, self.problem.public(self.search.objective, theta()), cost):
+                return "callback"
+        return "max_iter" if iteration >= self.rules.max_iter else None
