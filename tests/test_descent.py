@@ -158,6 +158,13 @@ def test_divergence_keeps_what_was_finite_and_suggests_a_rate_that_works(variant
     assert model.solve(gradient_descent, learning_rate=float(str(error).split("=")[-1].split(",")[0])).converged
 
 
+@pytest.mark.parametrize("scaled", [True, False])
+def test_divergence_says_when_scaling_is_off(scaled):
+    with pytest.raises(fastgd.DivergenceError) as caught:
+        unscaled(50).solve(gradient_descent, learning_rate=5.0, feature_scaling=scaled or "auto")
+    assert ("feature_scaling off" in str(caught.value)) != scaled
+
+
 def test_warnings_say_what_to_change_and_point_at_the_caller():
     X, y = Model.random(50, 1).X, np.arange(50.0)
     with pytest.warns(fastgd.ConvergenceWarning, match="max_iter") as caught:

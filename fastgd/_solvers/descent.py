@@ -142,12 +142,11 @@ def gradient_descent(
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])
     elif on_divergence == "raise":
-        safe = automatic_rate(data, engine.design or Design.of(data), scaling, l2, fit_intercept, batch) * (
-            1 - momentum
-        )
+        safe = automatic_rate(data, engine.design or Design.of(data), scaling, l2, fit_intercept, batch)
+        remedy = ":" if scaled else ", with feature_scaling off: turn it on,"
         raise DivergenceError(
-            f"the cost diverged after {result.n_iter} iterations at learning_rate={rate:g}: "
-            f"try learning_rate={min(safe, rate / 3):.2g}, or leave it at 'auto'",
+            f"the cost diverged after {result.n_iter} iterations at learning_rate={rate:g}{remedy} "
+            f"try learning_rate={min(safe * (1 - momentum), rate / 3):.2g}, or leave the rate at 'auto'",
             result,
         )
     return result
