@@ -13,7 +13,7 @@ from statistics import geometric_mean
 import matplotlib.pyplot as plt
 
 import fastgd
-from fastgd._profiling.comparison import format_number, format_seconds
+from fastgd._profiling.tables import COLUMNS, format_number, format_seconds
 from fastgd.plot._style import COLOURS, GREY
 
 ROOT = Path(__file__).parent.parent
@@ -101,17 +101,12 @@ def ladder(results):
     ax.legend(loc="lower right", frameon=False)
     ax.figure.set_size_inches(7, 3.2)
     ax.figure.savefig(IMAGES / "ladder.png", dpi=110)
-    rows = [
-        [
-            f"`{rung['variant']}`",
-            format_seconds(rung["seconds"]),
-            rung["passes"],
-            times(rung["speedup"]),
-            f"{rung['seconds'] / floor:.2f}",
-        ]
-        for rung in rungs
-    ]
-    return f"{table([title, 'time', 'passes', 'speed-up', 'over the floor'], rows)}\n\nMeasured on {results.hardware}."
+    for rung in rungs:
+        passes = rung["passes"] // (rung["iterations"] + 1)  # the start is evaluated too
+        rung.update(passes_per_iter=passes, floor_share=floor / rung["seconds"] if passes else None)
+    keys = "passes_per_iter", "floor_share", "seconds", "speedup"
+    rows = [[f"`{rung['variant']}`", *(COLUMNS[key].cell(rung[key]) for key in keys)] for rung in rungs]
+    return f"{table([title, *(COLUMNS[key].title for key in keys)], rows)}\n\nMeasured on {results.hardware}."
 
 
 def five_logistic(results):

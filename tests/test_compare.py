@@ -1,5 +1,9 @@
+import itertools
 import json
 import math
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +13,8 @@ from reference import Model
 
 import fastgd
 from fastgd._cli import main
-from fastgd._profiling import comparison, machine, sweeps
+from fastgd._profiling import comparison, entrants, machine, race, sweeps, timing
+from fastgd._profiling.tables import BUSY, COLUMNS
 
 
 def test_the_rows_make_a_frame_and_a_table():
@@ -19,9 +24,95 @@ def test_the_rows_make_a_frame_and_a_table():
     assert tuple(table.index) == fastgd.VARIANTS
     assert list(table["passes_per_iter"]) == [6, 6, 2, 1, 1, 0]
     assert table["max_deviation"].max() < 1e-12
-    assert (table["seconds_per_iter"] > 0).all()
+    assert (table[["seconds_per_iter", "setup_seconds"]] > 0).all(axis=None)
+    assert table["floor_share"].iloc[:-1].between(0, 1, inclusive="right").all()
+    assert table["spread"].between(0, 1).all()
     np.testing.assert_allclose(table["speedup"], table["seconds"].iloc[0] / table["seconds"])
-    assert len(str(outcome).splitlines()) == outcome._repr_html_().count("<tr>") + 1 == 8
+    assert outcome._repr_html_().count("<tr>") == 7
+
+
+def test_the_table_and_the_manual_share_a_legend():
+    text = str(fastgd.Comparison([], "", None))
+    manual = (Path(__file__).parent.parent / "docs" / "ladder.md").read_text(encoding="utf-8")
+    for key, column in COLUMNS.items():
+        assert f"{column.title}: {column.meaning}" in text
+        assert f"| {column.title} | `{key}` | {column.meaning}" in manual
+
+
+def test_a_floor_that_was_held_up_gives_no_impossible_share(monkeypatch):
+    def held_up(*arguments):
+        return replace(race.race(*arguments), floor_seconds=10.0, busy=False)
+
+    monkeypatch.setattr(comparison, "race", held_up)
+    outcome = Model.random(100, 2).solve(fastgd.compare, variants=["vectorized", "blocked"])
+    assert all(0 < row["floor_share"] <= 1 for row in outcome.rows)
+    assert outcome.busy
+    assert BUSY in str(outcome)
+
+
+class TestRace:
+    """On a clock that moves only as the fakes say."""
+
+    @pytest.fixture
+    def run(self, monkeypatch):
+        def run(slowdowns=(1,), cpu_share=1.0, each=0.01):
+            log, clock = [], SimpleNamespace(wall=0.0, cpu=0.0, sleep=lambda _: None)
+            clock.perf_counter, clock.process_time = lambda: clock.wall, lambda: clock.cpu
+
+            def spend(name, seconds):
+                log.append(name)
+                clock.wall, clock.cpu = clock.wall + seconds, clock.cpu + cpu_share * seconds
+                return 1
+
+            def entrant(name):
+                factors = itertools.cycle(slowdowns)
+
+                def lap(iterations):
+                    stepping = next(factors) * each * iterations + 1e-5
+                    spend(name, 0.02 + stepping)
+                    return race.Lap(0.02 + stepping, 0.02, stepping / iterations)
+
+                return SimpleNamespace(lap=lap)
+
+            monkeypatch.setattr(race, "time", clock)
+            monkeypatch.setattr(timing, "time", clock)
+            monkeypatch.setattr(race, "multiplier", lambda _: lambda steps: spend("", 0.01))
+            timed = race.race([entrant("a"), entrant("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
+            return timed, "".join(log)
+
+        return run
+
+    def test_the_floor_and_the_entrants_take_turns(self, run):
+        timed, order = run()
+        assert order.endswith("-a-b" * 3)
+        assert (timed.floor_seconds, timed.spreads, timed.busy) == (pytest.approx(0.004), [0, 0], False)
+
+    def test_uneven_rounds_are_a_busy_machine(self, run):
+        timed, _ = run(slowdowns=(2, 1, 3))
+        assert timed.laps[0].seconds_per_iter == pytest.approx(0.01, rel=1e-3)
+        assert (timed.spreads[0], timed.busy) == (pytest.approx(0.5, rel=1e-3), True)
+
+    def test_so_is_a_steady_load(self, run):
+        assert run(cpu_share=0.5)[0].busy
+
+    def test_quick_iterations_are_timed_in_a_longer_run(self, run):
+        assert run(each=1e-7)[0].laps[0].seconds_per_iter == pytest.approx(1e-7, rel=0.01)
+
+
+def test_profile_shares_its_budget_among_the_sweeps(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+
+    def slow(entries, setting, loss):
+        seconds = [1e-9 * setting.work(name == "naive") for name, _ in entries]
+        clock.now += sum(0.05 + 4 * run for run in seconds)
+        return race.Race([race.Lap(run, None, run / 3) for run in seconds], [0.0] * len(seconds), None, 1.0, False)
+
+    monkeypatch.setattr(sweeps, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(sweeps, "_time", slow)
+    report = sweeps.profile(sweeps.SWEEPS, [("naive", None), ("blocked", None)], "squared", 12.0, lambda _: None)
+    assert 4 < clock.now <= 12
+    assert all(len(sweeps.curve(report["points"], sweep, "blocked")) >= 1 for sweep in sweeps.SWEEPS)
+    assert any(point["seconds_per_iter"] is None for point in report["points"])
 
 
 def test_only_the_variants_that_apply():
@@ -40,7 +131,7 @@ def test_a_variant_that_disagrees_gets_no_speed(monkeypatch):
     def faulty(X, y, variant, **options):
         return fastgd.gradient_descent(X, y + (variant == "gram"), variant=variant, **options)
 
-    monkeypatch.setattr(comparison, "gradient_descent", faulty)
+    monkeypatch.setattr(entrants, "gradient_descent", faulty)
     with pytest.warns(UserWarning, match="gram ends"):
         outcome = Model.random(100, 2).solve(fastgd.compare, variants=["blocked", "gram"])
     assert math.isnan(outcome.rows[1]["speedup"])

@@ -3,13 +3,16 @@
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import fastgd
 from fastgd._cli import commands
+from fastgd._cli.loops import load_loop
 from fastgd._losses import BUILT_IN
+from fastgd._profiling.entrants import USAGE
 from fastgd._profiling.sweeps import SWEEPS
 
 _INTERRUPTED = 130
@@ -66,6 +69,10 @@ def _parser() -> _Parser:
             subparser.add_argument("--loss", choices=BUILT_IN, default="squared", help="(default: %(default)s)")
             every = f"some of {', '.join(fastgd.VARIANTS)}, with commas between (default: all that apply)"
             subparser.add_argument("--variants", type=_names(fastgd.VARIANTS), action="extend", help=every)
+            own = f"also check and time your own FUNCTION{USAGE}, which returns theta; may be repeated"
+            subparser.add_argument(
+                "--loop", type=load_loop, action="append", default=[], metavar="FILE.py:FUNCTION", help=own
+            )
         return subparser.add_argument
 
     flag = command("compare", commands.compare, "time every variant on one problem")
@@ -88,9 +95,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the tables have a few characters beyond ASCII
     parser = _parser()
-    chosen = parser.parse_args(arguments)
     try:
-        chosen.run(chosen)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"fastgd: warning: {message}", file=sys.stderr)
+            chosen = parser.parse_args(arguments)
+            chosen.run(chosen)
     except (ValueError, MemoryError, OSError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:

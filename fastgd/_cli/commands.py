@@ -1,5 +1,6 @@
 """What each command does. Their docstrings are their `--help`."""
 
+import contextlib
 import importlib.util
 import json
 import math
@@ -13,13 +14,22 @@ import fastgd
 from fastgd._data import load
 from fastgd._kernels.jit import NOTICE
 from fastgd._profiling import machine, sweeps
-from fastgd._profiling.comparison import applicable_variants, compare_announcing, format_seconds, format_table
+from fastgd._profiling.comparison import compare_announcing
+from fastgd._profiling.entrants import line_up
+from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds, format_table
 from fastgd._solvers.watching import progress_bar_class
 from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
 
 
 def _announce(variant: str) -> None:
     NOTICE.expect(f"compiling {variant}...")
+
+
+def _entries(chosen: Namespace) -> sweeps.Entries:
+    """The rungs asked for, or all that take the loss, and then the user's loops."""
+    data = load(*make_problem(8, 1, loss=chosen.loss), chosen.loss)
+    rungs = dict(line_up(chosen.variants, data, batched=False))
+    return line_up([*rungs, *chosen.loop], data, batched=False)
 
 
 def demo(_: Namespace) -> None:
@@ -47,29 +57,33 @@ def compare(chosen: Namespace) -> None:
     # Safe for these features, whose scale is known, so that no time goes on finding a rate.
     rate = 0.1 / (1 + X.shape[1] / len(X))
     settings = dict(loss=chosen.loss, learning_rate=rate, n_threads=chosen.threads)
-    comparison = compare_announcing(_announce, X, y, chosen.variants, chosen.iterations, settings)
+    variants = [function or name for name, function in _entries(chosen)] if chosen.loop else chosen.variants
+    with contextlib.redirect_stdout(sys.stderr):  # what a loop prints must not spoil the JSON
+        comparison = compare_announcing(_announce, X, y, variants, chosen.iterations, settings)
     if not chosen.json:
         print(comparison)
         return
     problem = {name: getattr(chosen, name) for name in ("shape", "loss", "dtype", "order", "threads", "iterations")}
-    rows = [row | {"speedup": None} if math.isnan(row["speedup"]) else row for row in comparison.rows]
-    _print_json({"problem": problem, "floor_seconds": comparison.floor_seconds, "rows": rows})
+    rows = [
+        row | {key: None for key in ("speedup", "max_deviation") if not math.isfinite(row[key])}
+        for row in comparison.rows
+    ]
+    _print_json({"problem": problem, "floor_seconds": comparison.floor_seconds, "busy": comparison.busy, "rows": rows})
 
 
 def profile(chosen: Namespace) -> None:
     """Time an iteration of each variant as the problem changes, and fit how it grows with the samples and the features.
     Points that would overrun the budget are skipped. Writes profile.json, and with Matplotlib profile.png."""
-    variants = applicable_variants(chosen.variants, load(*make_problem(8, 1, loss=chosen.loss), chosen.loss), False)
+    entries, names = _entries(chosen), list(dict.fromkeys(chosen.sweeps))
     chosen.output.mkdir(parents=True, exist_ok=True)
-    with progress_bar_class()(total=sweeps.count_points(chosen.sweeps, variants), unit="point", disable=None) as bar:
+    bar = progress_bar_class()(total=sweeps.count_settings(names), unit="problem", disable=None)
+    with bar, contextlib.redirect_stdout(sys.stderr):
 
         def tick(sweep: str) -> None:
             bar.set_description(sweep, refresh=False)
             bar.update()
 
-        report = sweeps.profile(chosen.sweeps, variants, chosen.loss, chosen.budget, tick) | {
-            "machine": machine.describe()
-        }
+        report = sweeps.profile(names, entries, chosen.loss, chosen.budget, tick) | {"machine": machine.describe()}
     (chosen.output / "profile.json").write_text(json.dumps(report, indent=2) + "\n")
     if importlib.util.find_spec("matplotlib"):
         from fastgd.plot._timings import sweep_figure
@@ -80,19 +94,27 @@ def profile(chosen: Namespace) -> None:
     if chosen.json:
         _print_json(report)
         return
-    for sweep in chosen.sweeps:
+    for sweep in names:
         print(_sweep_table(report, sweep), end="\n\n")
-    print(f"Times are for one iteration, and - is over budget. The files are in {chosen.output}.")
+    print("Each time is one iteration, in the best round, and - is over budget.")
+    print(f"  spread: {COLUMNS['spread'].meaning}, at the row's worst")
+    print("  growth: the power of the size that the row's last three times follow")
+    print(f"The files are in {chosen.output}.")
+    if report["busy"]:
+        print(BUSY)
 
 
 def _sweep_table(report: dict[str, Any], sweep: str) -> str:
-    values = list(dict.fromkeys(point[sweep] for point in report["points"] if point["sweep"] == sweep))
+    points = [point for point in report["points"] if point["sweep"] == sweep]
+    values = list(dict.fromkeys(point[sweep] for point in points))
     symbol = {"samples": "m", "features": "n"}.get(sweep)
-    table = [[sweep, *map(str, values), "growth" if symbol else ""]]
+    table = [[sweep, *map(str, values), "spread", "growth" if symbol else ""]]
     for variant, exponents in report["exponents"].items():
-        times, exponent = dict(sweeps.curve(report["points"], sweep, variant)), exponents.get(sweep)
+        own, exponent = [point for point in points if point["variant"] == variant], exponents.get(sweep)
+        times = [COLUMNS["seconds_per_iter"].cell(point["seconds_per_iter"]) for point in own]
+        spread = max((point["spread"] for point in own if point["spread"] is not None), default=None)
         growth = "" if exponent is None else f"{symbol}^{round(exponent, 1) + 0.0}"
-        table.append([variant, *(format_seconds(times[value]) if value in times else "-" for value in values), growth])
+        table.append([variant, *times, COLUMNS["spread"].cell(spread), growth])
     return format_table(table)
 
 

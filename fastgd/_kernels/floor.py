@@ -1,13 +1,15 @@
-"""The memory floor: the fastest way found to read an array, which no pass over it can beat."""
+"""The machine's two limits: the fastest ways found to read an array, and to multiply and add."""
 
 from fastgd._kernels.calls import for_each
 from fastgd._kernels.jit import Array, Kernel, helper, linked
-from fastgd._kernels.simd import LANES, full, total
-from fastgd._kernels.simd_memory import load, prefetch
+from fastgd._kernels.simd import LANES, column_sums, full, total
+from fastgd._kernels.simd_memory import load, prefetch, spread
 
 # One stream leaves a core waiting on each page in turn.
 _STREAMS = 4
 _AHEAD = 512
+
+FLOPS_A_STEP = 4 * LANES * LANES  # a multiplication and an addition in each place of two tiles
 
 
 @helper
@@ -33,6 +35,22 @@ def _read_share(share: int, X: Array, y: Array, sums: Array) -> None:
 
 
 @Kernel
-def read(team: int, X: Array, y: Array, sums: Array) -> None:
-    """Add up two flat arrays, in as many shares as `sums` has places."""
-    for_each(team, len(sums), _read_share, (X, y, sums))
+def read(team: int, X: Array, y: Array, sums: Array, times: int) -> None:
+    """Add up two flat arrays, in as many shares as `sums` has places. Repeating here keeps Python off the clock."""
+    for _ in range(times):
+        for_each(team, len(sums), _read_share, (X, y, sums))
+
+
+@linked
+def _multiply_share(share: int, seeds: Array, sums: Array, steps: int) -> None:
+    # Each row of a tile is a chain of its own. Two tiles fit the registers, and keep the multipliers from waiting.
+    left, right = spread(seeds, 0), spread(seeds, LANES)
+    for _ in range(steps):
+        left, right = left * 0.999 + 1.0, right * 0.999 + 1.0
+    sums[share] = total(column_sums(left + right))
+
+
+@Kernel
+def multiply(team: int, seeds: Array, sums: Array, steps: int) -> None:
+    """Do `steps` × `FLOPS_A_STEP` operations in registers, from 2 × `LANES` seeds, for each place of `sums`."""
+    for_each(team, len(sums), _multiply_share, (seeds, sums, steps))

@@ -6,47 +6,28 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastgd._data import Dataset, Rows, load, options
+from fastgd._data import Rows, load, options
 from fastgd._errors import ConvergenceWarning
-from fastgd._profiling.timing import best_seconds, floor_reader, seconds_per_iteration, with_compile_seconds
-from fastgd._result import Result
-from fastgd._solvers import variants as ladder
-from fastgd._solvers.descent import gradient_descent
+from fastgd._profiling import referee
+from fastgd._profiling.entrants import Loop, Rung, line_up
+from fastgd._profiling.race import Entrant, Race, race
+from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds, format_table
+from fastgd._profiling.timing import floor_reader, with_compile_seconds
 
-# How far, relative to the largest parameter, rounding may part two variants. `vectorized` multiplies in X's dtype.
-_AGREEMENT = {8: 1e-6, 4: 1e-3}
-
-
-def format_seconds(seconds: float) -> str:
-    scale, unit = next((pair for pair in ((1, "s"), (1e3, "ms"), (1e6, "µs")) if seconds * pair[0] >= 1), (1e9, "ns"))
-    return f"{format_number(seconds * scale)} {unit}"
+_PATIENCE_SECONDS = 1.0
+# A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.
+_HELD_UP = 1.5
 
 
-def format_number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+class Workload(NamedTuple):
+    """What a roofline needs beyond the rows."""
 
-
-def format_table(table: Sequence[Sequence[str]]) -> str:
-    """Text in columns: the first flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table
-    )
-
-
-_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "variant": ("variant", str),
-    "compile_seconds": ("compile", "{:.1f} s".format),
-    "setup_seconds": ("setup", format_seconds),
-    "seconds_per_iter": ("iteration", format_seconds),
-    "passes_per_iter": ("passes", "{:.3g}".format),
-    "gigabytes_per_second": ("GB/s", format_number),
-    "floor_share": ("of floor", "{:.0%}".format),
-    "speedup": ("speed-up", lambda ratio: "disagrees" if math.isnan(ratio) else f"{format_number(ratio)}×"),
-    "max_deviation": ("deviation", "{:.0e}".format),
-}
+    shape: tuple[int, int]
+    outputs: int
+    read_bytes: int  # in X and y
+    peak_flops: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,12 +36,15 @@ class Comparison:
 
     Attributes:
         rows: a dict for each variant, with its `variant`; `compile_seconds` (or loading from the cache);
-            `setup_seconds`; `seconds_per_iter`; `seconds` for the whole warm run; `speedup` of that over the first
-            row's; `passes_per_iter` over X; the `gigabytes_per_second` of those passes; `floor_share`, which is
-            `floor_seconds / seconds_per_iter`; `max_deviation` of θ from the first row's; and whether it `agrees`.
-            A variant that does not agree has a `speedup` of NaN, and a figure that does not apply is None.
+            `setup_seconds`; `seconds_per_iter`, from the best round; the `spread`, which is how far that lies below the
+            median round, as a share; `seconds` for the whole warm run; `speedup` of that over the first row's;
+            `passes_per_iter` over X; the `gigabytes_per_second` of those passes; `floor_share`, which is
+            `floor_seconds / seconds_per_iter` and at most 1; `max_deviation` of θ from the first row's, or from
+            `blocked` if that row is a function; and whether it `agrees`. A variant that does not agree has a `speedup`
+            of NaN, and a figure that does not apply is None.
         description: the problem, in words.
-        floor_seconds: the time to read X and y once, if X is a dense array in memory.
+        floor_seconds: the quickest read of X and y that was seen, if X is a dense array in memory.
+        busy: whether other work on the machine disturbed the times too much to trust them.
     """
 
     __module__ = "fastgd"
@@ -68,37 +52,45 @@ class Comparison:
     rows: list[dict[str, Any]]
     description: str
     floor_seconds: float | None
+    busy: bool = False
+    _workload: Workload | None = None
 
     def _cells(self) -> list[list[str]]:
-        body = [
-            ["-" if row[key] is None else show(row[key]) for key, (_, show) in _COLUMNS.items()] for row in self.rows
-        ]
-        return [[title for title, _ in _COLUMNS.values()], *body]
+        body = [[row["variant"], *(column.cell(row.get(key)) for key, column in COLUMNS.items())] for row in self.rows]
+        return [["variant", *(column.title for column in COLUMNS.values())], *body]
 
-    def _caption(self) -> str:
-        floor = (
-            f" One read of X and y, the floor, takes {format_seconds(self.floor_seconds)}."
-            if self.floor_seconds
-            else ""
-        )
-        return f"{self.description}.{floor}"
+    def _caption(self) -> list[str]:
+        floor = self.floor_seconds and f" One read of X and y, the floor, takes {format_seconds(self.floor_seconds)}."
+        return [f"{self.description}.{floor or ''}", *[BUSY] * self.busy]
 
     def __repr__(self) -> str:
-        return f"{self._caption()}\n{format_table(self._cells())}"
+        legend = [f"  {column.title}: {column.meaning}" for column in COLUMNS.values()]
+        return "\n".join([*self._caption(), format_table(self._cells()), "", *legend])
 
     def _repr_html_(self) -> str:
         head, *body = self._cells()
-        rows = [
+        rows = "</tr><tr>".join(
             "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
             for tag, row in [("th", head), *(("td", row) for row in body)]
-        ]
-        return f"<table><caption>{html.escape(self._caption())}</caption><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+        )
+        caption = "<br>".join(map(html.escape, self._caption()))
+        legend = "<br>".join(f"<b>{column.title}</b>: {html.escape(column.meaning)}" for column in COLUMNS.values())
+        return f"<table><caption>{caption}</caption><tr>{rows}</tr></table><small>{legend}</small>"
 
 
 def compare(
-    X: Any, y: Any, *, variants: Iterable[str] | None = None, max_iter: int = 20, **gradient_descent_options: Any
+    X: Any,
+    y: Any,
+    *,
+    variants: Iterable[str | Callable[..., Any]] | None = None,
+    max_iter: int = 20,
+    **gradient_descent_options: Any,
 ) -> Comparison:
     """Time the same descent, with its tolerances off, in each variant that applies or in those named.
+
+    An item of `variants` may be your own `function(X, y, theta, learning_rate, iterations)`, plain or jitted, that
+    returns the final theta. X has no column of ones, and theta has θ₀ first. Every row then takes plain, unscaled steps
+    at one fixed rate. Your function is checked against `blocked`, and a warning names its slip if that is a usual one.
 
     The other options are those of `gradient_descent`. The triple loops do m·n² work an iteration: on wide data, leave
     them out of `variants`.
@@ -111,78 +103,83 @@ def compare_announcing(
 ) -> Comparison:
     if "variant" in given:
         raise TypeError("compare runs several variants: name them with variants=[...], not variant=")
-    max_iter = options.integer("max_iter", max_iter, least=1)
-    data = load(
-        X,
-        y,
-        *(
-            given.get(name, "squared" if name == "loss" else None)
-            for name in ("loss", "sample_weight", "offset", "n_threads")
-        ),
-    )
-    names = applicable_variants(variants, data, given.get("batch_size") is not None)
+    iterations = options.integer("max_iter", max_iter, least=1)
+    data = load(X, y, given.get("loss", "squared"), *map(given.get, ("sample_weight", "offset", "n_threads")))
+    entries = line_up(variants, data, given.get("batch_size") is not None)
     # Every run must draw the same start and the same batches.
     seed = given.get("random_state")
-    seed = seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))
-    settings: dict[str, Any] = {"progress": False} | given | {"grad_tol": 0.0, "cost_tol": 0.0, "random_state": seed}
+    settings = given | {"random_state": seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))}
+    dense = referee.dense_arrays(data)
+    X, y = dense or (X, y)  # converted once, off the clock
 
-    floor_seconds = read_bytes = None
-    tolerance = _AGREEMENT[8]
-    if isinstance(data, Rows) and not data.is_sparse:
-        data.refuse_non_finite()  # while the columns have their names
-        X, y = data.matrix.operand, data.y  # converted once, off the clock
-        floor_seconds, read_bytes = best_seconds(floor_reader(X, y, n_threads=data.n_threads)), X.nbytes + y.nbytes
-        tolerance = _AGREEMENT[X.itemsize]
-
-    rows: list[dict[str, Any]] = []
-    first = None
-    for name in names:
-        announce(name)
-        run = functools.partial(gradient_descent, X, y, variant=name, **settings)
-        result, compile_seconds = with_compile_seconds(functools.partial(run, max_iter=max_iter))
-        first = first or result
-        deviation = float(abs(result.theta - first.theta).max())
-        row: dict[str, Any] = {
-            "variant": name,
-            "compile_seconds": compile_seconds,
-            **_time(run, result),
-            "max_deviation": deviation,
-        }
-        row["agrees"] = bool(deviation <= tolerance * abs(first.theta).max() + 1e-12)
-        rows.append(row)
-
-    for row in rows:
-        reads = bool(floor_seconds and read_bytes and row["passes_per_iter"])
-        row["speedup"] = rows[0]["seconds"] / row["seconds"] if row["agrees"] else math.nan
-        row["gigabytes_per_second"] = (
-            row["passes_per_iter"] * read_bytes / row["seconds_per_iter"] / 1e9 if reads else None
-        )
-        row["floor_share"] = floor_seconds / row["seconds_per_iter"] if reads else None
-        if not row["agrees"]:
-            warnings.warn(
-                f"{row['variant']} ends {row['max_deviation']:.1e} away from {names[0]}: rescale X", stacklevel=3
-            )
-    m, n = data.shape
-    return Comparison(rows, f"{max_iter} iterations on {m:,} × {n:,}, {data.family.name} loss", floor_seconds)
-
-
-def applicable_variants(variants: Any, data: Dataset, batched: bool) -> list[str]:
-    if variants is None:
-        return [name for name in ladder.VARIANTS if not ladder.objection(name, data, batched)]
-    names = [variants] if isinstance(variants, str) else list(variants)
-    if not names:
-        raise ValueError(f"variants is empty: name some of {', '.join(ladder.VARIANTS)}")
-    return [
-        ladder.choose(options.choice("each of variants", name, ladder.VARIANTS), data, batched=batched)
-        for name in names
+    judge, compiling = None, 0.0
+    if any(function for _, function in entries):
+        referee.refuse_unless_plain(data, settings)
+        announce("blocked")
+        judge, compiling = with_compile_seconds(lambda: referee.Referee(X, y, settings, iterations))
+        settings, iterations = judge.settings, judge.iterations
+    entrants: list[Entrant] = [
+        judge.enter(name, function) if judge and function else Rung(name, X, y, settings) for name, function in entries
     ]
+    rows = _check(announce, entrants, iterations, judge, X.itemsize if dense else 8)
+    for row in rows:
+        row["compile_seconds"] += compiling * (row["variant"] == "blocked")
 
-
-def _time(run: Callable[..., Result], result: Result) -> dict[str, float]:
+    announce("the floor")
+    threads = data.thread_count(data.outputs) if isinstance(data, Rows) else 1
+    read = floor_reader(X, y, data.n_threads) if dense else None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the first run has given them
-        whole = best_seconds(lambda: run(max_iter=result.n_iter), at_least=2)
-        each, passes = seconds_per_iteration(run, result.n_iter, whole)
-    # A descent evaluates its start too.
-    setup = max(whole - (result.n_iter + 1) * each, 0.0)
-    return {"seconds": whole, "setup_seconds": setup, "seconds_per_iter": each, "passes_per_iter": passes}
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the first runs have given them
+        timed = race(entrants, max(iterations, 1), threads, _PATIENCE_SECONDS, read)
+    for row, entrant, lap, spread in zip(rows, entrants, timed.laps, timed.spreads, strict=True):
+        speedup = timed.laps[0].seconds / lap.seconds if row["agrees"] else math.nan
+        row.update(lap._asdict(), spread=spread, passes_per_iter=entrant.passes, speedup=speedup)
+
+    workload = Workload(data.shape, data.outputs, X.nbytes + y.nbytes, timed.peak_flops) if dense else None
+    description = f"{iterations} iterations on {data.shape[0]:,} × {data.shape[1]:,}, {data.family.name} loss"
+    return Comparison(rows, description, *_hold_to_floor(rows, timed, workload), workload)
+
+
+def _check(
+    announce: Callable[[str], None],
+    entrants: Sequence[Entrant],
+    iterations: int,
+    judge: referee.Referee | None,
+    itemsize: int,
+) -> list[dict[str, Any]]:
+    """Run each entrant once, which compiles it, and warn of those that take other steps."""
+    rows = []
+    standard = ("blocked", judge.path[-1]) if judge and isinstance(entrants[0], Loop) else None
+    for entrant in entrants:
+        announce(entrant.name)
+        theta, compile_seconds = with_compile_seconds(functools.partial(entrant.descend, iterations))
+        name, reference = standard = standard or (entrant.name, theta)
+        deviation, objection = referee.deviation(theta, reference), None
+        if judge and isinstance(entrant, Loop):
+            objection = judge.objection(entrant, theta)
+        elif not referee.agree(theta, reference, itemsize):
+            objection = f"{entrant.name} ends {deviation:.1e} away from {name}: rescale X"
+        if objection:
+            warnings.warn(objection, stacklevel=4)
+        rows.append(
+            dict(variant=entrant.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not objection)
+        )
+    return rows
+
+
+def _hold_to_floor(rows: list[dict[str, Any]], timed: Race, workload: Workload | None) -> tuple[float | None, bool]:
+    """Give each row its figures against the floor. Returns the floor, and whether the machine was busy."""
+    for row in rows:
+        row.update(gigabytes_per_second=None, floor_share=None)
+    if workload is None or timed.floor_seconds is None:
+        return None, timed.busy
+    # A rung's pass is a read too, so the floor is no higher than the quickest of those.
+    passes = [row["seconds_per_iter"] / row["passes_per_iter"] for row in rows if row["passes_per_iter"]]
+    floor = min([timed.floor_seconds, *passes])
+    for row in rows:
+        each, count = row["seconds_per_iter"], row["passes_per_iter"]
+        if count:
+            row["gigabytes_per_second"] = count * workload.read_bytes / each / 1e9
+        if count != 0 and each >= floor:  # a loop that beats the floor, as `gram` does, is not reading X
+            row["floor_share"] = floor / each
+    return floor, timed.busy or timed.floor_seconds > _HELD_UP * floor

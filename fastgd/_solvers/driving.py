@@ -1,7 +1,8 @@
 """Drives a compiled descent from Python, in slices short enough for Ctrl-C, the callback and the progress bar."""
 
 import time
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,18 @@ _MAX_SLICE = 1 << 16
 _MAX_PATH_SLICE_VALUES = 1 << 22
 
 
+class Stepping(NamedTuple):
+    """What a run spent on its steps, apart from its setup."""
+
+    seconds: float
+    passes: int
+    evaluations: int
+
+
+# Each run appends to the list that `compare` puts here. The difference of two runs' times would be mostly noise.
+STEPPING_LOG: ContextVar[list[Stepping] | None] = ContextVar("stepping_log", default=None)
+
+
 class Descent:
     """A run in progress. `state` is its `step.STATE`, whose rules the caller sets."""
 
@@ -33,6 +46,7 @@ class Descent:
         self.run = Run(states, start.copy(), start.copy(), gradient, direction, velocity, *scaling, *nothing_yet)
         self.costs: list[Array] = []
         self.path: list[Array] = []
+        self.evaluations = 0
 
     @property
     def status(self) -> str:
@@ -44,7 +58,9 @@ class Descent:
         run = self.run._replace(costs=np.empty(evaluations), path=path)
         self.state["evaluations_left"], self.state["recorded"] = evaluations, 0
         self.engine.descend(run)
-        self.data.ledger.passes += self.engine.passes * (evaluations - int(self.state["evaluations_left"]))
+        used = evaluations - int(self.state["evaluations_left"])
+        self.evaluations += used
+        self.data.ledger.passes += self.engine.passes * used
         self.costs.append(run.costs[: self.state["recorded"]])
         self.path.append(path[: self.state["recorded"]])
 
@@ -55,6 +71,13 @@ class Descent:
 
     def finish(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
         """Run to the end, and return the status."""
+        began, passes = time.perf_counter(), self.data.ledger.passes
+        status = self._run_in_slices(watchers, record_path, epochs)
+        if (log := STEPPING_LOG.get()) is not None:
+            log.append(Stepping(time.perf_counter() - began, self.data.ledger.passes - passes, self.evaluations))
+        return status
+
+    def _run_in_slices(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
         most = min(_MAX_SLICE, int(self.state["max_iter"]) + 1)
         if record_path:
             most = min(most, _MAX_PATH_SLICE_VALUES // self.run.theta.size + 1)

@@ -14,8 +14,13 @@ except ImportError as error:
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-VARIANT_COLOURS = dict(zip(VARIANTS, ("#D55E00", "#E69F00", "#CC79A7", "#009E73", "#0072B2", "#56B4E9"), strict=True))
+_VARIANT_COLOURS = dict(zip(VARIANTS, ("#D55E00", "#E69F00", "#CC79A7", "#009E73", "#0072B2", "#56B4E9"), strict=True))
 GREY = "#777777"
+
+
+def colour_of(variant: str) -> str:
+    """A user's loop is black."""
+    return _VARIANT_COLOURS.get(variant, COLOURS[-1])
 
 
 def axes(ax: Any, **kind: Any) -> Any:

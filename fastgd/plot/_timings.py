@@ -1,11 +1,16 @@
 """Charts of how long the variants take."""
 
-import math
+import itertools
 from typing import Any
 
-from fastgd._profiling.comparison import Comparison, format_number, format_seconds
+from fastgd._profiling.comparison import Comparison
 from fastgd._profiling.sweeps import curve
-from fastgd.plot._style import GREY, VARIANT_COLOURS, axes
+from fastgd._profiling.tables import format_seconds, format_speedup
+from fastgd.plot._style import GREY, axes, colour_of
+
+
+def title(description: str, busy: bool) -> str:
+    return description + "\nThe machine was too busy to tell" * busy
 
 
 def comparison(c: Comparison, *, ax: Any = None) -> Any:
@@ -14,14 +19,12 @@ def comparison(c: Comparison, *, ax: Any = None) -> Any:
         raise TypeError(f"comparison draws what fastgd.compare returns, not a {type(c).__name__}")
     ax = axes(ax)
     names, times = ([row[key] for row in c.rows] for key in ("variant", "seconds"))
-    bars = ax.barh(names, times, color=[VARIANT_COLOURS[name] for name in names], height=0.65)
-    ratios = ["disagrees" if math.isnan(row["speedup"]) else f"{format_number(row['speedup'])}×" for row in c.rows]
-    ax.bar_label(
-        bars, [f"{format_seconds(time)}   {ratio}" for time, ratio in zip(times, ratios, strict=True)], padding=5
-    )
+    bars = ax.barh(range(len(names)), times, tick_label=names, color=list(map(colour_of, names)), height=0.65)
+    labels = [f"{format_seconds(row['seconds'])}   {format_speedup(row['speedup'])}" for row in c.rows]
+    ax.bar_label(bars, labels, padding=5)
     spread = max(times) / min(times)
     ax.set(xscale="log", xlim=(min(times) / 3, max(times) * 2.5 * spread**0.3), ylim=(len(names) - 0.4, -0.6))
-    ax.set(xlabel="seconds for the whole run (logarithmic)", ylabel="variant", title=c.description)
+    ax.set(xlabel="run, in seconds (logarithmic)", ylabel="variant", title=title(c.description, c.busy))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -34,17 +37,18 @@ def sweep_figure(report: dict[str, Any]) -> Any:
     figure = Figure(figsize=(max(6.5, 3.0 * len(sweeps)), 4.2), layout="constrained")
     panels = figure.subplots(1, len(sweeps), sharey=True, squeeze=False)[0]
     for ax, sweep in zip(panels, sweeps, strict=True):
-        for variant, marker in zip(report["exponents"], "o^sDv*", strict=False):
+        for variant, marker in zip(report["exponents"], itertools.cycle("o^sDv*PXh"), strict=False):
             measured = curve(report["points"], sweep, variant)
             ax.plot(
                 [x for x, _ in measured],
                 [y for _, y in measured],
                 marker=marker,
-                color=VARIANT_COLOURS[variant],
+                color=colour_of(variant),
                 label=variant,
             )
         if sweep in ("samples", "features"):
             ax.set_xscale("log")
+            ax.tick_params(axis="x", which="minor", labelbottom=False)
         else:
             ax.margins(x=0.2)
             if sweep == "threads":
@@ -53,8 +57,12 @@ def sweep_figure(report: dict[str, Any]) -> Any:
         ax.grid(color=GREY, alpha=0.2)
     if any(point["seconds_per_iter"] for point in report["points"]):
         panels[0].set_yscale("log")
-    panels[0].set_ylabel(f"seconds for an iteration, {report['loss']} loss")
+    panels[0].set_ylabel(title(f"iteration, in seconds, {report['loss']} loss", report["busy"]))
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False, columnspacing=1
+        *panels[0].get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=min(8, 1 + 3 * len(sweeps)),
+        frameon=False,
+        columnspacing=1,
     )
     return figure
