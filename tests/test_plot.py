@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import Model
 
@@ -70,6 +71,48 @@ def test_the_comparison_has_a_bar_for_each_variant():
     assert_allclose(
         [bar.get_width() for bar in plot.comparison(outcome).patches], [row["seconds"] for row in outcome.rows]
     )
+
+
+def test_the_roofline_has_each_rung_under_its_roof():
+    def mine(X, y, theta, learning_rate, iterations):
+        return Model(X, y).path(learning_rate, iterations)[-1]
+
+    model = Model.random(2000, 6)
+    ax = plot.roofline(model.solve(fastgd.compare, variants=["vectorized", "blocked", "gram", mine], max_iter=3))
+    vectorized, blocked, gram, loop, roof = ax.lines
+    assert blocked.get_xdata() == pytest.approx(2 * vectorized.get_xdata())
+    assert blocked.get_xdata() == pytest.approx([4 * 6 / (8 * 7)])
+    for rung in (vectorized, blocked):
+        assert rung.get_ydata() <= np.interp(rung.get_xdata(), *roof.get_data()) * (1 + 1e-9)
+    assert (gram.get_xdata() > blocked.get_xdata(), loop.get_label()) == (True, "mine")
+    with pytest.raises(ValueError, match=r"plot\.comparison"):
+        plot.roofline(model.solve(fastgd.compare, scipy.sparse.csr_array(model.X)))
+
+
+@pytest.mark.parametrize(
+    ("m", "columns"),
+    [
+        (40, lambda x: np.c_[x, x**2]),
+        (40, lambda x: np.vander(x, 5)),
+        (6, lambda x: x[:, None] ** [1, 3, 5, 7, 9, 11, 13]),
+        (40, lambda x: (x[:, None] ** [1, 2, 3] - [0.5, 1, 2]) / [1, 2, 3]),
+    ],
+    ids=["quadratic", "falling powers", "more powers than points", "standardised"],
+)
+def test_a_polynomial_fit_is_drawn_as_its_curve(m, columns):
+    x = np.linspace(-1, 2, m)
+    run = fastgd.fit(columns(x), np.sin(3 * x), l2=0.1)
+    along, heights = plot.line(columns(x), np.sin(3 * x), run).lines[0].get_data()
+    assert len(along) > m
+    assert_allclose(heights, run.predict(columns(np.linspace(-1, 2, len(along)))), atol=1e-9)
+
+
+def test_a_curve_matches_columns_by_name():
+    x = np.linspace(-1, 2, 20)
+    frame = pd.DataFrame({"cube": x**3, "dose": x, "square": x**2})
+    ax = plot.line(frame, x**2, fastgd.fit(frame[["square", "cube", "dose"]], x**2))
+    assert ax.get_xlabel() == "dose"
+    assert_allclose(ax.lines[0].get_ydata(), ax.lines[0].get_xdata() ** 2, atol=1e-9)
 
 
 @pytest.mark.parametrize("draw", [plot.line, plot.contour, plot.surface, plot.animate])

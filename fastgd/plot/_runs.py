@@ -10,6 +10,7 @@ from fastgd._kernels.jit import Array
 from fastgd._losses import SQUARED
 from fastgd._result import Result
 from fastgd._solvers.prediction import Predictor
+from fastgd.plot._polynomial import polynomial_curve
 from fastgd.plot._style import COLOURS, GREY, axes, styled
 
 _MAX_POINTS = 5000
@@ -38,18 +39,25 @@ def cost(*results: Result, ax: Any = None, labels: Sequence[str] | None = None) 
 
 
 def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str] | None = None) -> Any:
-    """The data, with each result's fitted curve for one feature or its decision boundary for two."""
+    """The data, with each result's fitted curve for one feature or its decision boundary for two.
+
+    Columns that are all powers of one of them, standardised or not, count as that one feature.
+    """
     runs = list(styled(results, labels))
     features, y, names = read_points(X, y)
     n = features.shape[1]
-    if n > 2:
-        raise ValueError(f"line draws one or two features, not {n}: fit a model to fewer columns, or use plot.cost")
+    curve = polynomial_curve(features, _GRID)
+    if curve is None and n > 2:
+        raise ValueError(
+            f"line draws one or two features, or powers of one, not {n}: fit a model to fewer columns, or use plot.cost"
+        )
     ax = axes(ax)
-    if n == 1:
-        scatter(ax, features, y, names)
-        x = np.linspace(features.min(), features.max(), _GRID)
+    if curve is not None:
+        base, grid = curve
+        scatter(ax, features[:, [base]], y, names[base:])
         for result, look in runs:
-            ax.plot(x, Predictor(result.coef, result.intercept, result.loss)(x), **look)
+            points = grid[:, _columns_of(result, names)]
+            ax.plot(grid[:, base], Predictor(result.coef, result.intercept, result.loss)(points), **look)
         ax.set_ylim(padded(y.min(), y.max(), 0.1))
     else:
         _draw_plane(ax, features, y, names, runs)
@@ -65,7 +73,13 @@ def read_points(X: Any, y: Any) -> tuple[Array, Array, list[Any]]:
     arrays.refuse_non_finite("y", rows.y)
     m, n = rows.shape
     picks = np.arange(0, m, m // _MAX_POINTS + 1)
-    return rows.matrix.dense_rows(picks), rows.y[picks], list(rows.names or (["x"] if n == 1 else ["x₁", "x₂"]))
+    return rows.matrix.dense_rows(picks), rows.y[picks], list(rows.names or (["x₁", "x₂"] if n == 2 else ["x"] * n))
+
+
+def _columns_of(result: Result, names: list[Any]) -> list[int]:
+    """Where in X the result's features are: by name if they have names, and else in order."""
+    fitted = result.feature_names
+    return [names.index(name) for name in fitted] if fitted and set(fitted) <= set(names) else list(range(len(names)))
 
 
 def scatter(ax: Any, features: Array, y: Array, names: list[Any]) -> None:
@@ -91,8 +105,7 @@ def _draw_plane(
 
     grid = np.meshgrid(*(np.linspace(*padded(column.min(), column.max(), 0.05), _GRID) for column in features.T))
     for result, look in runs:
-        swapped = result.feature_names is not None and list(result.feature_names) == names[::-1]
-        points = np.column_stack([side.ravel() for side in (grid[::-1] if swapped else grid)])
+        points = np.column_stack([grid[j].ravel() for j in _columns_of(result, names)])
         pen = dict(colors=look["color"], linestyles=look["linestyle"])
         if result.loss in ("logistic", "softmax"):
             z = Predictor(result.coef, result.intercept)(points)
