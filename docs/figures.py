@@ -1,4 +1,4 @@
-"""Draw the pictures in how-it-works.md: `python docs/figures.py`."""
+"""Draw the pictures in how-it-works.md, and the roofline in ladder.md: `python docs/figures.py`."""
 
 from functools import partial
 from pathlib import Path
@@ -45,3 +45,12 @@ y = np.arange(150) % 3
 X = rng.normal(size=(150, 2)) + np.array([[0, 0], [3, 0], [1, 3]])[y]
 plot.line(X, y, fastgd.fit(X, y, loss="softmax", l2=1.0), ax=right, labels=["softmax"])
 figure.savefig(IMAGES / "losses.png", dpi=90)
+
+x = np.linspace(-1, 1, 15)
+powers, wave = x[:, None] ** np.arange(1, 13), np.sin(3 * x) + rng.normal(0, 0.2, 15)
+ax = plot.line(powers, wave, *(fastgd.fit(powers, wave, l2=l2) for l2 in (0.0, 0.01)))
+ax.figure.set_size_inches(6.4, 3.6)
+ax.figure.savefig(IMAGES / "polynomial.png", dpi=90)
+
+ax = plot.roofline(fastgd.compare(*fastgd.datasets.make_problem(200_000, 50), max_iter=5))
+ax.figure.savefig(IMAGES / "roofline.png", dpi=100)
