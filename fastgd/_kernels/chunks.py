@@ -5,12 +5,13 @@ from typing import Any
 from fastgd._kernels.calls import check_signals, for_each
 from fastgd._kernels.jit import Array, inlined, keep_small
 from fastgd._kernels.problem import Plan, Problem
+from fastgd._kernels.samples import Samples
 from fastgd._kernels.simd import LANES, full
 from fastgd._kernels.simd_memory import add_to, load, store
 
 
 @inlined
-def sum_over_chunks(task: Any, problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
+def sum_over_chunks(task: Any, problem: Problem | Samples, plan: Plan, theta: Array, gradient: Array) -> float:
     """Return Σ w·loss, and write its gradient. `task(chunk, problem, plan, theta, slab)` adds to `plan.sums[chunk]`."""
     keep_small()
     sums = plan.sums
@@ -36,7 +37,7 @@ def sum_over_chunks(task: Any, problem: Problem, plan: Plan, theta: Array, gradi
 
 
 @inlined
-def begin_chunk(chunk: int, problem: Problem, plan: Plan, slab: int) -> tuple[int, int]:
+def begin_chunk(chunk: int, problem: Problem | Samples, plan: Plan, slab: int) -> tuple[int, int]:
     """The chunk's first row and the row after its last. In the first slab, this clears its sums."""
     if slab == 0:
         for k in range(plan.sums.shape[1]):

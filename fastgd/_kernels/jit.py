@@ -173,5 +173,6 @@ def kind_of(value: Any) -> Any:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    value = getattr(value, "varying", value)  # a named tuple's type is fixed, but for the part that it names so
+    if hasattr(value, "varying"):  # a named tuple's type is fixed, but for the part that it names so
+        return type(value), kind_of(value.varying)
     return tuple(map(kind_of, value)) if type(value) is tuple else type(value)

@@ -55,15 +55,6 @@ class Forms(NamedTuple):
 
 
 @helper
-def sample_terms(address: int, state: Array, z: float, y: float, weight: float) -> tuple[float, float]:
-    """One sample's weighted loss and slope. The `LossHandle` comes in pieces, since `prange` cannot take it whole."""
-    if weight == 0.0:  # a dropped row counts for nothing, even if its loss overflows
-        return 0.0, 0.0
-    value, slope = call_sample(address, z, y, state)
-    return weight * value, weight * slope
-
-
-@helper
 def weights_from(weights: Array, i: int, stop: int) -> Vector:
     if len(weights) == 0:
         return where(first_lanes(stop - i), 1.0, 0.0)

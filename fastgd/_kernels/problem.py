@@ -18,8 +18,6 @@ _CHUNK_ELEMENTS = 1 << 14
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
-# The rungs that make n passes an iteration listen after each, if it has this many.
-LONG_PASS = 1 << 17
 # The loss of one sample takes about as long as reading this many elements.
 _ROW_OVERHEAD = 4
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fastgd._data import Rows, load, options
+from fastgd._data import Rows, load, options, passes
 from fastgd._errors import ConvergenceWarning
 from fastgd._profiling import referee
 from fastgd._profiling.entrants import Loop, Rung, line_up
@@ -126,7 +126,7 @@ def compare_announcing(
         row["compile_seconds"] += compiling * (row["variant"] == "blocked")
 
     announce("the floor")
-    threads = data.thread_count(data.outputs) if isinstance(data, Rows) else 1
+    threads = passes.thread_count(data, data.outputs) if isinstance(data, Rows) else 1
     read = floor_reader(X, y, data.n_threads) if dense else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the first runs have given them
@@ -174,8 +174,8 @@ def _hold_to_floor(rows: list[dict[str, Any]], timed: Race, workload: Workload |
     if workload is None or timed.floor_seconds is None:
         return None, timed.busy
     # A rung's pass is a read too, so the floor is no higher than the quickest of those.
-    passes = [row["seconds_per_iter"] / row["passes_per_iter"] for row in rows if row["passes_per_iter"]]
-    floor = min([timed.floor_seconds, *passes])
+    reads = [row["seconds_per_iter"] / row["passes_per_iter"] for row in rows if row["passes_per_iter"]]
+    floor = min([timed.floor_seconds, *reads])
     for row in rows:
         each, count = row["seconds_per_iter"], row["passes_per_iter"]
         if count:

@@ -117,7 +117,7 @@ def gradient_descent(
     if descent.state["iteration"] < 0:
         raise ValueError(OVERFLOW_AT_START)
 
-    theta, history = descent.run.theta, np.concatenate(descent.costs)
+    theta, history = descent.theta, np.concatenate(descent.costs)
     if variant == "gram":
         history[-1] = _exact_cost(data, theta, l2)
     result = Result(
@@ -184,7 +184,7 @@ def _evaluate(data: Dataset, engine: variants.Engine, theta: Array, l2: float) -
     """One evaluation is a descent of no steps."""
     descent = Descent(data, engine, theta, Scaling.identity(data.shape[1]), l2=l2)
     descent.advance(1)
-    gradient = descent.run.gradient
+    gradient = descent.gradient
     gradient[:, 1:] += l2 * theta[:, 1:]
     cost = np.inf if descent.status == "overflowed" else float(descent.state["cost"])
     return cost, gradient / data.targets.total_weight

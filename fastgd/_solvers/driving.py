@@ -9,7 +9,7 @@ import numpy as np
 from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels import minibatch, step
 from fastgd._kernels.jit import Array
-from fastgd._kernels.step import Run
+from fastgd._kernels.step import GRADIENT, INVERSE_SCALE, MEAN, THETA, TRIAL, VECTORS, Run
 from fastgd._solvers.scaling import Scaling
 from fastgd._solvers.variants import Engine
 from fastgd._solvers.watching import Watchers
@@ -39,11 +39,13 @@ class Descent:
         self.data, self.engine = data, engine
         states = np.zeros(1, step.STATE)
         self.state = states[0]
-        for name, value in (rules | {"total_weight": data.targets.total_weight, "iteration": -1}).items():
+        rules.update(step=step.STEP.address, total_weight=data.targets.total_weight, iteration=-1)
+        for name, value in rules.items():
             self.state[name] = value
-        gradient, direction, velocity = np.zeros((3, *start.shape))
-        nothing_yet = np.empty(0), np.empty((0, *start.shape))
-        self.run = Run(states, start.copy(), start.copy(), gradient, direction, velocity, *scaling, *nothing_yet)
+        vectors = np.zeros((len(VECTORS), *start.shape))
+        vectors[THETA], vectors[TRIAL], vectors[MEAN], vectors[INVERSE_SCALE] = start, start, *scaling
+        self.run = Run(states, vectors, step.NO_RUN.history)
+        self.theta, self.trial, self.gradient = vectors[THETA], vectors[TRIAL], vectors[GRADIENT]
         self.costs: list[Array] = []
         self.path: list[Array] = []
         self.evaluations = 0
@@ -54,15 +56,15 @@ class Descent:
 
     def advance(self, evaluations: int, record_path: bool = False) -> None:
         """Evaluate up to this many trial points."""
-        path = np.empty((evaluations if record_path else 0, *self.run.theta.shape))
-        run = self.run._replace(costs=np.empty(evaluations), path=path)
+        history = np.empty((evaluations, 1 + record_path * self.theta.size))
         self.state["evaluations_left"], self.state["recorded"] = evaluations, 0
-        self.engine.descend(run)
+        self.engine.descend(self.trial, self.gradient, self.run._replace(history=history))
         used = evaluations - int(self.state["evaluations_left"])
         self.evaluations += used
         self.data.ledger.passes += self.engine.passes * used
-        self.costs.append(run.costs[: self.state["recorded"]])
-        self.path.append(path[: self.state["recorded"]])
+        recorded = history[: self.state["recorded"]]
+        self.costs.append(recorded[:, 0])
+        self.path.append(recorded[:, 1:].reshape(-1, *self.theta.shape))
 
         if self.status == "overflowed" and self.state["iteration"] < 0:
             self.data.reduce(_refuse_non_finite)
@@ -80,7 +82,7 @@ class Descent:
     def _run_in_slices(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
         most = min(_MAX_SLICE, int(self.state["max_iter"]) + 1)
         if record_path:
-            most = min(most, _MAX_PATH_SLICE_VALUES // self.run.theta.size + 1)
+            most = min(most, _MAX_PATH_SLICE_VALUES // self.theta.size + 1)
         if watchers.callback or epochs or not isinstance(self.data, Rows):
             most = 1
         size = _FIRST_SLICE_ELEMENTS // ((self.data.elements + 16 * self.data.shape[0]) * max(self.engine.passes, 1))
@@ -95,7 +97,7 @@ class Descent:
             iteration, cost = int(self.state["iteration"]), float(self.state["cost"])
             watchers.show(max(iteration, 0), cost, int(self.state["max_iter"]))
             if watchers.callback and iteration > max(before, 0):
-                theta = self.data.public_theta(self.run.theta, bool(self.state["fit_intercept"]))
+                theta = self.data.public_theta(self.theta, bool(self.state["fit_intercept"]))
                 if watchers.asks_to_stop(iteration, theta, cost) and self.status in ("running", "max_iter"):
                     return "callback"
         return self.status
@@ -117,11 +119,12 @@ class Epochs:
 
     def take_one(self, descent: Descent, record_path: bool) -> None:
         m, iteration = self.rows.shape[0], descent.state["iteration"]
-        run, momentum = descent.run._replace(velocity=self.velocity), float(descent.state["momentum"])
-        path = np.empty((-(-m // self.batch_size) if record_path else 0, *run.theta.shape))
-        run.trial[:] = run.theta
+        path = np.empty((-(-m // self.batch_size) if record_path else 0, *descent.theta.shape))
+        descent.trial[:] = descent.theta
         order = self.generator.permutation(m)
-        minibatch.epoch(self.problem, self.plan, run, order, self.batch_size, momentum, self.even, self.work, path)
+        minibatch.epoch(
+            self.problem, self.plan, descent.run, order, self.batch_size, self.velocity, self.even, self.work, path
+        )
         self.rows.ledger.passes += 1
         self.rows.family.raise_fault(self.problem.loss)
         descent.state["coasting"] = False  # so that a rejected epoch always halves the rate

@@ -1,8 +1,9 @@
 """The one dispatch over the ladder: which variant can serve a request, and how each is set to work."""
 
-import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,22 @@ from fastgd._kernels import step, threads
 from fastgd._kernels.jit import Array
 from fastgd._kernels.ladder import blocked, gram, interchanged, naive, refactored, vectorized
 from fastgd._kernels.losses import LossHandle
-from fastgd._kernels.problem import Problem, make_plan
+from fastgd._kernels.problem import Plan, make_plan
+from fastgd._kernels.samples import Samples, with_loss_in_line
 from fastgd._kernels.step import Run
 from fastgd._solvers.scaling import Design
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
+
+# (trial point, its gradient, run): steps until the run stops or has used its evaluations.
+Descend = Callable[[Array, Array, Run], None]
 
 
 @dataclass
 class Engine:
     """A variant, ready to run on some data."""
 
-    descend: Callable[[Run], None]  # steps until the run stops or has used its evaluations
+    descend: Descend
     passes: int  # over X, for each evaluation, unless the data counts them itself
     loss: LossHandle | None = None
     design: Design | None = None  # if the variant knows it without reading X
@@ -59,53 +64,60 @@ def choose(variant: Any, data: Dataset, iterations: int = 0, batched: bool = Fal
 
 def prepare(variant: str, data: Dataset) -> Engine:
     if not isinstance(data, Rows):
-        return Engine(functools.partial(_descend_from_python, data), passes=0)
+        return Engine(partial(_descend_from_python, data), passes=0)
     return _PREPARE[variant](data)
 
 
-def _descend_from_python(data: Dataset, run: Run) -> None:
-    while step.running_from_python(run):
-        losses, run.gradient[:] = data.reduce(passes.evaluate, run.trial.copy())
+def _descend_from_python(data: Dataset, theta: Array, gradient: Array, run: Run) -> None:
+    while step.running(run):
+        losses, gradient[:] = data.reduce(passes.evaluate, theta.copy())
         step.advance_from_python(run, losses)
 
 
-def _on_threads(
-    count: int, kernel: Any, problem: Any, *rest: Any, limit: Any = threads.running_on
-) -> Callable[[Run], None]:
-    def descend(run: Run) -> None:
-        with limit(count):
-            kernel(problem, run, *rest)
+def _bind(kernel: Any, data: Any, *rest: Any, threading: Any = nullcontext, output: int | slice = 0) -> Descend:
+    """Every rung is `kernel(data, theta, gradient, run, ...)`. Most know only one `output`, so get flat vectors."""
+
+    def descend(theta: Array, gradient: Array, run: Run) -> None:
+        with threading():
+            kernel(data, theta[output], gradient[output], run, *rest)
 
     return descend
 
 
-def _plain_problem(rows: Rows) -> Problem:
+def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     """For the rungs that read X by indexing or through BLAS, both of which need it aligned."""
-    problem = passes.problem(rows, rows.family.sample_handle())
-    return problem._replace(X=read_only(np.require(problem.X, requirements="A")))
+    family, terms = rows.family, getattr(type(rows.family), "terms", None)
+    loss = LossHandle(0, np.array([family.parameter])) if terms else family.sample_handle()
+    X, y, weights, offset, *_ = passes.problem(rows, loss)
+    kind, X = with_loss_in_line(terms) if terms else Samples, read_only(np.require(X, requirements="A"))
+    return kind(X, y, weights, offset[0], family.is_quadratic, *loss), loss
 
 
 def _triple_loop(rung: Any, rows: Rows) -> Engine:
-    problem, count = _plain_problem(rows), passes.thread_count(rows)
-    return Engine(_on_threads(count, rung.descend[count > 1], problem), rows.shape[1] + 2, problem.loss)
+    (samples, loss), count = _samples(rows), passes.thread_count(rows)
+    descend = _bind(rung.descend[count > 1], samples, threading=partial(threads.running_on, count))
+    return Engine(descend, rows.shape[1] + 2, loss)
 
 
 def _vectorized(rows: Rows) -> Engine:
-    problem = _plain_problem(rows)
-    work = [np.empty(length, problem.X.dtype) for length in rows.shape]
-    descend = _on_threads(passes.thread_count(rows), vectorized.descend, problem, *work, limit=threads.blas_threads)
-    return Engine(descend, 2, problem.loss)
+    (samples, loss), count = _samples(rows), passes.thread_count(rows)
+    work = [np.empty(length, samples.X.dtype) for length in rows.shape]
+    return Engine(_bind(vectorized.descend, samples, *work, threading=partial(threads.blas_threads, count)), 2, loss)
+
+
+def _chunked(rung: Any, data: Any, plan: Plan, count: int) -> Descend:
+    return _bind(rung.descend, data, plan, threading=partial(threads.running_on, count), output=slice(None))
 
 
 def _interchanged(rows: Rows) -> Engine:
-    problem, count = _plain_problem(rows), passes.thread_count(rows)
+    (samples, loss), count = _samples(rows), passes.thread_count(rows)
     plan = make_plan(rows.matrix.footprint, 1, threads.team_of(count))
-    return Engine(_on_threads(count, interchanged.descend, problem, plan), 1, problem.loss)
+    return Engine(_chunked(interchanged, samples, plan, count), 1, loss)
 
 
 def _blocked(rows: Rows) -> Engine:
-    problem, (plan, count) = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs)
-    return Engine(_on_threads(count, blocked.descend, problem, plan), 1, problem.loss)
+    problem = passes.blocked_problem(rows)
+    return Engine(_chunked(blocked, problem, *passes.blocked_plan(rows, rows.outputs)), 1, problem.loss)
 
 
 def _gram(rows: Rows) -> Engine:
@@ -114,12 +126,12 @@ def _gram(rows: Rows) -> Engine:
     matrix = centred_gram(rows.centred_on(centre[1:-1]), level)[0]
     work: Array = np.empty(len(matrix))
     design = Design.from_gram(centre[1:-1], matrix[:-1, :-1])
-    return Engine(lambda run: gram.descend(matrix, centre, run, work), 0, design=design)
+    return Engine(_bind(gram.descend, matrix, centre, work), 0, design=design)
 
 
 _PREPARE: dict[str, Callable[[Rows], Engine]] = {
-    "naive": functools.partial(_triple_loop, naive),
-    "refactored": functools.partial(_triple_loop, refactored),
+    "naive": partial(_triple_loop, naive),
+    "refactored": partial(_triple_loop, refactored),
     "vectorized": _vectorized,
     "interchanged": _interchanged,
     "blocked": _blocked,

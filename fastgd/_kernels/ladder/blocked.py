@@ -17,7 +17,7 @@ from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import Plan, Problem
 from fastgd._kernels.simd import LANES, full, total
 from fastgd._kernels.simd_memory import load, load_padded, store
-from fastgd._kernels.step import Run, advance, running
+from fastgd._kernels.step import NO_RUN, Run, advance
 
 
 @linked
@@ -50,14 +50,14 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
             sums[k, -2] += total(slopes)
 
 
-def _evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
-    return sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
+@Kernel
+def descend(problem: Problem, theta: Array, gradient: Array, run: Run, plan: Plan) -> float:
+    """One kernel serves a descent and a lone evaluation, so that the pass compiles once."""
+    while True:
+        losses = sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
+        if run.state.size == 0 or not advance(run, losses):
+            return losses
 
 
-def _descend(problem: Problem, run: Run, plan: Plan) -> None:
-    while running(run):
-        advance(run, sum_over_chunks(_sum_chunk, problem, plan, run.trial, run.gradient))
-
-
-evaluate = Kernel(_evaluate)
-descend = Kernel(_descend)
+def evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
+    return descend(problem, theta, gradient, NO_RUN, plan)

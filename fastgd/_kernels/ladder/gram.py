@@ -9,9 +9,8 @@ from fastgd._kernels.jit import REORDER_SUMS, Array, Kernel
 from fastgd._kernels.step import Run, advance, running
 
 
-def _descend(gram: Array, centre: Array, run: Run, v: Array) -> None:
+def _descend(gram: Array, theta: Array, gradient: Array, run: Run, centre: Array, v: Array) -> None:
     """`gram` is the weighted AᵀA, after `centre` was subtracted from each row of A. `v` is work space."""
-    theta, gradient = run.trial[0], run.gradient[0]
     while running(run):
         v[0], v[-1] = theta[0] - centre[-1], -1.0
         for j in range(1, len(theta)):

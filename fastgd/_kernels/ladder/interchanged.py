@@ -6,34 +6,30 @@ cache when its residual is known, so X is read once, and no residual is ever sto
 
 from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
 from fastgd._kernels.jit import Array, Kernel, reduction
-from fastgd._kernels.losses import sample_terms
-from fastgd._kernels.problem import Plan, Problem
+from fastgd._kernels.problem import Plan
+from fastgd._kernels.samples import Samples, loss_and_error, offset
 from fastgd._kernels.step import Run, advance, running
 
 
 @reduction
-def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
-    X, y, weights, offset, _, (address, state) = problem
-    coef, sums = plan.coef[0], plan.sums[chunk, 0]
-    first, last = begin_chunk(chunk, problem, plan, slab)
-    losses, slopes = 0.0, 0.0
-    for i in range(first, last):
+def _sum_chunk(chunk: int, data: Samples, plan: Plan, theta: Array, slab: int) -> None:
+    X, coef, sums = data.X, plan.coef[0], plan.sums[chunk, 0]
+    first, last = begin_chunk(chunk, data, plan, slab)
+    losses, errors = 0.0, 0.0
+    for i in range(first, last):  # samples
         z = 0.0
         for j in range(X.shape[1]):
             z += coef[j] * X[i, j]
-        z += theta[0, 0] + (offset[0, i] if offset.size else 0.0)
-        value, slope = sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)
-        losses += value
-        slopes += slope
-        for j in range(X.shape[1]):
-            sums[j] += slope * X[i, j]
-    sums[-2] += slopes
+        loss, error = loss_and_error(data, i, theta[0, 0] + z + offset(data, i))
+        losses += loss
+        errors += error
+        for j in range(X.shape[1]):  # parameters
+            sums[j] += error * X[i, j]
+    sums[-2] += errors
     sums[-1] += losses
 
 
-def _descend(problem: Problem, run: Run, plan: Plan) -> None:
-    while running(run):
-        advance(run, sum_over_chunks(_sum_chunk, problem, plan, run.trial, run.gradient))
-
-
-descend = Kernel(_descend)
+@Kernel
+def descend(data: Samples, theta: Array, gradient: Array, run: Run, plan: Plan) -> None:
+    while running(run):  # iterations
+        advance(run, sum_over_chunks(_sum_chunk, data, plan, theta, gradient))

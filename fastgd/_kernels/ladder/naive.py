@@ -9,48 +9,50 @@ m·n² work, and with the cost it reads X n + 2 times. Compiling and threading i
 
 from numba import prange
 
-from fastgd._kernels.calls import check_signals
-from fastgd._kernels.jit import parallel_and_serial
-from fastgd._kernels.losses import sample_terms
-from fastgd._kernels.problem import LONG_PASS, Problem
-from fastgd._kernels.step import Run, advance, running
+from fastgd._kernels.jit import Array, parallel_and_serial, reduction
+from fastgd._kernels.samples import Samples, allow_ctrl_c, loss_and_error, offset, weighted
+from fastgd._kernels.step import Run, review, running
 
 
-def _descend(problem: Problem, run: Run) -> None:
-    X, y, weights, offset, _, (address, state) = problem
-    m, n = X.shape
-    theta, gradient = run.trial[0], run.gradient[0]
+@reduction
+def h(theta: Array, data: Samples, i: int) -> float:
+    """The linear hypothesis, θ₀ + θ₁·xᵢ₁ + … + θₙ·xᵢₙ."""
+    z = 0.0
+    for k in range(data.X.shape[1]):
+        z += theta[k + 1] * data.X[i, k]
+    return theta[0] + z + offset(data, i)
 
-    while running(run):
-        # θ₀ has no feature to multiply by.
-        slopes = 0.0
-        for i in prange(m):
-            z = theta[0] + (offset[0, i] if offset.size else 0.0)
-            for k in range(n):
-                z += theta[k + 1] * X[i, k]
-            slopes += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[1]
-        gradient[0] = slopes
 
-        for j in range(n):
-            products = 0.0
-            for i in prange(m):
-                z = theta[0] + (offset[0, i] if offset.size else 0.0)
-                for k in range(n):
-                    z += theta[k + 1] * X[i, k]
-                products += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[1] * X[i, j]
-            gradient[j + 1] = products
-            if X.size > LONG_PASS:
-                check_signals()
+@reduction
+def error(theta: Array, data: Samples, i: int) -> float:
+    """h(xᵢ) − yᵢ. Any other loss puts its slope in that place: for the logistic, sigmoid(h(xᵢ)) − yᵢ."""
+    if data.least_squares:
+        return weighted(data, i, h(theta, data, i) - data.y[i])
+    return loss_and_error(data, i, h(theta, data, i))[1]
+
+
+def _descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
+    m, n = data.X.shape
+    while running(run):  # iterations
+        for j in range(n + 1):  # parameters
+            total = 0.0
+            if j == 0:  # θ₀ has no feature to multiply by
+                for i in prange(m):  # samples
+                    total += error(theta, data, i)
+            else:
+                for i in prange(m):
+                    total += error(theta, data, i) * data.X[i, j - 1]
+            sums[j] = total
+            allow_ctrl_c(data)
 
         losses = 0.0
         for i in prange(m):
-            z = theta[0] + (offset[0, i] if offset.size else 0.0)
-            for k in range(n):
-                z += theta[k + 1] * X[i, k]
-            losses += sample_terms(address, state, z, y[i], weights[i] if weights.size else 1.0)[0]
+            losses += loss_and_error(data, i, h(theta, data, i))[0]
+        alpha = review(run, losses, m)  # records the cost, and applies the stop rules and the options
 
-        # No parameter has moved yet: now they all do, together.
-        advance(run, losses)
+        # Every sum was taken at the old θ. Only now do the parameters move, all together.
+        for j in range(n + 1):
+            theta[j] -= alpha / m * sums[j]
 
 
 descend = parallel_and_serial(_descend)
