@@ -8,7 +8,8 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 import math
 from typing import NamedTuple
 
-from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked, reduction
+from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
+from fastgd._kernels.triangular import add_multiple, dot, solve_transposed, solve_upper
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
 INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
@@ -44,37 +45,10 @@ class State(NamedTuple):
     work: Array  # three rows
 
 
-@reduction
-def dot(x: Array, y: Array) -> float:
-    result = 0.0
-    for i in range(len(x)):
-        result += x[i] * y[i]
-    return result
-
-
-@linked
-def add_multiple(target: Array, factor: float, x: Array) -> None:
-    for i in range(len(target)):
-        target[i] += factor * x[i]
-
-
 @linked
 def _rotate(x: Array, y: Array, cosine: float, sine: float) -> None:
     for i in range(len(x)):
         x[i], y[i] = cosine * x[i] + sine * y[i], cosine * y[i] - sine * x[i]
-
-
-@linked
-def solve_transposed(factor: Array, x: Array) -> None:
-    for k in range(len(x)):
-        x[k] /= factor[k, k]
-        add_multiple(x[k + 1 :], -x[k], factor[k, k + 1 :])
-
-
-@linked
-def solve_upper(factor: Array, x: Array) -> None:
-    for k in range(len(x) - 1, -1, -1):
-        x[k] = (x[k] - dot(x[k + 1 :], factor[k, k + 1 :])) / factor[k, k]
 
 
 @linked

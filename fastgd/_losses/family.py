@@ -8,15 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgd._kernels import losses
+from fastgd._kernels import conjugate, losses
 from fastgd._kernels.jit import Array, Callback
 from fastgd._kernels.losses import Forms, LossHandle
 from fastgd._kernels.problem import round_up
 from fastgd._kernels.simd import LANES
 
 EPSILON = float(np.finfo(np.float64).eps)
-# How far beyond the curvature's estimate `conjugate_gap` looks for a slope, nearest first.
-_STRETCHES = (1.125, 2.0, 8.0)
 
 _vector_forms = functools.cache(losses.vector_forms)
 
@@ -33,7 +31,7 @@ class Family:
     is_quadratic: ClassVar[bool] = False  # whether the curvature is 1 everywhere
     is_coupled: ClassVar[bool] = False  # whether a row has a score for each class, and only their differences count
     is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
-    saturates: ClassVar[bool] = False  # whether, for some y, it falls to 0 only as a score grows without end
+    saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it reaches 0 only at an infinite score
 
     # Compiled code.
 
@@ -134,32 +132,21 @@ class Family:
     # The proof.
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
-        """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift.
-
-        If the slope has changed by the shift within a distance t, convexity alone bounds the gap by shift·t. The
-        curvature only suggests where to look. The bound is infinite for a row whose slope is not found.
-        """
-        z, shift, gaps = z[0], shift[0], np.zeros(len(y))
-        _, slope, curvature = self.tabulate(z, y)
-        # What is lost in the slope's rounding need not be found.
-        wanted = abs(shift) - 8 * EPSILON * (abs(slope) + curvature * (1 + abs(z)))
-        rows = np.flatnonzero(~(wanted <= 0))
-        for stretch in _STRETCHES:
-            if len(rows) == 0:
-                break
-            distance = stretch * shift[rows] / curvature[rows]
-            distance[~np.isfinite(distance)] = 0.0
-            change = self.tabulate(z[rows] + distance, y[rows])[1] - slope[rows]
-            gaps[rows] = shift[rows] * distance
-            rows = rows[~(change * np.sign(distance) >= wanted[rows])]
-        gaps[rows] = np.inf
-        return gaps
+        """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
+        handle, work = self.handle(self.forms.table), np.zeros((conjugate.WORK_ROWS + 1, round_up(len(y), LANES)))
+        work[-1, : len(y)] = shift[0]
+        conjugate.bound_gaps(
+            handle, np.require(z[0], requirements="CW"), np.require(y, requirements="CW"), work[-1], work
+        )
+        self.raise_fault(handle)
+        return work[0, : len(y)]
 
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 
     def recession(self, y: Array) -> Array:
         """For each row, the direction in which its loss falls for ever: 1, −1, or 0 if there is none."""
-        return np.zeros(len(y))
+        low, high = self.target_range
+        return 1.0 * (y == high) - (y == low) if self.saturates else np.zeros(len(y))
 
     def margins(self, move: Array, y: Array) -> Array:
         """How far a move of the scores takes each term towards its vanishing: 0 for one that cannot vanish."""

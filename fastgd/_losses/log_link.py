@@ -34,6 +34,3 @@ class LogLink(Family):
 
     def typical_curvature(self, mean: Array) -> float:
         return self.curvature_bound or float(self.tabulate(self.link(mean), mean)[2, 0] if mean[0] > 0 else 1.0)
-
-    def recession(self, y: Array) -> Array:
-        return -1.0 * (y == 0)

@@ -65,6 +65,3 @@ class Logistic(Family):
     def importance(self, y: Array, mean: Array) -> Array | None:
         share = mean[0]
         return abs(y - share) + 2 * share * (1 - share) if 0 < min(share, 1 - share) < _RARE else None
-
-    def recession(self, y: Array) -> Array:
-        return 1.0 * (y == 1) - (y == 0)

@@ -43,7 +43,7 @@ def could_hide(objective: Objective, certificate: Certificate) -> bool:
     if not data.family.saturates:
         return False
     if not objective.table(objective.unpenalised)[:, 1:].any():
-        return objective.fit_intercept and bool(data.family.recession(data.targets.mean).any())
+        return objective.fit_intercept and bool(data.family.recession(data.targets.mean).all())
     return certificate.step is None or not certificate.hessian.solver(objective.penalty).is_regular
 
 

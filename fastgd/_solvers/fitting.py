@@ -12,7 +12,7 @@ from fastgd._losses import Loss
 from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes.gram import Gram
 from fastgd._result import Callback, Result
-from fastgd._solvers.solving import Rules, Solving
+from fastgd._solvers.solving import Rules, Solving, solve
 
 _MAX_REFINEMENTS = 20
 
@@ -63,9 +63,8 @@ def fit(
     model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
-    with rules.watchers, blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, model)
-        outcome = Solving(problem, rules).solve(problem.penalty(l1, l2), start)
+    with rules.watchers:
+        outcome = solve(data, model, rules, l1, l2, start)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)

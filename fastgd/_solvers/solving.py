@@ -5,12 +5,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data import Dataset, options
+from fastgd._data import Dataset, Rows, options
+from fastgd._kernels import newton
+from fastgd._kernels.blas import blas_threads
 from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, routes
 from fastgd._optimum.derivative_check import slopes_are_derivatives
 from fastgd._optimum.penalties import Penalty
-from fastgd._optimum.problem import Problem
+from fastgd._optimum.problem import Model, Problem, name_columns
+from fastgd._optimum.routes import small
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 from fastgd._result import Result
@@ -70,6 +73,38 @@ class Outcome(NamedTuple):
         )
 
 
+def solve(data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None) -> Outcome:
+    """By the small route if that applies and can prove its answer, and otherwise by one of the others."""
+    if data.shape[0] <= small.most_rows(data, model, l1) and not rules.watchers.follows_each_step:
+        assert isinstance(data, Rows)
+        if outcome := _solve_small(data, model, rules, l2, init):
+            return outcome
+    return solve_generally(data, model, rules, l1, l2, init)
+
+
+def solve_generally(
+    data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None
+) -> Outcome:
+    with blas_threads(1), np.errstate(all="ignore"):
+        problem = Problem(data, model)
+        return Solving(problem, rules).solve(problem.penalty(l1, l2), init)
+
+
+def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array | None) -> Outcome | None:
+    theta, m = rows.zero_theta() if init is None else init.copy(), rows.shape[0]
+    if init is None and model.fit_intercept:
+        theta[0, :1] = rows.family.link(rows.targets.mean)
+    route = small.Small(rows, model, l2, rules.tol, rules.max_iter)
+    _, costs, [status], [iterations] = route.solve(np.array([[0, m]]), m, theta, is_warm=init is not None)
+    if status == newton.UNPROVEN:
+        return None
+    public, costs = theta[0, 0 if model.fit_intercept else 1 :], costs[0, : iterations + 1]
+    if status == newton.OPTIMAL:
+        return Outcome(public, costs, "optimal", 1)
+    sizes = abs(theta[0, 1:]) * np.ptp(rows.matrix.operand, axis=0) * (route.settings.ridge == 0)
+    return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
+
+
 class Solving:
     """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
 
@@ -111,7 +146,7 @@ class Solving:
         iteration, watchers = len(self._costs), self.rules.watchers
         self._costs.append(cost := cost / self.problem.data.targets.total_weight)
         watchers.show(iteration, cost)
-        if iteration and watchers.callback:
-            if watchers.asks_to_stop(iteration, self.problem.public(self.search.objective, theta()), cost):
-                return "callback"
+        is_watched = iteration and watchers.callback
+        if is_watched and watchers.asks_to_stop(iteration, self.problem.public(self.search.objective, theta()), cost):
+            return "callback"
         return "max_iter" if iteration >= self.rules.max_iter else None

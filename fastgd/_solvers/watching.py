@@ -50,6 +50,10 @@ class Watchers:
     def seconds(self) -> float:
         return time.perf_counter() - self._began
 
+    @property
+    def follows_each_step(self) -> bool:
+        return self.callback is not None or self._progress is True
+
     def show(self, iteration: int, cost: float, total: int | None = None) -> None:
         if self._bar is None:
             if not (
