@@ -1,18 +1,23 @@
 """Gradient descent for linear models, compiled with Numba.
 
-`fit` finds the optimum by the fastest route. `gradient_descent` takes the textbook's steps, in any of the `VARIANTS`,
-and `compare` times those against one another. `fastgd.datasets`, `fastgd.plot` and `fastgd.estimators` load on request.
+`fit` finds the optimum by the fastest route, `fit_path` does so for many penalties, and `fit_groups` for many groups.
+`gradient_descent` takes the textbook's steps, in any of the `VARIANTS`, and `compare` times those against one another.
+`fastgd.datasets`, `fastgd.plot` and `fastgd.estimators` load on request.
 """
 
 import importlib
 from types import ModuleType
 
 from fastgd._errors import ConvergenceWarning, DivergenceError
+from fastgd._groups import GroupResults
 from fastgd._losses import Loss
+from fastgd._path import PenaltyPath
 from fastgd._profiling.comparison import Comparison, compare
 from fastgd._result import Result
 from fastgd._solvers.descent import cost_and_gradient, gradient_descent
 from fastgd._solvers.fitting import fit, normal_equation
+from fastgd._solvers.groups import fit_groups
+from fastgd._solvers.paths import fit_path
 from fastgd._solvers.variants import VARIANTS
 
 __version__ = "0.1.0"
@@ -21,11 +26,15 @@ __all__ = [
     "Comparison",
     "ConvergenceWarning",
     "DivergenceError",
+    "GroupResults",
     "Loss",
+    "PenaltyPath",
     "Result",
     "compare",
     "cost_and_gradient",
     "fit",
+    "fit_groups",
+    "fit_path",
     "gradient_descent",
     "normal_equation",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 from fastgd._data import arrays, options
 from fastgd._data.dataset import Dataset
 from fastgd._data.rows import Rows
-from fastgd._data.targets import summarise
+from fastgd._data.targets import totals
 from fastgd._losses import family_of
 
 __all__ = ["Dataset", "Rows", "load"]
@@ -22,5 +22,6 @@ def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = Non
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
-    data.targets = summarise(data)
+    data.targets = totals(data)
+    data.bind_offset(data.outputs)
     return data

@@ -10,16 +10,14 @@ from fastgd._data.rows import Rows
 from fastgd._kernels.jit import Array
 
 
-def summarise(data: Dataset) -> Targets:
+def totals(data: Dataset) -> Targets:
     total_weight, sums = data.reduce(_check_and_sum)
     if not 0 < total_weight < math.inf:
         problem = (
             "is zero for every sample: some weight must be positive" if total_weight == 0 else "overflows: rescale it"
         )
         raise ValueError(f"sample_weight {problem}")
-    sums = data.family.checked_sums(sums)
-    data.bind_offset(len(sums))
-    return Targets(total_weight, sums / total_weight)
+    return Targets(total_weight, data.family.checked_sums(sums) / total_weight)
 
 
 @np.errstate(all="ignore")

@@ -13,7 +13,8 @@ from fastgd._kernels.losses import LossHandle, call_table
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, where, zero_tile
 from fastgd._kernels.simd_memory import add_to, load, load_one, load_tile, spread, store
 
-UNPROVEN, OPTIMAL, SEPARATED = range(3)
+STATUSES = ("", "optimal", "separated")
+UNPROVEN, OPTIMAL, SEPARATED = range(len(STATUSES))
 MAX_ITERATIONS = 40
 _MAX_HALVINGS = 30
 _ARMIJO, _POLISHED, _STALE = 1e-4, 1e-26, 1e-9

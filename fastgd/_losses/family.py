@@ -104,7 +104,14 @@ class Family:
         """About how much each row adds to the Hessian, judged by y, or None if all add much the same."""
         return None
 
-    # The Hessian.
+    def classes(self, y: Array) -> Array:
+        """Each row's class, for folds to be stratified by."""
+        return np.zeros(len(y), np.int16)
+
+    # The rows' terms, and the Hessian.
+
+    def losses(self, z: Array, y: Array) -> Array:
+        return self.tabulate(z[0], y)[0]
 
     def slopes(self, z: Array, y: Array) -> Array:
         return self.tabulate(z[0], y)[1:2]

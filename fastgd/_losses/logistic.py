@@ -62,6 +62,9 @@ class Logistic(Family):
     def link(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, _LEAST_SHARE) / np.maximum(1 - mean, _LEAST_SHARE))
 
+    def classes(self, y: Array) -> Array:
+        return (y > 0.5).astype(np.int16)
+
     def importance(self, y: Array, mean: Array) -> Array | None:
         share = mean[0]
         return abs(y - share) + 2 * share * (1 - share) if 0 < min(share, 1 - share) < _RARE else None

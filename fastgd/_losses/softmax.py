@@ -82,6 +82,13 @@ class Softmax(Family):
     def importance(self, y: Array, mean: Array) -> Array | None:
         return (1 + 1 / (len(mean) * mean))[y.astype(np.intp)] if mean.min() < 0.2 / len(mean) else None
 
+    def classes(self, y: Array) -> Array:
+        return y.astype(np.int16)
+
+    def losses(self, z: Array, y: Array) -> Array:
+        z = z - z.max(axis=0)
+        return np.log(np.exp(z).sum(axis=0)) - z[_true_classes(y)]
+
     def slopes(self, z: Array, y: Array) -> Array:
         p, true = self.hypothesis(z), _true_classes(y)
         p[true] = 0.0

@@ -66,6 +66,12 @@ def is_small(data: Dataset) -> bool:
     return of_hessian(data) <= SMALL
 
 
+def affords_gram_for_path(data: Dataset) -> bool:
+    """Whether the whole Gram matrix costs less than the passes that it saves, one for each penalty."""
+    m, n = data.shape
+    return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= FIRST_HESSIAN
+
+
 def affords_kronecker(data: Dataset) -> bool:
     """Whether the features' whole Gram matrix, and its eigenvectors, are cheap beside passes for every class."""
     size = data.shape[1] + 1

@@ -87,6 +87,13 @@ class Problem:
         """θ as users see it."""
         return self.data.public_theta(self._widened(objective.uncentred(theta)), self.model.fit_intercept)
 
+    def centred(self, theta: Array) -> Array:
+        """The table that gives the same scores on the view as a public θ does on the data."""
+        table = np.atleast_2d(theta if self.model.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
+        table = table.copy() if self.columns is None else table[:, np.r_[0, self.columns + 1]]
+        table[:, 0] += table[:, 1:] @ self.centre
+        return table
+
     def private(self, objective: Objective, table: Array) -> Array:
         """The nearest θ of the objective to a user's."""
         if self.columns is not None:

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, arrays, passes
+from fastgd._data import Rows, arrays, grouping, passes
 from fastgd._data.arrays import Names
 from fastgd._data.rows import as_matrix
 from fastgd._kernels.jit import Array
-from fastgd._losses import Loss, family_of
+from fastgd._losses import Family, Loss, family_of
+
+_FEW_PRODUCTS = 4096
 
 
-@dataclass(frozen=True)
+@dataclass
 class Predictor:
     coef: Array  # (n,), or (outputs, n)
     intercept: Any
@@ -22,6 +24,8 @@ class Predictor:
     n_threads: int | None = None
 
     def __call__(self, X: Any, offset: Any = None) -> Any:
+        if (z := self._few_scores(X)) is not None:
+            return _predictions(family_of(self.loss), z, offset)
         if not arrays.is_dask(X):
             return self._predict_rows(X, offset, 0)
         from fastgd._data.chunked import map_rows
@@ -32,12 +36,34 @@ class Predictor:
     def _predict_rows(self, X: Any, offset: Any, first_row: int) -> Array:
         rows = Rows(*as_matrix(X), family_of(self.loss), self.n_threads, first_row=first_row)
         coef = np.atleast_2d(self.coef)[:, self._column_order(rows)]
-        if offset is not None:
-            rows.offset = arrays.as_offset(offset, rows.shape[0], len(coef), first_row)
-        scores = passes.scores(rows, np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
-        with np.errstate(over="ignore"):
-            predictions = rows.family.hypothesis(scores)
-        return predictions[0] if len(coef) == 1 else np.ascontiguousarray(predictions.T)
+        z = passes.scores(rows, np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
+        return _predictions(rows.family, z, offset, first_row)
+
+    def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
+        """With the θ of each row's group, out of a stack with one for each of the fitted labels."""
+        rows = Rows(*as_matrix(X), family_of(self.loss))
+        rows.refuse_non_finite()
+        m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
+        labels, codes = grouping.factorise("groups", groups, m)
+        try:
+            owners = np.array([grouping.place_of(fitted, label) for label in grouping.as_keys(labels)])[codes]
+        except KeyError as error:
+            raise ValueError(f"no model was fitted for the group {error}") from None
+        theta = theta[..., np.r_[0, np.arange(1, theta.shape[-1])[self._column_order(rows)]]]
+        z = np.empty((theta.shape[1], m))
+        for part, block in passes.dense_blocks(rows, np.arange(m)):
+            z[:, part] = np.einsum("ij,ikj->ki", block, theta[owners[part]])
+        return _predictions(rows.family, z, offset)
+
+    def _few_scores(self, X: Any) -> Array | None:
+        """Of a few plain rows, for which a pass would take longer to set up than to run. None leaves X to that."""
+        coef = self.coef
+        if type(X) is not np.ndarray or X.dtype.char not in "df" or X.shape[1:] != coef.shape[-1:]:
+            return None
+        if not 0 < len(X) * coef.size <= _FEW_PRODUCTS:
+            return None
+        z = (np.einsum("ij,kj->ik", X, coef.reshape(-1, X.shape[1])) + self.intercept).T
+        return z if np.isfinite(z).all() else None
 
     def _column_order(self, rows: Rows) -> list[int] | slice:
         """Which coefficient belongs to each column of X. Moving the coefficients spares a copy of X."""
@@ -60,3 +86,11 @@ class Predictor:
         if n != fitted:
             hint = f": for a single sample, pass shape (1, {fitted})" if n == 1 else ""
             raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
+
+
+@np.errstate(over="ignore")
+def _predictions(family: Family, z: Array, offset: Any, first_row: int = 0) -> Array:
+    if offset is not None:
+        z += arrays.as_offset(offset, z.shape[1], len(z), first_row)
+    predictions = family.hypothesis(z)
+    return predictions[0] if len(z) == 1 else np.ascontiguousarray(predictions.T)

@@ -19,6 +19,7 @@ from fastgd._optimum.search import Search
 from fastgd._result import Result
 from fastgd._solvers.watching import Watchers
 
+_MAX_SETTLING_ITERATIONS = 1000
 _ADVICE = {
     "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
     "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
@@ -140,6 +141,14 @@ class Solving:
         return Outcome(
             problem.public(objective, point.theta), np.array(self._costs), status, self._passes - before, culprits
         )
+
+    def settle(self, penalty: Penalty) -> Search:
+        """Solve to rounding, and unwatched."""
+        self.search = Search.limited(self.problem.objective(penalty), 0.0, _MAX_SETTLING_ITERATIONS)
+        self.route = self.route or routes.choose(self.search.objective)
+        self.route.run(self.search)
+        self.search.tol = self.rules.tol
+        return self.search
 
     def _observe(self, cost: float, theta: Callable[[], Array]) -> str | None:
         assert self.search is not None

@@ -54,14 +54,15 @@ class Watchers:
     def follows_each_step(self) -> bool:
         return self.callback is not None or self._progress is True
 
-    def show(self, iteration: int, cost: float, total: int | None = None) -> None:
+    def show(self, iteration: int, cost: float | None, total: int | None = None) -> None:
         if self._bar is None:
             if not (
                 self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and someone_is_looking())
             ):
                 return
             self._bar = progress_bar_class()(desc="fastgd", total=total, initial=iteration, leave=bool(self._progress))
-        self._bar.set_postfix_str(f"cost={cost:.6g}", refresh=False)
+        if cost is not None:
+            self._bar.set_postfix_str(f"cost={cost:.6g}", refresh=False)
         self._bar.update(iteration - self._bar.n)
 
     def asks_to_stop(self, iteration: int, theta: Array, cost: float) -> bool:

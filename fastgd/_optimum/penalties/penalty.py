@@ -65,6 +65,12 @@ class Penalty(abc.ABC):
         left, right = self.derivatives(theta)
         return np.maximum(left - dual, dual - right)
 
+    def least_multiple(self, theta: Array, dual: Array) -> float:
+        """The least multiple of this penalty that holds every penalised coefficient still: its largest useful λ."""
+        left, right = self.derivatives(theta)
+        slope = np.where(dual > 0, right, left)
+        return float(np.divide(dual, slope, out=np.zeros_like(dual), where=slope != 0).max(initial=0.0))
+
     def nearest_subgradient(self, theta: Array, dual: Array) -> Array:
         return np.clip(dual, *self.derivatives(theta))
 

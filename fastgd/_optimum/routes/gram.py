@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastgd._data.gram import centred_gram
+from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, allowance
 from fastgd._optimum.hessian import DenseHessian, Sizes
@@ -44,6 +45,7 @@ class Expansion:
         """The length of what cancels in the residuals, to which the rounding of `at` is in proportion."""
         return math.sqrt(2 * self.losses) + abs(theta - self.origin) @ self.lengths
 
+    @cached_property
     def flatness(self) -> float:
         """At least the inverse of the least eigenvalue, on columns of unit length: the trace of the inverse."""
         scale = inverse_or_zero(self.lengths)
@@ -52,10 +54,10 @@ class Expansion:
         factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
         return math.inf if failed else float(np.square(lapack.dtrtri(factor, overwrite_c=True)[0]).sum())
 
-    def gap(self, theta: Array, least_subgradient: Array, flatness: float) -> Array:
+    def gap(self, theta: Array, least_subgradient: Array) -> Array:
         """By strong convexity, with the Gram matrix's own rounding allowed for."""
         breach = abs(least_subgradient) * inverse_or_zero(self.lengths) + RESOLUTION * self.terms(theta)[..., None]
-        gap = flatness * np.square(breach).sum(axis=-1) / 2
+        gap = self.flatness * np.square(breach).sum(axis=-1) / 2
         return np.where((least_subgradient[..., self.lengths == 0] == 0).all(axis=-1), gap, np.inf)
 
     def resolves(self, theta: Array, cost: Array | float) -> Array:
@@ -66,7 +68,8 @@ class Expansion:
 class Gram(Route):
     """Where the Gram matrix cannot vouch for its answer, or every digit is wanted, passes over X refine it."""
 
-    expansion: Expansion | None = None
+    def __init__(self, expansion: Expansion | None = None) -> None:
+        self.expansion = expansion
 
     def run(self, search: Search) -> str:
         objective = search.objective
@@ -83,7 +86,7 @@ class Gram(Route):
         point = self._point(objective, objective.penalty.feasible(start.theta + step))
         if not search.polish and expansion.resolves(point.theta, point.cost):
             breach = point.gradient + objective.penalty.nearest_subgradient(point.theta, -point.gradient)
-            gap = float(expansion.gap(point.theta, breach, expansion.flatness()))
+            gap = float(expansion.gap(point.theta, breach))
             if gap <= allowance(hessian, point, search.tol):
                 search.accept(point)
                 search.certificate = Certificate(gap, hessian, np.zeros_like(step))

@@ -1,0 +1,67 @@
+"""What `fit_groups` returns."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgd._data import grouping
+from fastgd._result import Floats, Result
+from fastgd._solvers.prediction import Predictor
+from fastgd._stored import Stored
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupResults(Stored, Mapping[Hashable, Result]):
+    """A read-only mapping from each group's label to its `Result`, in sorted order. Each is built when asked for.
+
+    Attributes:
+        groups: the labels.
+        theta, cost, status: those of every group, stacked.
+    """
+
+    __module__ = "fastgd"
+    __eq__, __hash__ = object.__eq__, object.__hash__
+    _FORMAT = 1
+
+    groups: NDArray[Any]
+    theta: Floats
+    status: NDArray[np.str_]
+    _costs: Floats  # the histories, end to end
+    _ends: NDArray[np.intp]  # of each history
+    _passes: NDArray[np.intp]
+    _shared: dict[str, Any]  # the fields that every `Result` has alike
+    format_version: int = _FORMAT
+
+    @property
+    def cost(self) -> Floats:
+        return self._costs[self._ends - 1]
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(grouping.as_keys(self.groups))
+
+    def __getitem__(self, label: Hashable) -> Result:
+        k = grouping.place_of(self.groups, label)
+        history = self._costs[self._ends[k - 1] if k else 0 : self._ends[k]]
+        run = dict(
+            cost=float(history[-1]), cost_history=history, n_iter=len(history) - 1, n_passes=int(self._passes[k])
+        )
+        return Result(theta=self.theta[k], status=self.status[k].item(), **run | self._shared)
+
+    def predict(self, X: Any, groups: Any, *, offset: Any = None) -> Floats:
+        """The hypothesis for each row of X, from the model of its group. `offset` is as for `Result.predict`."""
+        first = self[self.groups[0]]
+        if offset is None and first.had_offset:
+            raise ValueError("these models were fitted with an offset, so predict needs one: pass offset=0 for rates")
+        theta = self.theta if first.fit_intercept else np.insert(self.theta, 0, 0.0, axis=-1)
+        predictor = Predictor(first.coef, first.intercept, first.loss, first.feature_names)
+        return predictor.by_group(X, offset, theta, self.groups, groups)
+
+    def __repr__(self) -> str:
+        counts = zip(*np.unique(self.status, return_counts=True), strict=True)
+        return f"GroupResults of {len(self):,} groups: {', '.join(f'{count:,} {status}' for status, count in counts)}"

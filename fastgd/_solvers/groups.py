@@ -1,0 +1,148 @@
+"""`fit_groups`."""
+
+import collections
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from typing import Any, Literal
+
+import numpy as np
+
+from fastgd._data import Dataset, Rows, grouping, load, options
+from fastgd._data.arrays import read_only
+from fastgd._data.dense import Dense
+from fastgd._data.targets import totals
+from fastgd._errors import warn_unconverged
+from fastgd._groups import GroupResults
+from fastgd._kernels import newton, threads
+from fastgd._kernels.jit import Array
+from fastgd._losses import Loss
+from fastgd._optimum.problem import Model
+from fastgd._optimum.routes import small
+from fastgd._solvers.solving import Outcome, Rules, solve_generally
+from fastgd._solvers.watching import Watchers
+
+# A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
+_BATCH_PRODUCTS = 1 << 22
+_OWN_FIELDS = ("theta", "cost", "cost_history", "n_iter", "n_passes", "status", "format_version")
+
+
+def fit_groups(
+    X: Any,
+    y: Any,
+    groups: Any,
+    *,
+    loss: str | Loss = "squared",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    tol: float = 1e-10,
+    max_iter: int = 1000,
+    progress: bool | Literal["auto"] = "auto",
+    n_threads: int | None = None,
+    penalty_weights: Any = None,
+    standardize: bool = False,
+    bounds: tuple[Any, Any] = (None, None),
+) -> GroupResults:
+    """One model for each distinct label in `groups`, as `fit` would give it. A group's rows may lie anywhere.
+
+    X is dense and numeric, and in memory. The other arguments are those of `fit`, and apply to each group.
+    """
+    watchers, rules = Watchers(None, progress), Rules.of(tol, max_iter, None, False)
+    l2, l1 = options.real("l2", l2), options.real("l1", l1)
+    data = load(X, y, loss, sample_weight, offset, n_threads)
+    if not (isinstance(data, Rows) and type(data.matrix) is Dense):
+        raise TypeError("fit_groups needs X dense and numeric, and in memory: convert it, or call fit on each group")
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
+    labels, codes = grouping.factorise("groups", groups, data.shape[0])
+    weights = np.bincount(codes, data.weights)
+    if not weights.all():
+        raise ValueError(f"group {grouping.as_keys(labels)[weights.argmin()]!r} has no weight: drop its rows")
+
+    fits = _Fits(data, model, *grouping.rows_by_group(codes, len(labels)), watchers)
+    with watchers:
+        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= small.most_rows(data, model, l1))
+        if len(chosen):
+            means = np.bincount(codes, data.weighted(data.y)) / weights
+            fits.solve_small(chosen, means, small.Small(data, model, l2, rules.tol, rules.max_iter, fits.order))
+        for k in np.flatnonzero(fits.status == ""):
+            data.refuse_non_finite()  # while the rows have their numbers
+            try:
+                fits.record(k, solve_generally(fits.rows_of(k), model, rules, l1, l2))
+            except ValueError as error:
+                raise ValueError(f"in group {grouping.as_keys(labels)[k]!r}, {error}") from error
+
+    failures = collections.Counter(fits.status[fits.status != "optimal"].tolist())
+    if failures:
+        kinds = ", ".join(f"{count:,} {status}" for status, count in failures.items())
+        first = grouping.as_keys(labels)[(fits.status != "optimal").argmax()]
+        warn_unconverged(
+            f"{failures.total():,} of {len(labels):,} groups did not converge ({kinds}), the first being {first!r}: "
+            "see `.status`. A penalty such as l2=1 gives separable data a finite optimum"
+        )
+    return fits.results(labels, l1, l2)
+
+
+class _Fits:
+    """The outcomes so far."""
+
+    def __init__(self, rows: Rows, model: Model, order: Array, spans: Array, watchers: Watchers) -> None:
+        self.rows, self.model, self.order, self.spans, self.watchers = rows, model, read_only(order), spans, watchers
+        count = len(spans)
+        self.theta = np.zeros((count, *rows.public_theta(rows.zero_theta(), model.fit_intercept).shape))
+        self.status, self.passes = np.full(count, "", "U9"), np.ones(count, np.intp)
+        self.lengths = np.zeros(count, np.intp)
+        self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
+        self.done = 0
+
+    def solve_small(self, chosen: Array, means: Array, route: small.Small) -> None:
+        rows, sizes = self.rows, np.diff(self.spans[chosen])[:, 0]
+        work = (sizes + 32).cumsum() * (rows.shape[1] + 4) ** 2
+        batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
+        levels = rows.family.link(means) * self.model.fit_intercept
+
+        def solve(batch: Array) -> small.Solutions:
+            theta = np.zeros((len(batch), rows.shape[1] + 1))
+            theta[:, 0], spans = levels[batch], self.spans[batch]
+            return route.solve(spans, int(np.diff(spans).max()), theta)
+
+        # Leaving the loop early cancels the batches that have not begun.
+        pool = ThreadPoolExecutor(threads.count_for(int(work[-1]) // 16, rows.n_threads))
+        try:
+            for batch, (theta, costs, statuses, iterations) in zip(batches, pool.map(solve, batches), strict=True):
+                self.theta[batch] = theta if self.model.fit_intercept else theta[:, 1:]
+                self.status[batch] = np.array(newton.STATUSES)[statuses]
+                self.lengths[batch] = lengths = np.where(statuses == newton.UNPROVEN, 0, iterations + 1)
+                self.histories.append((np.repeat(batch, lengths), costs[np.arange(costs.shape[1]) < lengths[:, None]]))
+                self._count(np.count_nonzero(lengths))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def rows_of(self, k: int) -> Dataset:
+        group = self.rows.take(self.order[slice(*self.spans[k])])
+        group.targets = totals(group)
+        if group.outputs != self.rows.outputs:
+            raise ValueError(f"softmax needs each class to have weight, but {group.outputs} has none")
+        return group
+
+    def record(self, k: int, outcome: Outcome) -> None:
+        self.theta[k], self.status[k], self.passes[k] = outcome.theta, outcome.status, outcome.n_passes
+        self.lengths[k] = len(outcome.costs)
+        self.histories.append((np.full(len(outcome.costs), k), outcome.costs))
+        self._count(1)
+
+    def _count(self, done: int) -> None:
+        self.done += done
+        self.watchers.show(self.done, None, len(self.spans))
+
+    def results(self, labels: Array, l1: float, l2: float) -> GroupResults:
+        owners, costs = map(np.concatenate, zip(*self.histories, strict=True))
+        typical = Outcome(self.theta[0], costs[:1], "optimal", 1).result(
+            self.rows, self.model.fit_intercept, l1, l2, self.watchers.seconds / len(labels)
+        )
+        shared = {
+            field.name: getattr(typical, field.name) for field in fields(typical) if field.name not in _OWN_FIELDS
+        }
+        costs = costs[np.argsort(owners, kind="stable")]
+        return GroupResults(labels, self.theta, self.status, costs, self.lengths.cumsum(), self.passes, shared)
