@@ -17,6 +17,8 @@ from fastgd._kernels.simd import LANES
 from fastgd._losses import SQUARED
 
 _BLOCK_ELEMENTS = 1 << 17
+# With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.
+_MANY_OUTPUTS, _MANY_FEATURES, _MANY_ELEMENTS = 4, 16, 1 << 14
 
 
 def thread_count(rows: Rows, passes: int = 1) -> int:
@@ -34,14 +36,17 @@ def blocked_problem(rows: Rows) -> Problem:
     return problem(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
 
 
-def blocked_plan(rows: Rows, outputs: int, gradient: bool = True) -> tuple[Plan, int]:
-    """The plan for a blocked pass, and the threads to run it on."""
-    plans = rows.ledger.plans
-    if (outputs, gradient) not in plans:
+def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:
+    """The plan for a blocked pass, and the threads to run it on. With `singly`, its stages take one output each."""
+    plans, key = rows.ledger.plans, (outputs, gradient, singly)
+    if key not in plans:
         stages, count = rows.matrix.stages, thread_count(rows, outputs)
-        addresses = stages.add_scores.address, stages.add_gradient.address if gradient else 0
-        plans[outputs, gradient] = make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses), count
-    return plans[outputs, gradient]
+        is_product = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
+        at_once = is_product and not singly and bool(stages.for_many)
+        add_scores, add_gradient = stages.for_many if at_once else (stages.add_scores, stages.add_gradient)
+        addresses = add_scores.address, add_gradient.address if gradient else 0
+        plans[key] = make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses, at_once), count
+    return plans[key]
 
 
 def _run(rows: Rows, problem: Problem, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._kernels import matrix_product
 from fastgd._kernels.jit import Array, helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
 from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_one, load_padded, load_tile, prefetch, spread
@@ -71,3 +72,6 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
             if np.intp(at) % 4 == 0:
                 prefetch(X, (j + 2) * m + rows[at], 1)
             panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]
+
+
+MATRIX_STAGES = matrix_product.stages(by_rows=False)

@@ -49,6 +49,13 @@ class Stages:
         self.add_squares = Callback(layout.gradient_stage(_weighted_square), signature)
 
     @cached_property
+    def for_many(self) -> tuple[Callback, ...]:
+        """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them."""
+        table = types.float64[:, ::1]
+        signature = types.none(self._matrix, _centre, table, types.intp, types.intp, table)
+        return tuple(Callback(stage, signature) for stage in getattr(self._layout, "MATRIX_STAGES", ()))
+
+    @cached_property
     def pack(self) -> Callback:
         arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
         return Callback(self._layout.pack, types.none(*arguments))

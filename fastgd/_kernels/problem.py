@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd._kernels import matrix_product
 from fastgd._kernels.jit import Array
 from fastgd._kernels.losses import MAX_BLOCK_ROWS, LossHandle
 from fastgd._kernels.simd import LANES
@@ -16,6 +17,9 @@ MAX_CHUNKS = 128
 _CHUNK_ELEMENTS = 1 << 14
 # A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
+# Past this many outputs, a block's scores would crowd X out of the cache.
+_FEW_OUTPUTS = 256
+_SCRATCH_VALUES = 1 << 22
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
 # The loss of one sample takes about as long as reading this many elements.
@@ -53,6 +57,7 @@ class Plan(NamedTuple):
     team: int
     add_scores: int  # the addresses of the blocked stages for this X
     add_gradient: int
+    at_once: bool  # whether those take all the outputs together
     x_address: int  # and where its rows are, for prefetching
     row_bytes: int
     slab_rows: int
@@ -75,22 +80,30 @@ def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
     return [np.ndarray(shape, np.float64, memory.data, start) for shape, start in zip(shapes, starts, strict=False)]
 
 
-def make_plan(footprint: Footprint, outputs: int, team: int, stages: tuple[int, int] = (0, 0)) -> Plan:
+def make_plan(
+    footprint: Footprint, outputs: int, team: int, stages: tuple[int, int] = (0, 0), at_once: bool = False
+) -> Plan:
     (m, n), row_elements, least_block_rows, address, row_bytes = footprint
     # A block is read twice, so it must stay in cache.
     block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
     if outputs > 1:
         block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
     block_rows = round_up(max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs)), LANES)
+    step = matrix_product.WIDTH if at_once else LANES
+    if at_once:
+        block_rows = matrix_product.DEPTH if outputs <= _FEW_OUTPUTS else step
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
     # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums.
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // (32 * n * min(outputs, 4)))
+    affordable = min(affordable, max(2, _SCRATCH_VALUES // (outputs * (n + block_rows + 2 * step))))
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
-    chunk_rows = round_up(-(-slab_rows // chunks), LANES)
-    width = round_up(n, LANES)
+    chunk_rows = round_up(-(-slab_rows // chunks), step)
+    width = round_up(n, step)
     coef, scores, sums = aligned_zeros(
         (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
     )
-    return Plan(team, *stages, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0)))
+    return Plan(
+        team, *stages, at_once, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0))
+    )

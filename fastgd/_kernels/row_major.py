@@ -5,6 +5,7 @@ The last tile of a row runs on into the next row. Those lanes meet a coefficient
 
 from typing import Any
 
+from fastgd._kernels import matrix_product
 from fastgd._kernels.jit import Array, helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
 from fastgd._kernels.simd_memory import add_to, load, load_padded, load_tile, prefetch, spread, store
@@ -65,3 +66,6 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
         for j in range(0, n, LANES):
             prefetch(X, upcoming + j, LANES)
             store(panels, (j // LANES, (at - start) * LANES), _centred(load_padded(X, (i, j)), centre, j) * root)
+
+
+MATRIX_STAGES = matrix_product.stages(by_rows=True)

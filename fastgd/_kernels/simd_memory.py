@@ -138,6 +138,23 @@ store, add_to = _writer(accumulate=False), _writer(accumulate=True)
 
 
 @intrinsic(prefer_literal=True)
+def stack_table(typing: Any, rows: Any, columns: Any) -> Any:
+    """An uninitialised table of a constant shape, on a cache line of the caller's stack."""
+    kind = types.float64[:, ::1]
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        shape = rows.literal_value, columns.literal_value
+        data = cgutils.alloca_once(builder, ir.DoubleType(), size=shape[0] * shape[1])
+        data.align = CACHE_LINE
+        array = context.make_array(kind)(context, builder)
+        sizes = ([cgutils.intp_t(size) for size in pair] for pair in (shape, (8 * shape[1], 8)))
+        context.populate_array(array, data, *sizes, itemsize=8, meminfo=None)
+        return array._getvalue()
+
+    return (kind(rows, columns), emit) if isinstance(rows, types.IntegerLiteral) else None
+
+
+@intrinsic(prefer_literal=True)
 def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
     """Start fetching `length` elements, a constant, from flat `position` on. Harmless past the array's end."""
 

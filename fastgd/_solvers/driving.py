@@ -113,7 +113,7 @@ class Epochs:
 
     def __init__(self, rows: Rows, batch_size: int, even: bool, generator: np.random.Generator) -> None:
         self.rows, self.batch_size, self.even, self.generator = rows, batch_size, even, generator
-        self.problem, self.plan = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs)[0]
+        self.problem, self.plan = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs, singly=True)[0]
         self.work = np.zeros((3, self.plan.scores.shape[2]))
         self.velocity = rows.zero_theta()
 

@@ -11,7 +11,7 @@ Every stage prefetches part of the next block, so memory never rests while the p
 """
 
 from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
-from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
 from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import Plan, Problem
@@ -20,10 +20,20 @@ from fastgd._kernels.simd_memory import load, load_padded, store
 from fastgd._kernels.step import NO_RUN, Run, advance
 
 
+@helper
+def _stage(address: int, at_once: bool, problem: Problem, source: Array, start: int, stop: int, target: Array) -> None:
+    """For every output: together, as a matrix product, or one after another."""
+    if at_once:
+        call_stage(address, problem.X, problem.centre, source, start, stop, target)
+    else:
+        for k in range(len(source)):
+            call_stage(address, problem.X, problem.centre, source[k], start, stop, target[k])
+
+
 @linked
 def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
-    X, y, weights, offset, centre, loss = problem
+    _, y, weights, offset, _, loss = problem
     scores, sums = plan.scores[chunk], plan.sums[chunk]
     outputs, block_rows = scores.shape
     stop, last = begin_chunk(chunk, problem, plan, slab)
@@ -31,19 +41,21 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
         start, stop = stop, min(stop + block_rows, last)
 
         for k in range(outputs):
-            z = plan.kept_scores[k, start:] if plan.kept_scores.size else scores[k]
             intercept = full(theta[k, 0])
             for i in range(start, stop, LANES):
-                store(z, i - start, intercept + load_padded(offset, (k, i)) if offset.size else intercept)
-            call_stage(plan.add_scores, X, centre, plan.coef[k], start, stop, z)
+                store(scores, (k, i - start), intercept + load_padded(offset, (k, i)) if offset.size else intercept)
+        _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
         if plan.kept_scores.size:
+            for k in range(outputs):
+                for i in range(start, stop, LANES):
+                    store(plan.kept_scores, (k, i), load(scores, (k, i - start)))
             continue
 
         upcoming = plan.x_address + stop * plan.row_bytes
         sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
 
+        _stage(plan.add_gradient, plan.at_once, problem, scores, start, stop, sums)
         for k in range(outputs):
-            call_stage(plan.add_gradient, X, centre, scores[k], start, stop, sums[k])
             slopes = full(0.0)
             for i in range(0, stop - start, LANES):
                 slopes += load(scores, (k, i))
