@@ -50,7 +50,9 @@ def could_hide(objective: Objective, certificate: Certificate) -> bool:
 def reconsider(objective: Objective, certificate: Certificate, point: Point, enough: float) -> Certificate:
     """A certificate that allows for the terms that have vanished, and says whether they are separable."""
     hessian, table, is_proven = certificate.hessian, objective.table(point.theta), certificate.gap <= enough
-    budget = 4 * max(enough, 1e-10 * point.cost) if is_proven else max(enough, 1e-13 * point.cost) / 2
+    # Where only the question of separation is left, it does no harm to count too many terms as vanished.
+    generous = max(4 * enough, 1e-9 * point.cost, 1e-18 * hessian.diagonal[0])
+    budget = generous if is_proven else max(enough, 1e-13 * point.cost) / 2
     totals, counts = objective.data.reduce(_remainders_by_binade, table, budget)
     binade = int(np.count_nonzero(totals[::-1].cumsum() > budget))
     if not counts[binade:].any():
