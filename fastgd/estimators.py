@@ -13,8 +13,9 @@ from fastgd._data.labels import encode_classes
 from fastgd._kernels.jit import Array
 from fastgd._solvers.prediction import Predictor
 
-__all__ = ["GLMClassifier", "GLMRegressor"]
+__all__ = ["GLMClassifier", "GLMClassifierCV", "GLMRegressor", "GLMRegressorCV"]
 
+_SHARED = ("fit_intercept", "tol", "max_iter", "n_threads", "penalty_weights", "standardize", "bounds")
 # The score of a class without weight. Its probability is exactly 0, as at −∞, which scikit-learn's metrics refuse.
 _NEVER = -1e30
 
@@ -27,6 +28,10 @@ class _GLM(BaseEstimator):
     max_iter: int
     warm_start: bool
     n_threads: int | None
+    # These values also serve pickles from before they were parameters.
+    penalty_weights: Any = None
+    standardize: bool = False
+    bounds: tuple[Any, Any] = (None, None)
     coef_: Array
     result_: fastgd.Result
 
@@ -76,7 +81,7 @@ class _GLM(BaseEstimator):
         return earlier[:, 0 if self.fit_intercept else 1 :].ravel()
 
     def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None) -> fastgd.Result:
-        shared = {name: getattr(self, name) for name in ("l2", "l1", "fit_intercept", "tol", "max_iter", "n_threads")}
+        shared = {name: getattr(self, name) for name in ("l2", "l1", *_SHARED)}
         self.result_ = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)
         return self.result_
 
@@ -97,9 +102,13 @@ class GLMRegressor(RegressorMixin, _GLM):
         tol: float = 1e-10,
         max_iter: int = 1000,
         warm_start: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+        bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
     ) -> None:
         self.loss, self.l2, self.l1, self.fit_intercept = loss, l2, l1, fit_intercept
+        self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.tol, self.max_iter, self.warm_start, self.n_threads = tol, max_iter, warm_start, n_threads
 
     def __sklearn_tags__(self) -> Any:
@@ -139,10 +148,14 @@ class GLMClassifier(ClassifierMixin, _GLM):
         tol: float = 1e-10,
         max_iter: int = 1000,
         warm_start: bool = False,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+        bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
         class_weight: Any = None,
     ) -> None:
         self.l2, self.l1, self.fit_intercept, self.class_weight = l2, l1, fit_intercept, class_weight
+        self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.tol, self.max_iter, self.warm_start, self.n_threads = tol, max_iter, warm_start, n_threads
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -170,6 +183,88 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def predict_proba(self, X: Any) -> Any:
         return np.exp(self.predict_log_proba(X))
+
+
+class _CrossValidated(_GLM):
+    """Chooses the penalty by `fastgd.fit_path`, and keeps the fit of all the rows at the best one."""
+
+    penalties: Any
+    l1_ratio: float
+    cv: Any
+    random_state: Any
+    warm_start = False
+
+    @property
+    def penalty(self) -> str:
+        return "l1" if self.l1_ratio else "l2"
+
+    def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None) -> fastgd.Result:
+        if self.cv is None:
+            raise ValueError("cv must be a number of folds, a splitter, or an iterable of (train, test) row indices")
+        cv = self.cv.split(X, np.asarray(y)) if hasattr(self.cv, "get_n_splits") else self.cv
+        shared = {name: getattr(self, name) for name in ("penalties", "l1_ratio", "random_state", *_SHARED)}
+        self.path_ = fastgd.fit_path(X, y, loss=loss, sample_weight=sample_weight, cv=cv, **shared)
+        self.result_ = self.path_.best
+        self.penalty_ = float(self.path_.penalties[self.path_.index(self.result_)])
+        return self.result_
+
+
+class GLMRegressorCV(_CrossValidated, GLMRegressor):
+    """`GLMRegressor`, with its penalty chosen by cross-validation. The parameters are those of `fastgd.fit_path`.
+
+    `cv` may also be a scikit-learn splitter. Fitting also sets `penalty_`, the best λ, and `path_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: Any = "squared",
+        penalties: Any = 100,
+        l1_ratio: float = 0.0,
+        cv: Any = 5,
+        random_state: Any = 0,
+        fit_intercept: bool = True,
+        tol: float = 1e-10,
+        max_iter: int = 1000,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+        bounds: tuple[Any, Any] = (None, None),
+        n_threads: int | None = None,
+    ) -> None:
+        self.loss, self.penalties, self.l1_ratio, self.cv, self.random_state = (
+            loss,
+            penalties,
+            l1_ratio,
+            cv,
+            random_state,
+        )
+        self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
+        self.fit_intercept, self.tol, self.max_iter, self.n_threads = fit_intercept, tol, max_iter, n_threads
+
+
+class GLMClassifierCV(_CrossValidated, GLMClassifier):
+    """`GLMClassifier`, with its penalty chosen by cross-validation of the log-loss, as in `GLMRegressorCV`."""
+
+    def __init__(
+        self,
+        *,
+        penalties: Any = 100,
+        l1_ratio: float = 0.0,
+        cv: Any = 5,
+        random_state: Any = 0,
+        fit_intercept: bool = True,
+        tol: float = 1e-10,
+        max_iter: int = 1000,
+        penalty_weights: Any = None,
+        standardize: bool = False,
+        bounds: tuple[Any, Any] = (None, None),
+        n_threads: int | None = None,
+        class_weight: Any = None,
+    ) -> None:
+        self.penalties, self.l1_ratio, self.cv, self.random_state = penalties, l1_ratio, cv, random_state
+        self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
+        self.fit_intercept, self.tol, self.max_iter, self.n_threads = fit_intercept, tol, max_iter, n_threads
+        self.class_weight = class_weight
 
 
 def _outputs(classes: int) -> int:

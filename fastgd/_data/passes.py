@@ -94,7 +94,10 @@ def live_scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
 def transposed(rows: Rows, values: Array) -> Array:
     """values @ A, for values of (outputs, m)."""
     origin = np.zeros((len(values), rows.shape[1] + 1))
-    return rows.screened(_run(rows, _given_slopes(rows, values), *blocked_plan(rows, len(values)), origin)[1])
+    plan, count = blocked_plan(rows, len(values))
+    if plan.at_once:  # otherwise memory sets the pace, and the first stage does half of the prefetching
+        plan = plan._replace(add_scores=0)
+    return rows.screened(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
 def squares(rows: Rows) -> Array:

@@ -4,8 +4,9 @@ Each function draws on the `ax` given, or on a new figure, and returns the axes.
 """
 
 from fastgd.plot._landscape import animate, contour, surface
+from fastgd.plot._paths import path
 from fastgd.plot._roofline import roofline
 from fastgd.plot._runs import cost, line
 from fastgd.plot._timings import comparison
 
-__all__ = ["animate", "comparison", "contour", "cost", "line", "roofline", "surface"]
+__all__ = ["animate", "comparison", "contour", "cost", "line", "path", "roofline", "surface"]

@@ -44,7 +44,8 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
             intercept = full(theta[k, 0])
             for i in range(start, stop, LANES):
                 store(scores, (k, i - start), intercept + load_padded(offset, (k, i)) if offset.size else intercept)
-        _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
+        if plan.add_scores:  # a product with Xᵀ alone has its slopes given, as offsets
+            _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
         if plan.kept_scores.size:
             for k in range(outputs):
                 for i in range(start, stop, LANES):
