@@ -46,7 +46,7 @@ def refuse_dask_frame(name: str, value: Any) -> None:
 def read_only(array: Array) -> Array:
     """A view that no kernel can write through. Numba would also compile separately for a writable one."""
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -127,7 +127,8 @@ def check_column_shape(name: str, shape: tuple[Any, ...], m: int) -> None:
 def as_column(name: str, value: Any, m: int) -> Array:
     array = as_numbers(name, value)[0]
     check_column_shape(name, array.shape, m)
-    return read_only(np.require(array.reshape(m), np.float64, ["C", "A"]))
+    column = np.ascontiguousarray(array.reshape(m), np.float64)
+    return read_only(column if column.flags.aligned else column.copy())
 
 
 def as_weights(value: Any, m: int) -> Array:

@@ -8,8 +8,7 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 import math
 from typing import NamedTuple
 
-from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
-from fastgd._kernels.triangular import add_multiple, dot, solve_transposed, solve_upper
+from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked, reduction
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
 INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
@@ -45,6 +44,33 @@ class State(NamedTuple):
     work: Array  # three rows
 
 
+@reduction
+def _dot(x: Array, y: Array) -> float:
+    result = 0.0
+    for i in range(len(x)):
+        result += x[i] * y[i]
+    return result
+
+
+@linked
+def _add_multiple(target: Array, factor: float, x: Array) -> None:
+    for i in range(len(target)):
+        target[i] += factor * x[i]
+
+
+@linked
+def _solve_transposed(factor: Array, x: Array) -> None:
+    for k in range(len(x)):
+        x[k] /= factor[k, k]
+        _add_multiple(x[k + 1 :], -x[k], factor[k, k + 1 :])
+
+
+@linked
+def _solve_upper(factor: Array, x: Array) -> None:
+    for k in range(len(x) - 1, -1, -1):
+        x[k] = (x[k] - _dot(x[k + 1 :], factor[k, k + 1 :])) / factor[k, k]
+
+
 @linked
 def _rotate(x: Array, y: Array, cosine: float, sine: float) -> None:
     for i in range(len(x)):
@@ -60,17 +86,17 @@ def _project(model: Model, state: State, j: int) -> float:
     if not len(model.root):
         for k in range(count):
             column[k] = model.matrix[j, state.order[k]]
-        solve_transposed(state.factor, column)
-        return math.sqrt(max(model.matrix[j, j] + model.ridge[j] - dot(column, column), 0.0))
+        _solve_transposed(state.factor, column)
+        return math.sqrt(max(model.matrix[j, j] + model.ridge[j] - _dot(column, column), 0.0))
     rest = state.basis[count]
     for i in range(len(rest)):
         rest[i] = model.root[j, i]
     for sweep in range(2):  # Gram-Schmidt, for which twice is enough
         for k in range(count):
-            overlap = dot(rest, state.basis[k])
+            overlap = _dot(rest, state.basis[k])
             column[k] = overlap + (column[k] if sweep else 0.0)
-            add_multiple(rest, -overlap, state.basis[k])
-    return math.sqrt(dot(rest, rest))
+            _add_multiple(rest, -overlap, state.basis[k])
+    return math.sqrt(_dot(rest, rest))
 
 
 @linked
@@ -156,8 +182,8 @@ def _descend(model: Model, state: State) -> bool:
     for k in range(len(move)):
         j = state.order[k]
         move[k] = -(state.residual[j] + model.lasso[j] * state.side[j])
-    solve_transposed(state.factor, move)
-    solve_upper(state.factor, move)
+    _solve_transposed(state.factor, move)
+    _solve_upper(state.factor, move)
     length = _advance(model, state, move, 1.0)
     for k in range(state.count[0]):
         j = state.order[k]
@@ -174,7 +200,7 @@ def _exchange(model: Model, state: State, j: int, violation: float) -> bool:
     keep_small()
     direction, pivot = math.copysign(1.0, violation), _project(model, state, j)
     move = state.work[0, : state.count[0]]
-    solve_upper(state.factor, move)
+    _solve_upper(state.factor, move)
     resolution = (1e-15 if len(model.root) else 1e-7) * model.lengths[j]
     state.side[j] = math.copysign(1.0, state.point[j] if state.point[j] else direction)
     own = abs(_end(model, j, state.side[j], direction) - state.point[j])
@@ -206,11 +232,11 @@ def _update_residual(model: Model, state: State) -> float:
         if state.step[j]:
             size += abs(state.step[j]) * model.lengths[j]
             if len(model.root):
-                add_multiple(image, state.step[j], model.root[j])
+                _add_multiple(image, state.step[j], model.root[j])
             else:
-                add_multiple(residual, state.step[j], model.matrix[j])
+                _add_multiple(residual, state.step[j], model.matrix[j])
     for j in range(len(model.root)):
-        residual[j] += dot(image, model.root[j])
+        residual[j] += _dot(image, model.root[j])
     return STEP_ROUNDING * size
 
 
@@ -231,7 +257,7 @@ def _worst_violator(model: Model, state: State, tolerance: float) -> tuple[int, 
 
 
 @linked
-def begin(model: Model, state: State) -> None:
+def _begin(model: Model, state: State) -> None:
     """Start from θ, with whichever coefficients of the last active set are still off their kinks and bounds."""
     keep_small()
     for j in range(len(state.point)):
@@ -249,7 +275,7 @@ def _minimise(model: Model, state: State, afresh: bool, tolerance: float, change
     is rounding."""
     keep_small()
     if afresh:
-        begin(model, state)
+        _begin(model, state)
     rounding, settled = _update_residual(model, state), False
     for _ in range(changes):
         if not settled:
@@ -279,5 +305,5 @@ minimise = Kernel(_minimise)
 
 @Kernel
 def solve_on_active(state: State, x: Array) -> None:
-    solve_transposed(state.factor, x)
-    solve_upper(state.factor, x)
+    _solve_transposed(state.factor, x)
+    _solve_upper(state.factor, x)

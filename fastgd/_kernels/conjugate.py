@@ -7,39 +7,46 @@ holds for any convex loss, and the curvature only suggests where to look. It is 
 import math
 
 from fastgd._kernels.jit import Array, Kernel, keep_small, linked
-from fastgd._kernels.losses import LossHandle, call_table
+from fastgd._kernels.losses import call_table
+from fastgd._kernels.pointers import Pointer, read, start_of, write
 from fastgd._kernels.simd import LANES, full, total, where
-from fastgd._kernels.simd_memory import load, load_padded, store
 
-WORK_ROWS = 8
+# The rows of the work space, which are padded. The first three are given, with the loss's table at z after them.
+SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
+ROWS = PROBED + 3
 # How far beyond the curvature's estimate to look, nearest first.
 _STRETCHES = (1.125, 2.0, 8.0)
 _SLOPE_ROUNDING = 2e-15
 
 
-def _bound_gaps(loss: LossHandle, z: Array, y: Array, shift: Array, work: Array) -> None:
-    """Write the bounds to `work[0]`. `shift` is padded with zeros, and the rows of `work` are as long."""
+@linked
+def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -> None:
     keep_small()
-    call_table(loss.address, z, y, work[2:5], loss.state)
+    z, shifts, curvatures = rows + SCORE * stride, rows + SHIFT * stride, rows + CURVATURE * stride
+    gaps, probes = rows + GAP * stride, rows + PROBE * stride
     for stretch in _STRETCHES:
-        for i in range(0, len(z), LANES):
-            distance = stretch * load(shift, i) / load(work, (4, i))
-            store(work, (1, i), load_padded(z, i) + where(abs(distance) < math.inf, distance, 0.0))
-        call_table(loss.address, work[1, : len(z)], y, work[5:8], loss.state)
+        for i in range(0, m, LANES):
+            distance = stretch * read(shifts, i) / read(curvatures, i)
+            write(probes, i, read(z, i) + where(abs(distance) < math.inf, distance, 0.0))
+        call_table(loss, probes, rows + Y * stride, m, rows + PROBED * stride, stride, state)
         missing = full(0.0)
-        for i in range(0, len(z), LANES):
-            score, change, slope = load_padded(z, i), load(shift, i), load(work, (3, i))
-            found = where(change < 0.0, -1.0, 1.0) * (load(work, (6, i)) - slope)
+        for i in range(0, m, LANES):
+            score, shift, slope = read(z, i), read(shifts, i), read(rows, SLOPE * stride + i)
+            found = read(rows, (PROBED + 1) * stride + i) - slope
             # What is lost in the slope's rounding need not be found.
-            wanted = abs(change) - _SLOPE_ROUNDING * (abs(slope) + load(work, (4, i)) * (1.0 + abs(score)))
-            gap = where(found >= wanted, change * (load(work, (1, i)) - score), math.inf)
-            gap = where(change == 0.0, 0.0, where(wanted <= 0.0, 0.0, gap))
-            if stretch > _STRETCHES[0]:
-                gap = where(load(work, (0, i)) < gap, load(work, (0, i)), gap)
-            store(work, (0, i), gap)
-            missing += where(gap < math.inf, 0.0, 1.0)
-        if total(missing) == 0.0:
+            wanted = abs(shift) - _SLOPE_ROUNDING * (abs(slope) + read(curvatures, i) * (1.0 + abs(score)))
+            gap = where(where(shift < 0.0, -found, found) >= wanted, shift * (read(probes, i) - score), math.inf)
+            gap = where(shift == 0.0, 0.0, where(wanted <= 0.0, 0.0, gap))
+            earlier = read(gaps, i) if stretch > _STRETCHES[0] else gap
+            gap = where(earlier < gap, earlier, gap)
+            write(gaps, i, gap)
+            missing += gap
+        if total(missing) < math.inf:
             return
 
 
-write_gaps, bound_gaps = linked(_bound_gaps), Kernel(_bound_gaps)
+@Kernel
+def bound_gaps(loss: int, state: Array, rows: Array, m: int) -> None:
+    first, stride = start_of(rows), rows.shape[1]
+    call_table(loss, first + SCORE * stride, first + Y * stride, m, first + LOSS * stride, stride, start_of(state))
+    write_gaps(loss, start_of(state), first, stride, m)

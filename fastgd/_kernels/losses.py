@@ -11,6 +11,7 @@ from numba import types
 
 from fastgd._kernels.calls import caller
 from fastgd._kernels.jit import Array, Callback, Kernel, helper
+from fastgd._kernels.pointers import Pointer, read, start_of, write
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_memory import load, load_padded, prefetch, prefetch_address, store
 
@@ -38,13 +39,14 @@ class LossHandle(NamedTuple):
 
 
 _column, _buffer = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
+_pointer = types.CPointer(types.float64)
 _block = types.NamedTuple([types.float64[:, ::1], _column, _column, types.intp, types.intp, types.intp], Block)
 # (block, state): turns the scores into weighted slopes, in place and padded with zeros, and returns the weighted loss.
 BLOCK = types.float64(_block, _buffer)
 # (z, y, state): the loss and the slope.
 SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _buffer)
-# (z, y, table, state): writes each loss, slope and curvature to the three padded rows of the table.
-TABLE = types.none(_buffer, _buffer, types.float64[:, ::1], _buffer)
+# (z, y, m, table, stride, state): writes each loss, slope and curvature to three rows of the table. All are padded.
+TABLE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
 call_block, call_sample, call_table = (caller(form.return_type) for form in (BLOCK, SAMPLE, TABLE))
 
 
@@ -86,13 +88,13 @@ def vector_forms(terms: Any) -> Forms:
         value, slope, _ = terms(z, y, state[0])
         return value, slope
 
-    def table(z: Array, y: Array, table: Array, state: Array) -> None:
+    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
         parameter = state[0]
-        for i in range(0, len(z), LANES):
-            value, slope, curvature = terms(load_padded(z, i), load_padded(y, i), parameter)
-            store(table, (0, i), value)
-            store(table, (1, i), slope)
-            store(table, (2, i), full(0.0) + curvature)
+        for i in range(0, m, LANES):
+            value, slope, curvature = terms(read(z, i), read(y, i), parameter)
+            write(table, i, value)
+            write(table, stride + i, slope)
+            write(table, 2 * stride + i, full(0.0) + curvature)
 
     return Forms(Callback(block, BLOCK), Callback(sample, SAMPLE), Callback(table, TABLE))
 
@@ -101,7 +103,7 @@ def scalar_forms(function: Any) -> Forms:
     """The forms of a user's jitted `(z, y) -> (loss, slope)`."""
 
     @numba.njit
-    def guarded(z: float, y: float, state: Array) -> tuple[float, float]:
+    def guarded(z: float, y: float, state: Pointer) -> tuple[float, float]:
         # A callback swallows exceptions and returns zeros, which would read as convergence.
         try:
             value, slope = function(z, y)
@@ -115,7 +117,7 @@ def scalar_forms(function: Any) -> Forms:
         losses = 0.0
         for i in range(start, stop):
             weight = weights[i] if len(weights) else 1.0
-            value, slope = guarded(scores[0, i - start], y[i], state) if weight > 0.0 else (0.0, 0.0)
+            value, slope = guarded(scores[0, i - start], y[i], start_of(state)) if weight > 0.0 else (0.0, 0.0)
             losses += weight * value
             scores[0, i - start] = weight * slope
         for padding in range(stop - start, stop - start + (start - stop) % LANES):
@@ -123,17 +125,17 @@ def scalar_forms(function: Any) -> Forms:
         return losses
 
     def sample(z: float, y: float, state: Array) -> tuple[float, float]:
-        return guarded(z, y, state)
+        return guarded(z, y, start_of(state))
 
-    def table(z: Array, y: Array, table: Array, state: Array) -> None:
-        for i in range(len(z)):
-            table[0, i], table[1, i] = guarded(z[i], y[i], state)
+    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
+        for i in range(m):
+            table[i], table[stride + i] = guarded(z[i], y[i], state)
             # The slope is differenced over a stretch that is short beside z and y, but long beside their rounding.
             size = abs(z[i]) + abs(y[i])
             reach = 1e-6 * (size if 0.0 < size < 1.0 else 1.0) + 1e-12 * size
             above, below = z[i] + reach, z[i] - reach
             curvature = (guarded(above, y[i], state)[1] - guarded(below, y[i], state)[1]) / (above - below)
-            table[2, i] = curvature if 0.0 < curvature < math.inf else 0.0
+            table[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
 
     return Forms(*(Callback(*form, cache=False) for form in ((block, BLOCK), (sample, SAMPLE), (table, TABLE))))
 
@@ -147,5 +149,7 @@ IDENTITY = Callback(_leave_as_slopes, BLOCK)
 
 
 @Kernel
-def tabulate(loss: LossHandle, z: Array, y: Array, table: Array) -> None:
-    call_table(loss.address, z, y, table, loss.state)
+def tabulate(loss: int, state: Array, rows: Array, m: int) -> None:
+    """From z and y in the first two rows, write the table to the next three."""
+    first, stride = start_of(rows), rows.shape[1]
+    call_table(loss, first, first + stride, m, first + 2 * stride, stride, start_of(state))

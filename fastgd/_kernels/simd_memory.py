@@ -147,8 +147,8 @@ def stack_table(typing: Any, rows: Any, columns: Any) -> Any:
         data = cgutils.alloca_once(builder, ir.DoubleType(), size=shape[0] * shape[1])
         data.align = CACHE_LINE
         array = context.make_array(kind)(context, builder)
-        sizes = ([cgutils.intp_t(size) for size in pair] for pair in (shape, (8 * shape[1], 8)))
-        context.populate_array(array, data, *sizes, itemsize=8, meminfo=None)
+        sizes = [[cgutils.intp_t(size) for size in pair] for pair in (shape, (8 * shape[1], 8))]
+        context.populate_array(array, data=data, shape=sizes[0], strides=sizes[1], itemsize=8, meminfo=None)
         return array._getvalue()
 
     return (kind(rows, columns), emit) if isinstance(rows, types.IntegerLiteral) else None

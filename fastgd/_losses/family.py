@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastgd._kernels import conjugate, losses
-from fastgd._kernels.jit import Array, Callback
+from fastgd._kernels.jit import Array, Callback, Kernel
 from fastgd._kernels.losses import Forms, LossHandle
 from fastgd._kernels.problem import round_up
 from fastgd._kernels.simd import LANES
@@ -62,10 +62,18 @@ class Family:
 
     def tabulate(self, z: Array, y: Array) -> Array:
         """The losses, slopes and curvatures of a flat z."""
-        table, handle = np.empty((3, round_up(len(z), LANES))), self.handle(self.forms.table)
-        losses.tabulate(handle, np.require(z, requirements="CW"), np.require(y, requirements="CW"), table)
+        return self._run(losses.tabulate, 5, z, y)[2:]
+
+    def _run(self, kernel: Kernel, height: int, *given: Array) -> Array:
+        """Run a kernel on so many padded rows, of which these are the first."""
+        m, handle = len(given[0]), self.handle(self.forms.table)
+        rows = np.empty((height, round_up(m, LANES)))
+        rows[:, m:] = 0.0
+        for row, values in zip(rows, given, strict=False):
+            row[:m] = values
+        kernel(*handle, rows, m)
         self.raise_fault(handle)
-        return table[:, : len(z)]
+        return rows[:, :m]
 
     # The targets, and the model without features.
 
@@ -140,13 +148,7 @@ class Family:
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
-        handle, work = self.handle(self.forms.table), np.zeros((conjugate.WORK_ROWS + 1, round_up(len(y), LANES)))
-        work[-1, : len(y)] = shift[0]
-        conjugate.bound_gaps(
-            handle, np.require(z[0], requirements="CW"), np.require(y, requirements="CW"), work[-1], work
-        )
-        self.raise_fault(handle)
-        return work[0, : len(y)]
+        return self._run(conjugate.bound_gaps, conjugate.ROWS, z[0], y, shift[0])[conjugate.GAP]
 
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 

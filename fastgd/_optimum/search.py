@@ -9,7 +9,7 @@ from fastgd._errors import OVERFLOW_AT_START
 from fastgd._kernels.jit import Array
 from fastgd._optimum import separation
 from fastgd._optimum.certificate import Certificate, allowance, certify
-from fastgd._optimum.hessian import Hessian
+from fastgd._optimum.hessian import LEAST_DAMPING, Hessian
 from fastgd._optimum.lbfgs import Memory
 from fastgd._optimum.line_search import line_search
 from fastgd._optimum.objective import Objective, Point
@@ -41,7 +41,7 @@ class Search:
         self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
         self.memory, self.has_started = Memory(objective), False
         self.guess: Array | None = None  # a θ to try before the first step
-        self.step_length = 1.0  # of the last step, as a multiple of what was proposed
+        self.damping = LEAST_DAMPING  # for the next Hessian
         self._begin(observe)
 
     @classmethod
@@ -119,9 +119,10 @@ class Search:
             is_exact = hessian.is_exact_at(point)
             if (len(decrements) > 1 or not is_exact) and not patience(decrements, target):
                 return None
-            if self._move(hessian, step, decrement):
+            if self._move(hessian, step, decrement, enough):
                 continue
-            if not is_exact:
+            self.damping = LEAST_DAMPING
+            if not is_exact or hessian.damping > LEAST_DAMPING:
                 return None
             if not self.memory:
                 return (None if is_tried else self._prove(hessian)) or "stalled"
@@ -156,7 +157,7 @@ class Search:
         point = None if guess is None else self.objective.at(guess)
         return (point, 1.0) if point and point.cost < self.point.cost - decrement / 4 else None
 
-    def _move(self, hessian: Hessian, step: Array, decrement: float) -> bool:
+    def _move(self, hessian: Hessian, step: Array, decrement: float, enough: float) -> bool:
         if self._idle >= _MAX_IDLE_ITERATIONS:
             return False
         # A fresh Newton step should all but level the cost, while an older model's need only make headway.
@@ -164,14 +165,27 @@ class Search:
         found = self._guessed(decrement) or line_search(self.objective, hessian, self.point, step, decrement, wolfe)
         if found is None:
             return False
-        point, self.step_length = found
+        point, length = found
+        self.damping = _next_damping(hessian.damping, length) if decrement > enough else LEAST_DAMPING
         if not (hessian.is_exact_at(point) and hessian.known_form(step) is not None):
             self.memory.learn(self.objective, self.point, point)
         self.iterations, self._last_decrement = self.iterations + 1, decrement
-        self._idle = 0 if point.cost < self._lowest_cost or decrement < self._lowest_decrement else self._idle + 1
+        self._idle = (
+            0
+            if point.cost < self._lowest_cost - enough / 1000 or decrement < 0.9 * self._lowest_decrement
+            else self._idle + 1
+        )
         self._lowest_cost, self._lowest_decrement = (
             min(self._lowest_cost, point.cost),
             min(self._lowest_decrement, decrement),
         )
         self.accept(point)
         return True
+
+
+def _next_damping(damping: float, step_length: float) -> float:
+    """Where the loss is all but straight, a Newton step overshoots. In Levenberg and Marquardt's manner, the Hessian is
+    then damped towards that of iteratively reweighted least squares."""
+    if step_length < 0.25:
+        return min(max(damping / math.sqrt(step_length), 1e-4), 1.0)
+    return max(damping / (10 if step_length >= 1 else 1), LEAST_DAMPING)

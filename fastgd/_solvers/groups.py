@@ -65,7 +65,9 @@ def fit_groups(
         chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= small.most_rows(data, model, l1))
         if len(chosen):
             means = np.bincount(codes, data.weighted(data.y)) / weights
-            fits.solve_small(chosen, means, small.Small(data, model, l2, rules.tol, rules.max_iter, fits.order))
+            fits.solve_small(
+                chosen, means, small.task_for(data, model, l2, rules.tol, rules.max_iter, order=fits.order)
+            )
         for k in np.flatnonzero(fits.status == ""):
             data.refuse_non_finite()  # while the rows have their numbers
             try:
@@ -96,22 +98,25 @@ class _Fits:
         self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
         self.done = 0
 
-    def solve_small(self, chosen: Array, means: Array, route: small.Small) -> None:
+    def solve_small(self, chosen: Array, means: Array, task: newton.Task) -> None:
         rows, sizes = self.rows, np.diff(self.spans[chosen])[:, 0]
         work = (sizes + 32).cumsum() * (rows.shape[1] + 4) ** 2
         batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
         levels = rows.family.link(means) * self.model.fit_intercept
 
-        def solve(batch: Array) -> small.Solutions:
-            theta = np.zeros((len(batch), rows.shape[1] + 1))
-            theta[:, 0], spans = levels[batch], self.spans[batch]
-            return route.solve(spans, int(np.diff(spans).max()), theta)
+        def solve(batch: Array) -> Array:
+            records, (starts, stops) = small.blank_records(len(batch), rows.shape[1]), self.spans[batch].T
+            records[:, newton.FIRST], records[:, newton.ROWS] = starts, stops - starts
+            records[:, newton.THETA] = levels[batch]
+            return small.solve(task, records, int((stops - starts).max()))
 
         # Leaving the loop early cancels the batches that have not begun.
         pool = ThreadPoolExecutor(threads.count_for(int(work[-1]) // 16, rows.n_threads))
         try:
-            for batch, (theta, costs, statuses, iterations) in zip(batches, pool.map(solve, batches), strict=True):
-                self.theta[batch] = theta if self.model.fit_intercept else theta[:, 1:]
+            for batch, records in zip(batches, pool.map(solve, batches), strict=True):
+                statuses, iterations = records[:, newton.STATUS : newton.COSTS].astype(np.intp).T
+                costs = records[:, newton.COSTS : newton.THETA]
+                self.theta[batch] = records[:, newton.THETA + (not self.model.fit_intercept) :]
                 self.status[batch] = np.array(newton.STATUSES)[statuses]
                 self.lengths[batch] = lengths = np.where(statuses == newton.UNPROVEN, 0, iterations + 1)
                 self.histories.append((np.repeat(batch, lengths), costs[np.arange(costs.shape[1]) < lengths[:, None]]))

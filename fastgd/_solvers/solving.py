@@ -92,17 +92,24 @@ def solve_generally(
 
 
 def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array | None) -> Outcome | None:
-    theta, m = rows.zero_theta() if init is None else init.copy(), rows.shape[0]
-    if init is None and model.fit_intercept:
-        theta[0, :1] = rows.family.link(rows.targets.mean)
-    route = small.Small(rows, model, l2, rules.tol, rules.max_iter)
-    _, costs, [status], [iterations] = route.solve(np.array([[0, m]]), m, theta, is_warm=init is not None)
+    (m, n), task = rows.shape, small.task_for(rows, model, l2, rules.tol, rules.max_iter, is_warm=init is not None)
+    records = small.blank_records(1, n)
+    record = records[0]
+    record[newton.ROWS], theta = m, record[newton.THETA :]
+    if init is not None:
+        theta[:] = init
+    elif model.fit_intercept:
+        theta[:1] = rows.family.link(rows.targets.mean)
+    status, iterations = small.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
     if status == newton.UNPROVEN:
         return None
-    public, costs = theta[0, 0 if model.fit_intercept else 1 :], costs[0, : iterations + 1]
+    public, costs = (
+        theta if model.fit_intercept else theta[1:],
+        record[newton.COSTS : newton.COSTS + int(iterations) + 1],
+    )
     if status == newton.OPTIMAL:
         return Outcome(public, costs, "optimal", 1)
-    sizes = abs(theta[0, 1:]) * np.ptp(rows.matrix.operand, axis=0) * (route.settings.ridge == 0)
+    sizes = abs(theta[1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * model.weights == 0)
     return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
 
 

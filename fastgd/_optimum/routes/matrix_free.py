@@ -2,9 +2,7 @@
 
 import math
 
-from fastgd._optimum.hessian import LEAST_DAMPING
 from fastgd._optimum.implicit import ImplicitHessian
-from fastgd._optimum.routes.newton import next_damping
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 
@@ -20,11 +18,10 @@ class MatrixFree(Route):
 
     def run(self, search: Search) -> str:
         search.start()
-        is_quadratic, damping, status = search.objective.data.family.is_quadratic, LEAST_DAMPING, None
+        is_quadratic, status = search.objective.data.family.is_quadratic, None
         while not status and search.iterations < self.budget:
             if self.hessian is None or not is_quadratic:
-                damping = next_damping(damping, search.step_length)
-                self.hessian = ImplicitHessian.measure(search.objective, search.point.theta, damping)
+                self.hessian = ImplicitHessian.measure(search.objective, search.point.theta, search.damping)
             until = min(math.inf if is_quadratic else max(2 * search.iterations, search.iterations + 2), self.budget)
             status = search.descend(self.hessian, lambda _, target, until=until: search.iterations < until)
         if self.fallback is None or status not in (None, "stalled"):

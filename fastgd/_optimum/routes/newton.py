@@ -1,14 +1,10 @@
-"""Newton's method, with the Hessian of all the rows. One that is dear is kept for as long as L-BFGS does well on it.
-
-Where the loss is all but straight, a Newton step overshoots. The Hessian is then damped, in Levenberg and Marquardt's
-manner, towards that of iteratively reweighted least squares.
-"""
+"""Newton's method, with the Hessian of all the rows. One that is dear is kept for as long as L-BFGS does well on it."""
 
 import functools
 import math
 
 from fastgd._optimum import prices
-from fastgd._optimum.hessian import LEAST_DAMPING, DenseHessian
+from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 
@@ -21,12 +17,6 @@ def is_worth_keeping(price: float, decrements: list[float], target: float) -> bo
         return True
     digits_per_step = math.log(decrements[-3] / decrements[-1]) / 2 if decrements[-3] > 0 else 0.0
     return math.log(decrements[-1] / target) <= (price + 3) * digits_per_step
-
-
-def next_damping(damping: float, step_length: float) -> float:
-    if step_length < 0.25:
-        return min(max(damping / math.sqrt(step_length), 1e-4), 1.0)
-    return max(damping / (10 if step_length >= 1 else 1), LEAST_DAMPING)
 
 
 class Newton(Route):
@@ -44,12 +34,8 @@ class Newton(Route):
         price = prices.in_passes(prices.of_hessian(data), data)
         patience = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, price)
         status = self.hessian and search.descend(self.hessian, patience)
-        damping = self.hessian.damping if self.hessian else LEAST_DAMPING
         while not status:
-            damping = next_damping(damping, search.step_length)
-            self.hessian = DenseHessian.measure(objective, search.point.theta, damping)
+            self.hessian = DenseHessian.measure(objective, search.point.theta, search.damping)
             search.memory.clear()  # a new Hessian knows more than the old steps do
             status = search.descend(self.hessian, patience)
-            if status == "stalled" and damping > LEAST_DAMPING:
-                status, damping, search.step_length = None, LEAST_DAMPING, 1.0
         return status

@@ -4,7 +4,6 @@ This route comes before the others, and before the preparation that they share, 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,22 +13,13 @@ from fastgd._data.dense import Dense
 from fastgd._data.rows import ABSENT
 from fastgd._kernels import newton
 from fastgd._kernels.jit import Array
-from fastgd._kernels.problem import round_up
 from fastgd._kernels.simd import LANES
 from fastgd._optimum.problem import Model
+from fastgd._optimum.solver import EPSILON
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24
 _IN_ORDER = read_only(np.empty(0, np.intp))
-
-
-class Solutions(NamedTuple):
-    """A row for each group."""
-
-    theta: Array  # with θ₀, whether or not there is an intercept
-    costs: Array
-    statuses: Array  # `newton.UNPROVEN`, `OPTIMAL` or `SEPARATED`
-    iterations: Array
 
 
 def most_rows(data: Dataset, model: Model, l1: float) -> int:
@@ -37,38 +27,38 @@ def most_rows(data: Dataset, model: Model, l1: float) -> int:
     family, p = data.family, data.shape[1] + 1
     if l1 or model.bounds or family.is_coupled or not family.is_trusted or p > _MAX_PARAMETERS:
         return 0
-    if not (isinstance(data, Rows) and type(data.matrix) is Dense):
+    if type(data) is not Rows or type(data.matrix) is not Dense:
         return 0
     return min(_MAX_ELEMENTS // (p + LANES), _MAX_PRODUCTS // (p * p))
 
 
-class Small:
-    def __init__(
-        self, rows: Rows, model: Model, l2: float, tol: float, max_iter: int, order: Array = _IN_ORDER
-    ) -> None:
-        X, family = rows.matrix.operand, rows.family
-        (m, n), offset = rows.shape, ABSENT if rows.offset is None else rows.offset[0]
-        values, strides = (X.reshape(-1), (n, 1)) if X.flags.c_contiguous else (X.T.reshape(-1), (1, m))
-        self.table = newton.Table(
-            values, *strides, rows.y, ABSENT if rows.weights is None else rows.weights, offset, order
-        )
-        self.loss = family.handle(family.forms.table)
-        ridge = np.empty(n)
-        ridge[:] = l2 * model.weights
-        low, high = family.target_range if family.saturates else (math.nan, math.nan)
-        manner = model.standardize, model.fit_intercept, False, family.is_quadratic
-        self.settings = newton.Settings(ridge, *manner, low, high, tol, max_iter)
+def task_for(
+    rows: Rows, model: Model, l2: float, tol: float, max_iter: int, is_warm: bool = False, order: Array = _IN_ORDER
+) -> newton.Task:
+    X, family, (m, n) = rows.matrix.operand, rows.family, rows.shape
+    values, row_stride, column_stride = (X.ravel(), n, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, m)
+    weights, offset = (
+        ABSENT if rows.weights is None else rows.weights,
+        ABSENT if rows.offset is None else rows.offset[0],
+    )
+    ridge = np.empty(n + 1)
+    ridge[:n], ridge[n] = l2 * model.weights, family.parameter
+    low, high = family.target_range if family.saturates else (math.nan, math.nan)
+    return newton.Task(
+        *(values, row_stride, column_stride, rows.y, weights, offset, order, ridge),
+        *(family.forms.table.address, family.is_quadratic, low, high),
+        *(model.standardize, model.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS)),
+    )
 
-    def solve(self, spans: Array, longest: int, theta: Array, is_warm: bool = False) -> Solutions:
-        """`theta`, which this overwrites, is where each starts: unless it is warm, at the link of its mean of y."""
-        # An odd number of vectors in each row keeps the rows from sharing places in the cache.
-        p, length = round_up(theta.shape[1], LANES), (-(-longest // LANES) | 1) * LANES
-        memory = np.empty((p + newton.SAMPLE_ROWS) * length + LANES)
-        start = -memory.__array_interface__["data"][0] // 8 % LANES
-        rows = memory[start : start + len(memory) - LANES].reshape(-1, length)
-        rows[theta.shape[1] : p] = 0.0
-        scratch = newton.Scratch(rows[:p], rows[p:], np.empty((p, p)), np.empty((newton.VECTORS, p)))
-        costs, ends = np.empty((len(theta), newton.MAX_ITERATIONS + 1)), np.empty((len(theta), 2), np.intp)
-        settings = self.settings._replace(is_warm=True) if is_warm else self.settings
-        newton.solve_groups(self.table, self.loss, settings, scratch, spans, theta, costs, ends)
-        return Solutions(theta, costs, ends[:, 0], ends[:, 1])
+
+def blank_records(count: int, n: int) -> Array:
+    return np.zeros((count, newton.THETA + n + 1))
+
+
+def solve(task: newton.Task, records: Array, longest: int) -> Array:
+    """Each record gives its span of rows, and in θ its start: unless that is warm, the link of its mean of y."""
+    # An odd number of vectors in each stride keeps the columns from sharing places in the cache.
+    width, stride = (records.shape[1] - newton.THETA + LANES - 1) // LANES * LANES, (-(-longest // LANES) | 1) * LANES
+    memory = np.empty((width + newton.SAMPLE_VECTORS) * stride + (width + newton.PARAMETER_VECTORS + 1) * width)
+    newton.solve_groups(task, records, memory, stride)
+    return records
