@@ -1,14 +1,17 @@
 """`pytest bench` runs every suite on a tenth of the rows. `pytest bench --full` runs the published sizes."""
 
+import functools
+import math
 import os
 import time
-from importlib import metadata
 
 import pytest
+from contest import Contest, version
 from llvmlite.binding import get_host_cpu_name
 
 import fastgd
 from fastgd._kernels import threads
+from fastgd._profiling import timing
 
 PACKAGES = [
     "numba",
@@ -18,26 +21,33 @@ PACKAGES = [
     "scikit-learn-intelex",
     "glum",
     "skglm",
+    "celer",
+    "python-glmnet",
     "jax",
     "dask",
     "dask-glm",
 ]
 # Long enough for the last contender's idle threads to stop spinning.
-SETTLE_SECONDS = 0.3
-LONG_SECONDS = 2.0
+SETTLE_SECONDS = 0.2
+MOST_ROUNDS = 2000
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="use the published sizes (an hour, the first time)")
+    parser.addoption("--full", action="store_true", help="use the published sizes")
+    parser.addoption("--search", action="store_true", help="find and cache the rivals' settings, and time nothing")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--search", False):
+        items[:] = [item for item in items if "compete" in item.fixturenames and item.callspec.params["rival"] is None]
 
 
 def pytest_benchmark_update_json(config, benchmarks, output_json):
-    installed = {dist.name: dist.version for dist in metadata.distributions()}
     output_json["fastgd"] = {
         "full": config.getoption("--full"),
         "threads": threads.available(),
         "cpu": get_host_cpu_name(),
-        "versions": {"fastgd": fastgd.__version__} | {name: installed[name] for name in PACKAGES if name in installed},
+        "versions": {"fastgd": fastgd.__version__} | {name: version(name) for name in PACKAGES if version(name)},
     }
 
 
@@ -59,22 +69,47 @@ def rows(full):
 
 @pytest.fixture
 def race(benchmark, full):
-    """Times one contender, after a warm-up run whose answer `check` has passed. What `check` returns is stored."""
+    """Times one contender, after a warm-up run whose answer `check` has passed. What `check` returns is recorded.
 
-    def run(group, contender, work, check=None, seconds=1.0, **facts):
-        benchmark.group = group
+    Work that is too slow to repeat runs `once`, and is recorded only if that run's answer passes. `between` runs
+    before each round, off the clock.
+    """
+
+    def run(group, contender, work, check=None, seconds=1.0, once=False, between=None, **facts):
+        benchmark.group, seconds = group, seconds if full else seconds / 5
         began = time.perf_counter()
-        answer = work()
-        slow = time.perf_counter() - began > LONG_SECONDS and contender != "fastgd"  # whose first run may compile
+        answer, compiling = timing.with_compile_seconds((lambda: benchmark.pedantic(work)) if once else work)
+        took = time.perf_counter() - began - compiling
         benchmark.extra_info.update(contender=contender, **facts, **((check and check(answer)) or {}))
+        if once:
+            return
         if benchmark.disabled:
-            return benchmark(lambda: answer)
-        time.sleep(SETTLE_SECONDS if full else SETTLE_SECONDS / 3)
-        if slow:
-            return benchmark.pedantic(work, rounds=2)
-        began = time.perf_counter()
-        work()
-        rounds = (seconds if full else seconds / 5) / (time.perf_counter() - began)
-        return benchmark.pedantic(work, rounds=max(3 if full else 2, min(200, int(rounds))))
+            benchmark(lambda: answer)
+            return
+        time.sleep(min(SETTLE_SECONDS, seconds))
+        if took < seconds / 3:  # a short first run says little about the later ones
+            took = timing.seconds(work)
+        benchmark.pedantic(work, setup=between, rounds=min(max(2, math.ceil(seconds / took)), MOST_ROUNDS))
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def contest(rows, full, request):
+    """A case's contest. The last is kept, since its contenders follow one another."""
+    return functools.lru_cache(maxsize=1)(lambda case: Contest(case, rows, full, request.config.cache))
+
+
+@pytest.fixture
+def compete(contest, race, case, rival, request):
+    """Times `rival` on `case`, as part of the named suite. `weigh` records fastgd's peak memory too."""
+
+    def run(suite, weigh=False):
+        if request.config.getoption("--search"):
+            print(case.name, contest(case).prepare())
+        elif rival:
+            contest(case).time_rival(race, f"{suite}: {case.name}", rival)
+        else:
+            contest(case).time_fastgd(race, f"{suite}: {case.name}", weigh)
 
     return run

@@ -1,174 +1,158 @@
-"""Other libraries' solvers, and the search for the fastest setting of each that is accurate enough."""
+"""Other libraries' solvers. Each takes a problem and a tolerance, and returns an answer."""
 
-import bisect
-import contextlib
-import importlib
-import itertools
-import signal
-import time
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib import import_module
 
 import numpy as np
+from sklearn import linear_model
 
-GOOD_ENOUGH = 1e-6  # relative gap
-TOLERANCES = [10 ** (-power / 2) for power in range(-8, 23)]
 MANY = 10_000
-# saga cannot be interrupted, and this many epochs take several times as long as glum or skglm need.
-SAGA_EPOCHS = 30
+# liblinear penalises the intercept as the coefficient of a constant column. A large constant makes that negligible.
+INTERCEPT_SCALING = 100.0
 
 
-def numpy_solvers(problem):
-    def solve(X, y, tol):
-        # Centring XᵀX rather than X needs no copy.
-        means, m = np.ones(len(y)) @ X / len(y), len(y)
-        gram = X.T @ X - m * np.outer(means, means) + problem.l2 * np.eye(X.shape[1])
-        coef = np.linalg.solve(gram, y @ X - y.sum() * means)
-        return y.mean() - means @ coef, coef
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    package: str
+    solve: Callable
+    guess: float | None = 1e-4  # the tolerance to try first; None for a direct solver
+    scales: bool = False
 
-    return {"XᵀX": solve} if problem.loss == "squared" and not problem.l1 else {}
+    def run(self, problem, tol):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("error", category=FutureWarning, module="sklearn")  # a deprecated spelling
+            return self.solve(problem, tol)
+
+    def scaled(self):
+        """The same solver on standardised features. Scaling them is part of the work."""
+
+        def solve(problem, tol):
+            means = column_means(problem.X)
+            X = problem.X - means
+            scales = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
+            X /= scales
+            intercept, coef = self.solve(replace(problem, X=X), tol)
+            return intercept - coef / scales @ means, coef / scales
+
+        return replace(self, name=f"{self.name}, scaled", solve=solve, scales=True)
 
 
-def from_estimator(make):
-    def solve(X, y, tol):
-        model = make(tol).fit(X, y)
+def column_means(X):
+    return np.ones(len(X)) @ X / len(X)
+
+
+def per_row(problem):
+    """The problem's one penalty, as libraries that average the loss take it."""
+    return (problem.l1 + problem.l2) / len(problem.y)
+
+
+def estimator(name, package, make, guess=1e-4):
+    def solve(problem, tol):
+        model = make(problem, tol).fit(problem.X, problem.y)
         return np.squeeze(model.intercept_), np.squeeze(model.coef_)
 
-    return solve
+    return Rival(name, package, solve, guess)
 
 
-def sklearn_solvers(problem, package="sklearn"):
-    models, m = importlib.import_module(f"{package}.linear_model"), len(problem.y)
-    if problem.loss == "squared" and problem.l1:
-        if package != "sklearn":
-            models = importlib.import_module("daal4py.sklearn.linear_model")  # where intelex keeps its Lasso
-        makers = {
-            name: lambda tol, gram=gram: models.Lasso(problem.l1 / m, precompute=gram, tol=tol, max_iter=MANY)
-            for name, gram in {"Lasso, Gram": True, "Lasso": False}.items()
-            if not gram or problem.X.shape[1] < m
-        }
-    elif problem.loss == "squared":
-        makers = {
-            "Ridge": lambda tol: models.Ridge(problem.l2),
-            "LinearRegression": lambda tol: models.LinearRegression(),
-        }
-    elif problem.loss == "poisson":
-        makers = {
-            name: lambda tol, name=name: models.PoissonRegressor(
-                alpha=problem.l2 / m, solver=name, tol=tol, max_iter=MANY
-            )
-            for name in (("newton-cholesky", "lbfgs") if package == "sklearn" else ())
-        }
-    else:
-        # liblinear is left out: it penalises the intercept, and so solves another problem.
-        names = ("saga",) if problem.l1 else ("newton-cholesky", "newton-cg", "lbfgs")
-        if package != "sklearn":
-            names = () if problem.l1 else ("lbfgs", "newton-cg")
-        penalty = dict(C=1 / (problem.l1 or problem.l2), l1_ratio=float(problem.l1 > 0))
-        makers = {
-            name: lambda tol, name=name: models.LogisticRegression(
-                solver=name, tol=tol, max_iter=SAGA_EPOCHS if name == "saga" else MANY, **penalty
-            )
-            for name in names
-        }
-    return {name: from_estimator(make) for name, make in makers.items()}
+def logistic(solver, library="scikit-learn", module="sklearn", guess=1e-4, **options):
+    def make(problem, tol):
+        penalty = dict(C=1 / (problem.l1 + problem.l2), l1_ratio=float(problem.l1 > 0))
+        model = import_module(f"{module}.linear_model").LogisticRegression
+        return model(solver=solver, tol=tol, max_iter=MANY, **penalty, **options)
+
+    package = "scikit-learn-intelex" if library == "intelex" else library
+    return estimator(f"{library} {solver}", package, make, guess)
 
 
-def glum_solvers(problem):
-    from glum import GeneralizedLinearRegressor
+def poisson(solver):
+    def make(problem, tol):
+        return linear_model.PoissonRegressor(alpha=per_row(problem), solver=solver, tol=tol, max_iter=MANY)
 
-    family = {"squared": "normal", "logistic": "binomial", "poisson": "poisson"}.get(problem.loss)
-    penalty = dict(alpha=(problem.l1 or problem.l2) / len(problem.y), l1_ratio=float(problem.l1 > 0))
-    solve = from_estimator(lambda tol: GeneralizedLinearRegressor(family=family, gradient_tol=tol, **penalty))
-    return {"IRLS": solve} if family else {}
+    return estimator(f"scikit-learn {solver}", "scikit-learn", make, guess=1e-2)
 
 
-def skglm_solvers(problem):
-    import skglm
+def lasso(name, package, module, **options):
+    def make(problem, tol):
+        return import_module(module).Lasso(per_row(problem), tol=tol, max_iter=MANY, **options)
 
-    model = skglm.Lasso if problem.loss == "squared" else skglm.SparseLogisticRegression
-    return (
-        {model.__name__: from_estimator(lambda tol: model(problem.l1 / len(problem.y), tol=tol))} if problem.l1 else {}
-    )
+    return estimator(name, package, make, guess=1e-3)
 
 
-# name: (the module that it needs, its solvers for a problem)
-LIBRARIES = {
-    "NumPy": ("numpy", numpy_solvers),
-    "scikit-learn": ("sklearn", sklearn_solvers),
-    "intelex": ("sklearnex", lambda problem: sklearn_solvers(problem, "sklearnex")),
-    "skglm": ("skglm", skglm_solvers),
-    "glum": ("glum", glum_solvers),
-}
+def glum_model(problem, tol):
+    family = {"squared": "normal", "logistic": "binomial", "poisson": "poisson"}[problem.loss]
+    penalty = dict(alpha=per_row(problem), l1_ratio=float(problem.l1 > 0))
+    return import_module("glum").GeneralizedLinearRegressor(family=family, gradient_tol=tol, **penalty)
 
 
-def run(solve, problem, standardise, tol):
-    """(intercept, coef) in the problem's own units. Scaling the features is part of the work."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if not standardise:
-            return solve(problem.X, problem.y, tol)
-        means = np.ones(len(problem.y)) @ problem.X / len(problem.y)
-        X = problem.X - means
-        scales = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
-        X /= scales
-        intercept, coef = solve(X, problem.y, tol)
-        return intercept - coef / scales @ means, coef / scales
+def with_glmnet(problem, tol):
+    import glmnet
+
+    model = glmnet.ElasticNet if problem.loss == "squared" else glmnet.LogitNet
+    path = dict(lambda_path=np.array(per_row(problem), ndmin=1), alpha=float(np.any(problem.l1)))
+    model = model(standardize=False, n_splits=0, tol=tol, max_iter=10**7, **path).fit(problem.X, problem.y)
+    return np.squeeze(model.intercept_path_), np.squeeze(model.coef_path_).T
 
 
-def gap(problem, answer, standardise, least):
-    """The relative gap. Scaling changes what a penalty means, so a scaled run is held to its own problem's optimum."""
-    intercept, coef = answer
-    cost = problem.cost(intercept, coef)
-    if standardise:
-        scaled = coef * least["scales"]
-        cost += problem.l2 / 2 * ((scaled**2).sum() - (coef**2).sum()) / len(problem.y)
-    best = least["scaled" if standardise else "raw"]
-    return float((cost - best) / best)
+def centred_products(X, y):
+    """The means, XᵀX and Xᵀy. Centring the products rather than X needs no copy."""
+    means = column_means(X)
+    return means, X.T @ X - len(y) * np.outer(means, means), y @ X - y.sum() * means
 
 
-class TooSlowError(BaseException):
-    """Not an `Exception`, so that no solver takes it for a failure of its own and carries on."""
+def normal_equation(problem, _):
+    means, gram, moments = centred_products(problem.X, problem.y)
+    coef = np.linalg.solve(gram + problem.l2 * np.eye(len(gram)), moments)
+    return problem.y.mean() - means @ coef, coef
 
 
-@contextlib.contextmanager
-def deadline(seconds):
-    def expire(*_):
-        raise TooSlowError
-
-    before = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    except SystemError as error:  # what Numba makes of an exception that arrives inside a compiled call
-        if signal.getitimer(signal.ITIMER_REAL)[0]:
-            raise
-        raise TooSlowError from error
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+def with_lstsq(problem, _):
+    theta = np.linalg.lstsq(np.column_stack([np.ones(len(problem.y)), problem.X]), problem.y)[0]
+    return theta[0], theta[1:]
 
 
-def calibrate(solvers, problem, least, limit):
-    """The fastest (solver, standardise, tol) that is good enough, and its time, or None if none is within `limit`."""
-    best = None
-    scalings = (True, False) if "scaled" in least else (False,)
-    for (name, solve), standardise in itertools.product(solvers.items(), scalings):
-        trials = {}
+def lasso_by_gram(problem, tol):
+    X, y = problem.X, problem.y
+    means, gram, moments = centred_products(X, y)
+    given = dict(alphas=np.atleast_1d(per_row(problem)), precompute=gram, Xy=moments, check_input=False, copy_X=False)
+    coef = np.squeeze(linear_model.lasso_path(X, y - y.mean(), tol=tol, max_iter=MANY, **given)[1]).T
+    return y.mean() - coef @ means, coef
 
-        def passes(index, solve=solve, standardise=standardise, trials=trials, limit=limit):
-            """Whether to look among looser tolerances: this one is good enough, or already too slow."""
-            began = time.perf_counter()
-            with contextlib.suppress(TooSlowError), deadline(limit):
-                answer = run(solve, problem, standardise, TOLERANCES[index])
-                seconds = time.perf_counter() - began
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                if not gap(problem, answer, standardise, least) <= GOOD_ENOUGH:
-                    return False
-                trials[index] = seconds
-            return True
 
-        bisect.bisect_left(range(len(TOLERANCES)), True, key=passes)
-        if trials and (best is None or min(trials.values()) < best["seconds"]):
-            best = dict(solver=name, standardise=standardise, tol=TOLERANCES[min(trials)], seconds=min(trials.values()))
-            limit = min(limit, 1.3 * best["seconds"] + 0.1)
-    return best
+NEWTON_CHOLESKY = logistic("newton-cholesky", guess=1e-3)
+NEWTON_CG = logistic("newton-cg")
+LBFGS = logistic("lbfgs")
+LIBLINEAR = logistic("liblinear", intercept_scaling=INTERCEPT_SCALING, random_state=0)
+SAGA = logistic("saga", guess=1e-2, random_state=0)
+INTELEX_LBFGS = logistic("lbfgs", "intelex", "sklearnex")
+INTELEX_NEWTON_CG = logistic("newton-cg", "intelex", "sklearnex")
+POISSON_NEWTON, POISSON_LBFGS = poisson("newton-cholesky"), poisson("lbfgs")
+GLUM = estimator("glum", "glum", glum_model, guess=1e-1)
+GLMNET = Rival("glmnet", "python-glmnet", with_glmnet, guess=1e-8)
+SKGLM_LOGISTIC = estimator(
+    "skglm", "skglm", lambda problem, tol: import_module("skglm").SparseLogisticRegression(per_row(problem), tol=tol)
+)
+
+NORMAL_EQUATION = Rival("NumPy XᵀX", "numpy", normal_equation, guess=None)
+LSTSQ = Rival("NumPy lstsq", "numpy", with_lstsq, guess=None)
+RIDGE = estimator("scikit-learn Ridge", "scikit-learn", lambda problem, _: linear_model.Ridge(problem.l2), None)
+INTELEX_RIDGE = estimator(
+    "intelex Ridge",
+    "scikit-learn-intelex",
+    lambda problem, _: import_module("sklearnex.linear_model").Ridge(problem.l2),
+    guess=None,
+)
+INTELEX_LINEAR = estimator(
+    "intelex LinearRegression",
+    "scikit-learn-intelex",
+    lambda *_: import_module("sklearnex.linear_model").LinearRegression(),
+    guess=None,
+)
+
+GRAM_LASSO = Rival("NumPy XᵀX and coordinate descent", "scikit-learn", lasso_by_gram, guess=1e-3)
+LASSO = lasso("scikit-learn Lasso", "scikit-learn", "sklearn.linear_model")
+INTELEX_LASSO = lasso("intelex Lasso", "scikit-learn-intelex", "daal4py.sklearn.linear_model")
+SKGLM_LASSO, CELER_LASSO = lasso("skglm", "skglm", "skglm"), lasso("celer", "celer", "celer")

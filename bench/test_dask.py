@@ -1,11 +1,13 @@
 """`fit` on two worker processes: beside dask-glm and the same fit in memory, and on data larger than their memory."""
 
-import functools
+import time
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
-import rivals
+import search
+from contest import LONGEST, REPEATED, Ledger, version
 from problems import label, synthetic
 
 import fastgd
@@ -14,6 +16,8 @@ da = pytest.importorskip("dask.array", reason="Dask is not installed")
 distributed = pytest.importorskip("distributed", reason="distributed is not installed")
 
 CHUNKS = 16
+BUDGET = 3.0
+GUESSES = {"newton": 1e-1, "lbfgs": 1e1}  # dask-glm's solvers, and the tolerance to try first
 WORKER_LIMIT = 700 * 2**20
 
 
@@ -22,10 +26,10 @@ def cluster(**options):
 
 
 @pytest.fixture(scope="class")
-def spread(rows):
+def spread(rows, request):
     """The problem, its least cost, and its arrays in the workers' memory."""
     problem = synthetic(rows(4_000_000), 50, "logistic", hard=True)
-    best = fastgd.fit(problem.X, problem.y, tol=1e-14, **problem.options)
+    least = Ledger(problem, request.config.cache).optimum()[1]
     with cluster() as client:
 
         def scatter(array):
@@ -35,7 +39,7 @@ def spread(rows):
             chunks = [da.from_delayed(f, p.shape, p.dtype) for f, p in zip(futures, pieces, strict=True)]
             return da.concatenate(chunks).persist()
 
-        yield problem, problem.cost(best.intercept, best.coef), scatter(problem.X), scatter(problem.y)
+        yield problem, least, scatter(problem.X), scatter(problem.y)
 
 
 def with_dask_glm(solver, X, y, tol):
@@ -60,35 +64,50 @@ class TestInMemory:
             assert abs(gap) < 1e-10
             return dict(gap=gap, passes=result.n_passes)
 
-        race(f"Dask: {label(*X.shape)}", contender, lambda: fastgd.fit(X, y, **problem.options), check, seconds=5)
+        race(f"Dask: {label(*X.shape)}", contender, lambda: fastgd.fit(X, y, **problem.options), check, seconds=BUDGET)
 
     def test_dask_glm(self, race, spread, cache):
         pytest.importorskip("dask_glm", reason="dask-glm is not installed")
         problem, _, X, y = spread
-        free = fastgd.fit(problem.X, problem.y, loss="logistic", tol=1e-14)
-        unpenalised = type(problem)(problem.X, problem.y, "logistic", l2=0.0)
-        least = {"raw": unpenalised.cost(free.intercept, free.coef)}
-        solvers = {name: lambda _X, _y, tol, name=name: with_dask_glm(name, X, y, tol) for name in ("newton", "lbfgs")}
-        setting = cache.get(f"rivals/dask-glm/{len(X)}", None) or rivals.calibrate(solvers, unpenalised, least, 60.0)
-        cache.set(f"rivals/dask-glm/{len(X)}", setting)
+        ledger = Ledger(replace(problem, l2=0.0), cache)
+        problem, least = ledger.optimum()
+
+        def calibrate(solver):
+            def attempt(tol):  # by the wall clock, since the work is in other processes
+                began = time.perf_counter()
+                answer = with_dask_glm(solver, X, y, tol)
+                return dict(solver=solver, seconds=time.perf_counter() - began, gap=problem.gaps(answer, least)[0])
+
+            return ledger.recall(
+                f"dask-glm {solver} {version('dask-glm')}",
+                lambda: search.loosest(attempt, GUESSES[solver], LONGEST[True]),
+            )
 
         def check(answer):
-            gap = rivals.gap(unpenalised, answer, False, least)
-            assert -1e-12 <= gap <= rivals.GOOD_ENOUGH
-            return dict(gap=gap)
+            [gap] = problem.gaps(answer, least)
+            assert -1e-10 <= gap <= search.GOOD_ENOUGH
+            return dict(gap=gap, solver=setting["solver"], tol=setting["tol"])
 
-        work = functools.partial(with_dask_glm, setting["solver"], X, y, setting["tol"])
-        race(f"Dask: {label(*X.shape)}", "dask-glm", work, check, solver=setting["solver"], tol=setting["tol"])
+        def work():
+            return with_dask_glm(setting["solver"], X, y, setting["tol"])
+
+        setting = min(filter(None, map(calibrate, GUESSES)), key=lambda setting: setting["seconds"])
+        race(f"Dask: {label(*X.shape)}", "dask-glm", work, check, seconds=BUDGET, once=setting["seconds"] > REPEATED)
 
     @pytest.mark.parametrize("contender", ["whole chunks", "one row of each"])
     def test_pass(self, race, spread, contender):
         """The difference between these is the work, and the second is Dask's overhead."""
-        _, _, X, y = spread
+        problem, _, X, y = spread
         if contender == "one row of each":
+            problem = problem.sample(len(y) // CHUNKS)
             X, y = (array[:: len(y) // CHUNKS].persist() for array in (X, y))
         steps = dict(loss="logistic", learning_rate=1e-6, max_iter=19, grad_tol=0)
         facts = dict(evaluations=20, chunks=CHUNKS, workers=2, chunk_bytes=X.nbytes // CHUNKS)
-        race("Dask: 20 passes", contender, lambda: fastgd.gradient_descent(X, y, **steps), **facts)
+
+        def check(result):
+            assert result.cost == pytest.approx(replace(problem, l2=0.0).cost(result.intercept, result.coef))
+
+        race("Dask: 20 passes", contender, lambda: fastgd.gradient_descent(X, y, **steps), check, **facts)
 
 
 def peak_resident_bytes():

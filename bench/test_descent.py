@@ -23,22 +23,28 @@ def numpy_loop(X, y, iterations):
     return np.r_[intercept, coef]
 
 
-def with_fastgd(X, y, iterations, variant="auto"):
-    return fastgd.gradient_descent(X, y, variant=variant, learning_rate=RATE, max_iter=iterations, grad_tol=0).theta
+def with_fastgd(X, y, iterations):
+    return fastgd.gradient_descent(X, y, learning_rate=RATE, max_iter=iterations, grad_tol=0)
 
 
 @pytest.mark.parametrize("contender", ["fastgd", "NumPy"])
 @pytest.mark.parametrize("size", ["tiny", "large"])
-def test_thousand_iterations(race, rows, full, size, contender):
+def test_thousand_iterations(race, rows, size, contender):
     X, y = problem(50, 1) if size == "tiny" else problem(rows(rows(500_000)), 100)
     optimum = np.linalg.solve(*(lambda A: (A.T @ A, A.T @ y))(np.c_[np.ones(len(y)), X]))
-    work = functools.partial(with_fastgd if contender == "fastgd" else numpy_loop, X, y, 1000)
-    race(
-        f"descent: {label(*X.shape)}",
-        contender,
-        work,
-        lambda theta: np.testing.assert_allclose(theta, optimum, atol=1e-9),
-    )
+    group = f"descent: {label(*X.shape)}"
+
+    def agrees(theta):
+        np.testing.assert_allclose(theta, optimum, atol=1e-9)
+
+    def check(result):
+        agrees(result.theta)
+        return dict(variant=result.variant)
+
+    if contender == "fastgd":
+        race(group, contender, lambda: with_fastgd(X, y, 1000), check)
+    else:
+        race(group, contender, lambda: numpy_loop(X, y, 1000), agrees, once=size == "large")
 
 
 @pytest.mark.parametrize("contender", [*fastgd.VARIANTS, "floor"])
@@ -46,8 +52,7 @@ def test_ladder(race, rows, contender):
     X, y, iterations = *problem(rows(500_000), 50), 20
     group, facts = f"ladder: {label(*X.shape)}", dict(iterations=iterations)
     if contender == "floor":
-        read = floor_reader(X, y)
-        race(group, contender, lambda: [read() for _ in range(iterations + 1)], **facts)
+        race(group, contender, floor_reader(X, y), functools.partial(np.testing.assert_allclose, X.sum() + y.sum()))
         return
     expected = numpy_loop(X, y, iterations)
 

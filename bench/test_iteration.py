@@ -6,15 +6,15 @@ import itertools
 import numpy as np
 import pytest
 from problems import label
-from scipy.special import expit
 
 import fastgd
 from fastgd._kernels import threads
-from fastgd._profiling.timing import floor_reader
+from fastgd._profiling.timing import floor_reader, seconds
 
 SHAPES = [(16_000_000, 1), (8_000_000, 4), (2_000_000, 20), (500_000, 100), (50_000, 1000)]
-# Each timing is of this many evaluations. fastgd's are one call of `gradient_descent`, its checks on input included.
+# fastgd is timed on one call of `gradient_descent` that makes this many evaluations, and a rival on one evaluation.
 EVALUATIONS = 10
+BUDGET = 0.6
 
 
 @functools.lru_cache(maxsize=1)
@@ -32,9 +32,18 @@ def with_numpy(X, y, loss):
             z -= y
             cost, slopes = z @ z / 2, z
         else:
-            cost = np.maximum(z, 0).sum() + np.log1p(np.exp(-abs(z))).sum() - y @ z
-            slopes = expit(z, out=z)
-            slopes -= y
+            # In place, with one exp: the sigmoid of |z| gives both the loss and the slope.
+            slopes = abs(z)
+            cost = (slopes.sum() + z.sum()) / 2 - y @ z
+            np.exp(np.negative(slopes, out=slopes), out=slopes)
+            slopes += 1
+            np.reciprocal(slopes, out=slopes)
+            slopes -= 0.5
+            np.copysign(slopes, z, out=z)
+            slopes += 0.5
+            cost -= np.log(slopes, out=slopes).sum()
+            z += 0.5
+            slopes = np.subtract(z, y, out=z)
         return cost / len(y), np.r_[slopes.sum(), slopes @ X] / len(y)
 
     return evaluate
@@ -74,10 +83,6 @@ def with_sklearn(X, y, loss):
 RIVALS = {"NumPy": with_numpy, "JAX": with_jax, "scikit-learn": with_sklearn}
 
 
-def repeated(work):
-    return lambda: [work() for _ in range(EVALUATIONS)][-1]
-
-
 def descent(X, y, theta, loss, expected, **options):
     """The work, and its check. A start other than zero costs one more evaluation, as does the start itself."""
     steps = dict(variant="blocked", loss=loss, init=theta, learning_rate=0.1, max_iter=EVALUATIONS - 2, grad_tol=0)
@@ -92,7 +97,7 @@ def descent(X, y, theta, loss, expected, **options):
 
 @pytest.mark.parametrize(
     ("shape", "loss", "order", "contender"),
-    list(itertools.product(SHAPES, ["squared", "logistic"], "CF", ["floor", "fastgd", *RIVALS])),
+    list(itertools.product(SHAPES, ["squared", "logistic"], "CF", ["fastgd", *RIVALS])),
     ids=lambda value: "x".join(map(str, value)) if isinstance(value, tuple) else value,
 )
 def test_iteration(race, rows, full, shape, loss, order, contender):
@@ -100,21 +105,24 @@ def test_iteration(race, rows, full, shape, loss, order, contender):
         pytest.skip("this cell runs only with --full")
     m, n = rows(shape[0]), shape[1]
     X, y, theta, expected = cell(m, n, loss, order)
-
-    def check(answer):
-        if contender == "floor":
-            assert answer == pytest.approx(X.sum() + y.sum())
-        else:
-            np.testing.assert_allclose(np.r_[answer], np.r_[expected], atol=1e-9)
+    group = f"iteration: {label(m, n)} {loss} {order}"
 
     if contender == "fastgd":
-        work, check = descent(X, y, theta, loss, expected)
-    else:
-        work = repeated(
-            floor_reader(X, y) if contender == "floor" else functools.partial(RIVALS[contender](X, y, loss), theta)
-        )
-    facts = dict(shape=label(m, n), loss=loss, order=order, evaluations=EVALUATIONS)
-    race(f"iteration: {label(m, n)} {loss} {order}", contender, work, check, seconds=1.5, **facts)
+        # Single reads between its rounds: any quiet moment that a pass enjoys is open to the floor too.
+        read, floors = floor_reader(X, y), []
+        assert read() == pytest.approx(X.sum() + y.sum())
+
+        def read_floor():
+            floors.extend(seconds(read) for _ in range(EVALUATIONS // 2))
+
+        facts = dict(evaluations=EVALUATIONS, floors=floors)
+        race(group, contender, *descent(X, y, theta, loss, expected), seconds=BUDGET, between=read_floor, **facts)
+        return
+
+    def check(answer):
+        np.testing.assert_allclose(np.r_[answer], np.r_[expected], atol=1e-9)
+
+    race(group, contender, functools.partial(RIVALS[contender](X, y, loss), theta), check, seconds=BUDGET)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -122,4 +130,4 @@ def test_iteration(race, rows, full, shape, loss, order, contender):
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_dtype(race, rows, loss, order, dtype):
     X, y, theta, expected = cell(rows(500_000), 100, loss, order, dtype)
-    race(f"dtype: {loss} {order}", dtype, *descent(X, y, theta, loss, expected), seconds=1.5)
+    race(f"dtype: {loss} {order}", dtype, *descent(X, y, theta, loss, expected), seconds=BUDGET)

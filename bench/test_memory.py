@@ -1,9 +1,10 @@
 """The most memory that a call allocates. Kernels allocate nothing, so `tracemalloc` sees all of it."""
 
 import functools
-import tracemalloc
 
 import pytest
+from contest import peak_bytes
+from objective import Problem
 
 import fastgd
 
@@ -21,11 +22,9 @@ def test_memory(race, rows, contender):
     loss, call = CALLS[contender]
     X, y = fastgd.datasets.make_problem(rows(500_000), 100, loss=loss)
 
-    def weigh(_):
-        tracemalloc.start()
-        call(X, y, loss=loss)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+    def weigh(result):
+        assert result.cost == pytest.approx(Problem(X, y, loss, l2=0.0).cost(result.intercept, result.coef))
+        peak = peak_bytes(lambda: call(X, y, loss=loss))
         assert peak < X.nbytes / 2
         return dict(peak_bytes=peak, x_bytes=X.nbytes)
 

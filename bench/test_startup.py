@@ -33,9 +33,9 @@ def agrees(tmp_path_factory):
 @pytest.mark.parametrize("contender", ["fit", "gradient_descent"])
 def test_cold(benchmark, agrees, full, tmp_path, contender):
     benchmark.group, benchmark.extra_info["contender"] = "start-up: cold cache", contender
-    agrees(benchmark.pedantic(lambda: start(contender, tempfile.mkdtemp(dir=tmp_path)), rounds=3 if full else 1))
+    agrees(benchmark.pedantic(lambda: start(contender, tempfile.mkdtemp(dir=tmp_path)), rounds=2 if full else 1))
 
 
 @pytest.mark.parametrize("contender", ["fit", "scikit-learn"])
 def test_warm(race, agrees, tmp_path, contender):
-    race("start-up: warm cache", contender, lambda: start(contender, tmp_path), agrees, seconds=8)
+    race("start-up: warm cache", contender, lambda: start(contender, tmp_path), agrees, seconds=6)

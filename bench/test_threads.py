@@ -31,13 +31,11 @@ def solve(task, X, y, count):
 @pytest.mark.parametrize("task", ["floor", "blocked", "fit"])
 def test_threads(race, rows, task, count):
     X, y = problem(rows(2_000_000), 100)
-    group, facts = (
-        f"threads: {task}",
-        dict(threads=count, shape=label(*X.shape), evaluations=1 if task == "fit" else PASSES),
-    )
+    group = f"threads: {task}"
+    facts = dict(threads=count, shape=label(*X.shape), evaluations=PASSES if task == "blocked" else 1)
     if task == "floor":
-        read = floor_reader(X, y, n_threads=count)
-        race(group, str(count), lambda: [read() for _ in range(PASSES)], **facts)
+        same_sum = functools.partial(np.testing.assert_allclose, X.sum() + y.sum())
+        race(group, str(count), floor_reader(X, y, n_threads=count), same_sum, seconds=2, **facts)
     else:
         same_bits = functools.partial(np.testing.assert_array_equal, solve(task, X, y, COUNTS[-1]))
         race(group, str(count), lambda: solve(task, X, y, count), same_bits, **facts)

@@ -1,0 +1,90 @@
+"""Optima to about rounding, by solvers that share no code with fastgd."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+# loss: its value (up to a constant), slope and curvature at z
+LOSSES = {
+    "squared": lambda z, y: ((z - y) ** 2 / 2, z - y, np.ones_like(z)),
+    "logistic": lambda z, y: (np.logaddexp(0, (1 - 2 * y) * z), (p := expit(z)) - y, p * (1 - p)),
+    "poisson": lambda z, y: ((mean := np.exp(z)) - y * z, mean - y, mean),
+}
+ROUNDING = 1e-14
+
+
+def solve(problem):
+    if problem.loss == "softmax" or scipy.sparse.issparse(problem.X):
+        return by_library(problem)
+    means = problem.X.mean(axis=0)
+    X, y, basis = problem.X - means, problem.y, None
+    if X.shape[1] > len(y) and not np.any(problem.l1):  # an L2 optimum lies in the span of the rows
+        basis, triangle = np.linalg.qr(X.T)
+        X = triangle.T
+    columns = np.vstack([np.ones(len(y)), X.T])
+    if problem.loss == "squared" and len(y) > len(columns):  # a rotation leaves few rows, and the same cost
+        triangle = np.linalg.qr(np.vstack([columns, y]).T, mode="r")
+        columns, y = triangle.T[:-1], triangle[:, -1]
+    path, columns = [np.zeros(len(columns))], np.ascontiguousarray(columns)
+    for l1, l2 in np.broadcast(problem.l1, problem.l2):
+        path.append(newton(columns, y, LOSSES[problem.loss], l1, l2, path[-1]))
+    theta = np.array(path[1:]) if len(path) > 2 else path[1]
+    coef = theta[..., 1:] if basis is None else theta[..., 1:] @ basis.T
+    return theta[..., 0] - coef @ means, coef
+
+
+def newton(columns, y, loss, l1, l2, theta):
+    """Damped Newton steps that keep each coefficient's sign. The first column is the intercept's."""
+    l1, l2 = (np.r_[0.0, np.full(len(theta) - 1, penalty)] for penalty in (l1, l2))
+
+    def evaluate(theta):
+        losses, slopes, curvatures = loss(theta @ columns, y)
+        return losses.sum() + l2 @ theta**2 / 2 + l1 @ abs(theta), slopes, curvatures
+
+    cost, slopes, curvatures = evaluate(theta)
+    for _ in range(1000):
+        gradient = columns @ slopes + l2 * theta
+        at_kink, excess = (theta == 0) & (l1 > 0), abs(gradient) - l1
+        entering = np.flatnonzero(at_kink & (excess > 0))
+        free = np.r_[np.flatnonzero(~at_kink), entering[np.argsort(-excess[entering])[:20]]]
+        signs = np.where(at_kink, -np.sign(gradient), np.sign(theta)) * (l1 > 0)
+        gradient += l1 * signs
+        weighted = columns[free] * np.sqrt(curvatures)
+        hessian = weighted @ weighted.T + np.diag(l2[free])
+        while True:  # until every newcomer leaves zero on the side that it came in for
+            step = np.zeros_like(theta)
+            step[free] = -np.linalg.solve(hessian, gradient[free])
+            keep = ~(at_kink & (step * signs < 0))[free]
+            if keep.all():
+                break
+            free, hessian = free[keep], hessian[np.ix_(keep, keep)]
+        if -gradient @ step <= ROUNDING * abs(cost):
+            return theta
+        for size in 0.5 ** np.arange(60):
+            trial = theta + size * step
+            trial[trial * signs < 0] = 0
+            with np.errstate(over="ignore"):
+                state = evaluate(trial)
+            if state[0] <= cost + ROUNDING * abs(cost):
+                break
+        theta, (cost, slopes, curvatures) = trial, state
+    raise ArithmeticError("the reference solver did not converge")
+
+
+def by_library(problem):
+    """Where a dense Hessian is out of reach, or the classes are many."""
+    X, y = problem.X.astype(float), problem.y
+    if problem.l1:
+        skglm = pytest.importorskip("skglm", reason="skglm is not installed")
+        model = skglm.SparseLogisticRegression(problem.l1 / len(y), tol=1e-11, max_iter=200)
+    else:
+        solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"
+        model = LogisticRegression(C=1 / problem.l2, solver=solver, tol=1e-10, max_iter=1000)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # line searches fail once they reach rounding
+        model.fit(X, y)
+    return np.squeeze(model.intercept_), np.squeeze(model.coef_)

@@ -1,0 +1,132 @@
+"""The tables and charts of gradient descent, and of what any call costs: threads, start-up, memory and Dask."""
+
+from statistics import geometric_mean
+
+import matplotlib.pyplot as plt
+from results import ROOT, lead, megabytes, ranked_rivals, table, times
+
+import fastgd
+from fastgd._profiling.tables import COLUMNS, format_seconds
+from fastgd.plot._style import COLOURS, GREY
+
+IMAGES = ROOT / "docs" / "images"
+
+
+def iteration(results):
+    rows, over_floor = [], []
+    for name, case in results.suite("iteration").items():
+        ours, rival = case["fastgd"], ranked_rivals(case)[0]
+        each = ours["seconds"] / ours["evaluations"]
+        over_floor.append(each / min(ours["floors"]))
+        ahead = times(rival["seconds"] / each)
+        rows.append([name, format_seconds(each), f"{over_floor[-1]:.2f}", rival["contender"], ahead])
+    return results.page(
+        "iteration",
+        table(["shape, loss, order", "iteration", "over the floor", "fastest rival", "lead"], rows),
+        f"The geometric mean over the floor is {geometric_mean(over_floor):.2f}, and the worst {max(over_floor):.2f}.",
+    )
+
+
+def dtype(results):
+    cases = results.suite("dtype")
+    gains = [times(case["float64"]["seconds"] / case["float32"]["seconds"]) for case in cases.values()]
+    return results.page("dtype", table(["500k×100", *cases], [["float32's speed over float64's", *gains]]))
+
+
+def descent(results):
+    rows = []
+    for name, case in results.suite("descent").items():
+        seconds = (format_seconds(case[contender]["seconds"]) for contender in ("fastgd", "NumPy"))
+        rows.append([name, f"`{case['fastgd']['variant']}`", *seconds, times(lead(case))])
+    return results.page("descent", table(["1,000 iterations", "rung", "fastgd", "NumPy loop", "lead"], rows))
+
+
+def ladder(results):
+    [(shape, case)] = results.suite("ladder").items()
+    slowest, floor = case["naive"]["seconds"], case["floor"]["seconds"] * (case["naive"]["iterations"] + 1)
+    rungs = [dict(case[name], variant=name, speedup=slowest / case[name]["seconds"]) for name in fastgd.VARIANTS]
+    title = f"{case['naive']['iterations']} iterations of least squares on {shape}"
+    ax = fastgd.plot.comparison(fastgd.Comparison(rungs, title, None))
+    ax.axvline(floor, color=GREY, linestyle=":", label="reading X once an iteration", zorder=0)
+    ax.legend(loc="lower right", frameon=False)
+    ax.figure.set_size_inches(7, 3.2)
+    ax.figure.savefig(IMAGES / "ladder.png", dpi=110)
+    for rung in rungs:
+        passes = rung["passes"] // (rung["iterations"] + 1)  # the start is evaluated too
+        rung.update(passes_per_iter=passes, floor_share=floor / rung["seconds"] if passes else None)
+    keys = "passes_per_iter", "floor_share", "seconds", "speedup"
+    rows = [[f"`{rung['variant']}`", *(COLUMNS[key].cell(rung[key]) for key in keys)] for rung in rungs]
+    return results.page("ladder", table([title, *(COLUMNS[key].title for key in keys)], rows))
+
+
+def threads(results):
+    cases = results.suite("threads")
+    counts, (_, ax) = list(cases["floor"]), plt.subplots(figsize=(5.5, 3.4), layout="constrained")
+    rows = []
+    for (name, case), colour, marker in zip(cases.items(), (GREY, *COLOURS), "o^s", strict=False):
+        each = [case[count]["seconds"] / case[count]["evaluations"] for count in counts]
+        rows.append([name, *map(format_seconds, each), times(each[0] / each[-1])])
+        ax.plot(
+            list(map(int, counts)), [each[0] / seconds for seconds in each], marker=marker, color=colour, label=name
+        )
+    ax.set(xlabel="threads", ylabel="speed-up over one thread", xticks=list(map(int, counts)), ylim=0)
+    ax.legend(frameon=False)
+    ax.figure.savefig(IMAGES / "threads.png", dpi=110)
+    head = [f"logistic {cases['fit']['1']['shape']}, threads:", *counts, "speed-up"]
+    return results.page("threads", table(head, rows))
+
+
+def startup(results):
+    cases = results.suite("start-up")
+    theirs = cases["warm cache"]["scikit-learn"]["seconds"]
+    rows = [
+        [f"{name}, {cache}", format_seconds(facts["seconds"]), times(facts["seconds"] / theirs)]
+        for cache, case in cases.items()
+        for name, facts in case.items()
+    ]
+    return results.page("start-up", table(["a new process", "time", "over scikit-learn's"], rows))
+
+
+def memory(results):
+    case = results.suite("memory")[""]
+    small, large = results.suite("growth")[""].values()
+    ratio = times(large["seconds"] / small["seconds"])
+    return results.page(
+        "memory",
+        table(["400 MB of X", *case], [["peak extra memory", *map(megabytes, case.values())]]),
+        f"From {small['rows']:,} rows to {large['rows']:,}, `fit` takes {ratio} as long.",
+    )
+
+
+def dask(results):
+    cases = results.suite("Dask")
+    [(shape, race)] = [(name, case) for name, case in cases.items() if "×" in name]
+    ours = race["fastgd"]["seconds"]
+    names = {"fastgd": "`fit` on Dask", "in memory": "`fit` in memory", "dask-glm": "dask-glm"}
+    rows = [
+        [label, format_seconds(race[name]["seconds"]), f"{race[name]['seconds'] / ours:.2f}"]
+        for name, label in names.items()
+    ]
+
+    whole, empty = cases["20 passes"]["whole chunks"], cases["20 passes"]["one row of each"]
+    overhead = empty["seconds"] / empty["evaluations"] / empty["chunks"]
+    work = whole["seconds"] / whole["evaluations"] / whole["chunks"] * whole["workers"]
+    chunks = 1e12 / whole["chunk_bytes"]
+    far = cases["out of core"]["fastgd"]
+    return f"""{table([f"logistic, hard {shape}", "time", "relative"], rows)}
+
+A pass takes a worker {format_seconds(work)} for each chunk of {whole["chunk_bytes"] / 1e6:.0f} MB. With chunks of
+one row, which leave only Dask's overhead, the whole cluster takes {format_seconds(overhead)} for each.
+
+**A prediction, not a measurement:** a terabyte in such chunks, held in memory by 100 single-threaded workers, would
+take {format_seconds(chunks * work / 100)} a pass. If all the overhead fell on the one scheduler, it would take up to
+{format_seconds(chunks * overhead)}, which larger chunks would cut in proportion.
+
+Out of core, `fit` read {far["x_bytes"] / 1e9:.1f} GB of Parquet in {far["passes"]} passes and
+{format_seconds(far["seconds"])}, on workers limited to {far["limit_bytes"] / 1e9:.2f} GB in all. Their peaks added up
+to {far["peak_bytes"] / 1e9:.2f} GB.
+
+{results.measured("Dask")}, as two worker processes."""
+
+
+TABLES = [ladder, iteration, dtype, descent, threads, startup, memory, dask]

@@ -1,0 +1,117 @@
+"""The tables of time to the optimum."""
+
+from collections import defaultdict
+from statistics import geometric_mean, median
+
+from results import lead, megabytes, ranked_rivals, table, times
+
+from fastgd._profiling.tables import format_seconds
+
+PASSES = {"passes": lambda ours: ours["passes"]}
+MEMORY = {"extra memory (of X's)": megabytes}
+
+
+def races(results, suite, columns=None, remark=""):
+    """A row for each case. `columns` maps further headings to functions of fastgd's facts."""
+    rows, cases, columns = [], results.suite(suite), columns or {}
+    for name, case in cases.items():
+        ours, (rival, *others) = case["fastgd"], ranked_rivals(case)
+        mine = [format_seconds(ours["seconds"]), *(cell(ours) for cell in columns.values())]
+        theirs = [rival["contender"], format_seconds(rival["seconds"]), f"**{times(lead(case))}**"]
+        behind = "; ".join(f"{other['contender']} {times(other['seconds'] / ours['seconds'])}" for other in others)
+        rows.append([name, *mine, *theirs, behind])
+    head = ["problem", "fastgd", *columns, "fastest rival", "its time", "lead", "lead over others"]
+    return results.page(suite, table(head, rows), f"{remark}{largest_gaps(cases)}")
+
+
+def largest_gaps(cases):
+    ours = max(case["fastgd"].get("gap", 0) for case in cases.values())
+    theirs = max(ranked_rivals(case)[0].get("gap", 0) for case in cases.values())
+    return f"fastgd's largest gap is {ours:.0e}, and a fastest rival's {theirs:.0e}."
+
+
+def hardware(results):
+    results.suite("optimum")
+    return f"{results.measured('optimum')}, with {', '.join(map(' '.join, results.versions.items()))}."
+
+
+def five_logistic(results):
+    cases = results.suite("optimum")
+    return [lead(case) for name, case in cases.items() if name.startswith("logistic") and "1000×10" not in name]
+
+
+def optimum(results):
+    remark = f"The first five have a geometric mean of {times(geometric_mean(five_logistic(results)))}. "
+    return races(results, "optimum", PASSES, remark)
+
+
+def headline(results):
+    cases, leads = results.suite("optimum"), five_logistic(results)
+    rows = [["logistic regression, five problems", f"{times(min(leads))} to {times(max(leads))}"]]
+    for name in ("least squares, hard", "Poisson", "lasso, easy 500k", "L1 logistic", "softmax", "sparse"):
+        rows += [[case, times(lead(cases[case]))] for case in cases if case.startswith(name)]
+    return results.page("optimum", table(["time to the optimum", "lead over the fastest rival"], rows))
+
+
+def wide(results):
+    return races(results, "wide")
+
+
+def small(results):
+    return races(results, "small")
+
+
+def groups(results):
+    return races(results, "groups")
+
+
+def paths(results):
+    return races(results, "paths", MEMORY)
+
+
+def outputs(results):
+    return races(results, "outputs", PASSES | MEMORY)
+
+
+def sparse(results):
+    return races(results, "sparse", PASSES)
+
+
+def tables(results):
+    cases, models = results.suite("tables"), defaultdict(list)
+    for name, case in cases.items():
+        models[name.split()[0]].append(case)
+    rows = []
+    for name, fits in (models | {"both": list(cases.values())}).items():
+        worst, leads = min(fits, key=lead), list(map(lead, fits))
+        shape = "×".join(map(str, worst["fastgd"]["shape"]))
+        ours = format_seconds(median(case["fastgd"]["seconds"] for case in fits))
+        spread = times(median(leads)), times(max(leads)), times(min(leads))
+        rows.append([name, len(fits), ours, *spread, f"{worst['fastgd']['source']}, {shape}"])
+    m, n = map(median, zip(*(case["fastgd"]["shape"] for case in cases.values()), strict=True))
+    head = ["real tables", "fits", "fastgd's median", "median lead", "largest", "least", "where it is least"]
+    summary = f"The median table has {m:.0f} rows and {n:.0f} features. {largest_gaps(cases)}"
+    return results.page("tables", table(head, rows), summary)
+
+
+def sweep(results):
+    grid = defaultdict(dict)
+    for name, case in results.suite("sweep").items():
+        m, n = case["fastgd"]["shape"]
+        cell = f"{format_seconds(case['fastgd']['seconds'])} ({times(lead(case))})"
+        grid[f"{name.rpartition(' ')[0]}, {n} features"][m] = cell
+    sizes = sorted(set().union(*grid.values()))
+    rows = [[name, *(cells.get(m, "") for m in sizes)] for name, cells in grid.items()]
+    return results.page("sweep", table(["time (lead), by rows", *(f"{m:,}" for m in sizes)], rows))
+
+
+def softmax_pass(results):
+    rows = []
+    for name, case in results.suite("softmax pass").items():
+        seconds, limits = case["fastgd"]["seconds"], list(map(min, zip(*case["fastgd"]["limits"], strict=True)))
+        rows.append([name, *map(format_seconds, [seconds, *limits]), f"{seconds / max(limits):.2f}"])
+    head = ["one softmax pass", "time", "arithmetic limit", "memory floor", "over the larger"]
+    return results.page("softmax pass", table(head, rows))
+
+
+TABLES = [hardware, headline, optimum, wide, small, tables, sweep, groups, paths, outputs, softmax_pass, sparse]
