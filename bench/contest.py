@@ -15,8 +15,9 @@ from fastgd._kernels.forks import cached_property
 
 # Threads can favour one rival over another by about this much, so any within it of the fastest is timed.
 NEAR = 1.75
+CLOCK_NOISE = 0.02
 # Limits on a rival's processor seconds: to be pursued at all (quick, and with --full), and to be repeated.
-LONGEST, REPEATED = {False: 1.0, True: 90.0}, 2.0
+LONGEST, REPEATED = {False: 2.0, True: 90.0}, 2.0
 # A heat on every 20th row of a tall problem weeds out slow rivals cheaply, with more benefit of the doubt.
 HEAT_STEP, HEAT_NEAR = 20, 1.3
 
@@ -94,7 +95,7 @@ class Ledger:
                 return search.calibrate(rival, *self.optimum(rival.scales), guess, limit)
 
             if setting := self.recall(f"{rival.name} {version(rival.package)}", find):
-                found[rival], limit = setting, min(limit, near * setting["seconds"])
+                found[rival], limit = setting, min(limit, near * setting["seconds"] + CLOCK_NOISE)
         usual = next(iter(guesses), None)
         return {rival: setting for rival, setting in found.items() if setting["seconds"] <= limit or rival is usual}
 

@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-import pytest
 import scipy.sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
@@ -20,21 +19,29 @@ ROUNDING = 1e-14
 def solve(problem):
     if problem.loss == "softmax" or scipy.sparse.issparse(problem.X):
         return by_library(problem)
-    means = problem.X.mean(axis=0)
-    X, y, basis = problem.X - means, problem.y, None
+    X, y, basis = problem.X, problem.y, None
     if X.shape[1] > len(y) and not np.any(problem.l1):  # an L2 optimum lies in the span of the rows
         basis, triangle = np.linalg.qr(X.T)
         X = triangle.T
-    columns = np.vstack([np.ones(len(y)), X.T])
+    means, columns = X.mean(axis=0), np.ones((1 + X.shape[1], len(y)))
+    for rows in blocks(y):
+        columns[1:, rows] = (X[rows] - means).T
     if problem.loss == "squared" and len(y) > len(columns):  # a rotation leaves few rows, and the same cost
-        triangle = np.linalg.qr(np.vstack([columns, y]).T, mode="r")
+        triangle = np.empty((0, len(columns) + 1))
+        for rows in blocks(y):
+            triangle = np.linalg.qr(np.vstack([triangle, np.c_[columns[:, rows].T, y[rows]]]), mode="r")
         columns, y = triangle.T[:-1], triangle[:, -1]
-    path, columns = [np.zeros(len(columns))], np.ascontiguousarray(columns)
+    path = [np.zeros(len(columns))]
     for l1, l2 in np.broadcast(problem.l1, problem.l2):
         path.append(newton(columns, y, LOSSES[problem.loss], l1, l2, path[-1]))
     theta = np.array(path[1:]) if len(path) > 2 else path[1]
-    coef = theta[..., 1:] if basis is None else theta[..., 1:] @ basis.T
-    return theta[..., 0] - coef @ means, coef
+    coef = theta[..., 1:]
+    return theta[..., 0] - coef @ means, coef if basis is None else coef @ basis.T
+
+
+def blocks(y):
+    """Slices of the rows, so that no step copies all of X."""
+    return [slice(start, start + 4096) for start in range(0, len(y), 4096)]
 
 
 def newton(columns, y, loss, l1, l2, theta):
@@ -53,8 +60,8 @@ def newton(columns, y, loss, l1, l2, theta):
         free = np.r_[np.flatnonzero(~at_kink), entering[np.argsort(-excess[entering])[:20]]]
         signs = np.where(at_kink, -np.sign(gradient), np.sign(theta)) * (l1 > 0)
         gradient += l1 * signs
-        weighted = columns[free] * np.sqrt(curvatures)
-        hessian = weighted @ weighted.T + np.diag(l2[free])
+        weighted = (columns[free, rows] * np.sqrt(curvatures[rows]) for rows in blocks(y))
+        hessian = sum(block @ block.T for block in weighted) + np.diag(l2[free])
         while True:  # until every newcomer leaves zero on the side that it came in for
             step = np.zeros_like(theta)
             step[free] = -np.linalg.solve(hessian, gradient[free])
@@ -78,9 +85,9 @@ def newton(columns, y, loss, l1, l2, theta):
 def by_library(problem):
     """Where a dense Hessian is out of reach, or the classes are many."""
     X, y = problem.X.astype(float), problem.y
-    if problem.l1:
-        skglm = pytest.importorskip("skglm", reason="skglm is not installed")
-        model = skglm.SparseLogisticRegression(problem.l1 / len(y), tol=1e-11, max_iter=200)
+    if problem.l1:  # at this scaling, the penalty on the intercept moves the cost by less than rounding
+        options = dict(solver="liblinear", intercept_scaling=1e4, tol=1e-7, max_iter=1000, random_state=0)
+        model = LogisticRegression(C=1 / problem.l1, l1_ratio=1.0, **options)
     else:
         solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"
         model = LogisticRegression(C=1 / problem.l2, solver=solver, tol=1e-10, max_iter=1000)

@@ -6,6 +6,7 @@ Trials run on one thread and are judged by processor time, so a busy machine doe
 import math
 import multiprocessing
 import signal
+import statistics
 import time
 
 from threadpoolctl import threadpool_limits
@@ -26,13 +27,13 @@ def trial(rival, problem, least, tol, limit):
 
     def attempt():
         seconds = []
-        while len(seconds) < 5 and sum(seconds) < 0.05:  # a child's first moments go on page faults
+        while len(seconds) < 5 and sum(seconds) < 0.05:  # short runs read badly, so they are repeated
             signal.setitimer(signal.ITIMER_PROF, limit + 0.05)
             began = time.process_time()
             answer = rival.run(problem, tol)
             seconds.append(time.process_time() - began)
         signal.setitimer(signal.ITIMER_PROF, 0)
-        outcomes.put(dict(seconds=min(seconds), gap=float(problem.gaps(answer, least).max())))
+        outcomes.put(dict(seconds=statistics.median(seconds), gap=float(problem.gaps(answer, least).max())))
 
     context = multiprocessing.get_context("fork")
     outcomes, child = context.SimpleQueue(), context.Process(target=attempt)
@@ -58,8 +59,8 @@ def loosest(attempt, guess, limit):
             tight, best = level, dict(outcome, tol=tol)
         elif outcome is TOO_SLOW:
             tight, stride = level, max(stride, 3)
-        elif best is None and outcome["seconds"] > 0.6 * limit:  # as slow as the fastest rival, and not there yet
-            break
+        elif best is None and outcome["seconds"] > 0.6 * limit and outcome["gap"] > 100 * GOOD_ENOUGH:
+            break  # as slow as the fastest rival, and still far off
         else:  # a level is worth about a digit of the gap
             loose, stride = level, max(stride, int(min(4, math.log10(outcome["gap"] / GOOD_ENOUGH))))
         middle = (loose + tight) // 2

@@ -54,15 +54,15 @@ class CrossValidation(Path):
         return np.r_[refit, (held_out / np.array(least["held_out"]) - 1).ravel() ** 2]
 
 
-def l1_path(kind, m, n, loss):
-    """100 penalties, falling from the least that zeroes every coefficient, as `fit_path` would choose them."""
+def l1_path(kind, m, n, loss, count):
+    """Penalties that fall from the least that zeroes every coefficient, as `fit_path` would choose them."""
     data = common_factor(m, n, loss)
     largest = abs((data.y - data.y.mean()) @ data.X).max()
-    return kind(data.X, data.y, loss, l2=0.0, l1=largest * np.geomspace(1, 1e-4 if m > n else 1e-2, 100))
+    return kind(data.X, data.y, loss, l2=0.0, l1=largest * np.geomspace(1, 1e-4 if m > n else 1e-2, count))
 
 
 def l2_folds(rows):
-    data = synthetic(rows(200_000), 50, "logistic", hard=True)
+    data = synthetic(rows(rows(200_000)), rows(50), "logistic", hard=True)
     return CrossValidation(data.X, data.y, "logistic", l2=len(data.y) * np.geomspace(10, 1e-6, 20))
 
 
@@ -114,13 +114,13 @@ def logistic_cv(solver, guess):
 
 LASSO_PATH = centred("scikit-learn lasso_path", "scikit-learn", lasso_path, guess=1e-4)
 CELER = centred("celer", "celer", celer_path, guess=1e-5)
-GLMNET = replace(rivals.GLMNET, guess=1e-9)
+GLMNET = replace(rivals.GLMNET, guess=1e-10)
 
 
 def l1_case(name, m, n, field, kind=Path):
     def make(rows):
         shape = (rows(m), n) if m > n else (rows(m), rows(n))
-        return l1_path(kind, *shape, "logistic" if "logistic" in name else "squared")
+        return l1_path(kind, *shape, "logistic" if "logistic" in name else "squared", rows(100))
 
     return Case(f"{name} {label(m, n)}", make, field, heat=m > n)
 
