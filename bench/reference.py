@@ -86,7 +86,7 @@ def by_library(problem):
     """Where a dense Hessian is out of reach, or the classes are many."""
     X, y = problem.X.astype(float), problem.y
     if problem.l1:  # at this scaling, the penalty on the intercept moves the cost by less than rounding
-        options = dict(solver="liblinear", intercept_scaling=1e4, tol=1e-7, max_iter=1000, random_state=0)
+        options = dict(solver="liblinear", intercept_scaling=1e4, tol=1e-5, max_iter=1000, random_state=0)
         model = LogisticRegression(C=1 / problem.l1, l1_ratio=1.0, **options)
     else:
         solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"

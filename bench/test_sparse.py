@@ -10,7 +10,7 @@ L1 = [rivals.LIBLINEAR, rivals.SKGLM_LOGISTIC, rivals.GLMNET]
 
 def on_text(penalty, size, field):
     penalties = dict(l2=0.0) | {penalty: size}
-    return Case(f"text 100k×200k, `{penalty}={size:g}`", lambda rows: text(rows(100_000), **penalties), field)
+    return Case(f"text 100k×200k, `{penalty}={size:g}`", lambda rows: text(rows(rows(100_000)), **penalties), field)
 
 
 @entrants(
