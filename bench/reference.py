@@ -57,11 +57,13 @@ def newton(columns, y, loss, l1, l2, theta):
         gradient = columns @ slopes + l2 * theta
         at_kink, excess = (theta == 0) & (l1 > 0), abs(gradient) - l1
         entering = np.flatnonzero(at_kink & (excess > 0))
-        free = np.r_[np.flatnonzero(~at_kink), entering[np.argsort(-excess[entering])[:20]]]
+        room = np.clip(len(y) - np.sum(~at_kink), 1, 20)  # more columns than rows make the Hessian singular
+        free = np.r_[np.flatnonzero(~at_kink), entering[np.argsort(-excess[entering])[:room]]]
         signs = np.where(at_kink, -np.sign(gradient), np.sign(theta)) * (l1 > 0)
         gradient += l1 * signs
         weighted = (columns[free, rows] * np.sqrt(curvatures[rows]) for rows in blocks(y))
         hessian = sum(block @ block.T for block in weighted) + np.diag(l2[free])
+        hessian[np.diag_indices(len(free))] *= 1 + 1e-12
         while True:  # until every newcomer leaves zero on the side that it came in for
             step = np.zeros_like(theta)
             step[free] = -np.linalg.solve(hessian, gradient[free])
