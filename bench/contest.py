@@ -105,7 +105,7 @@ class Contest:
         self.case, self.full, self.cache = case, full, cache
         self.problem = case.make(rows)
         self.ledger = Ledger(self.problem, cache)
-        self.field = case.rivals if full else case.rivals[:2]
+        self.field = case.rivals if full else case.rivals[:1]
 
     @cached_property
     def settings(self):
