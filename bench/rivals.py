@@ -34,6 +34,7 @@ class Rival:
             means = column_means(problem.X)
             X = problem.X - means
             scales = np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
+            scales[scales == 0] = 1  # a rare dummy, in a sample of the rows
             X /= scales
             intercept, coef = self.solve(replace(problem, X=X), tol)
             return intercept - coef / scales @ means, coef / scales
