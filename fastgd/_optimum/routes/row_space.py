@@ -56,7 +56,7 @@ class _Basis(abc.ABC):
 
     @abc.abstractmethod
     def overlooked(self, reduced: Objective, point: Point) -> float:
-        """How far the reduced problem's dual value, at this point's slopes, lies above the true one."""
+        """How far the reduced problem's dual value, at this point's slopes, can lie from the true one."""
 
     def reduced(self, objective: Objective) -> Objective:
         ridge = self.data.zero_theta()
@@ -111,7 +111,7 @@ class _CholeskyBasis(_Basis):
         data = self.data
         slopes = data.weighted(data.family.slopes(passes.scores(data, reduced.table(point.theta))[0], data.y))
         true, seen = (np.square(dual).sum() for dual in (self._spread(slopes) * self.scale, slopes @ self.features))
-        return float(true - seen) / (2 * reduced.penalty.ridge.max())
+        return float(abs(true - seen) + 4 * EPSILON * true) / (2 * reduced.penalty.ridge.max())
 
 
 class _QRBasis(_Basis):
@@ -173,7 +173,7 @@ class RowSpace(Route):
 
         gap, hessian, _, direction = inner.certificate
         if direction is None:
-            gap = 2 * (gap + max(search.point.cost - inner.point.cost + basis.overlooked(reduced, inner.point), 0.0))
+            gap = 2 * (gap + max(search.point.cost - inner.point.cost, 0.0) + basis.overlooked(reduced, inner.point))
             enough = 2 * allowance(hessian, inner.point, search.tol / 2)
             if gap > enough and gap > enough + 2 * _cost_rounding(objective, search.point):
                 return None
