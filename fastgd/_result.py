@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastgd import _columns
+
 if TYPE_CHECKING:
     from fastgd._losses import Loss
 
 # Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Floats = NDArray[np.float64]
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
@@ -45,6 +47,7 @@ class Result:
         loss, l1, l2, fit_intercept, had_offset: the problem.
         variant, learning_rate, feature_scaling: what really ran, or None where that does not apply.
         feature_names: the columns of X, if it was a data frame.
+        categories: the levels of each categorical column, in the order of their coefficients.
     """
 
     __module__ = "fastgd"
@@ -66,6 +69,7 @@ class Result:
     learning_rate: float | None = None
     feature_scaling: bool | None = None
     feature_names: tuple[Hashable, ...] | None = None
+    categories: dict[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -78,7 +82,7 @@ class Result:
             raise ValueError(
                 f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it"
             )
-        self.__dict__.update(state)
+        self.__dict__.update({"categories": {}} | state | {"format_version": FORMAT_VERSION})
         self.__post_init__()
 
     @property
@@ -95,17 +99,24 @@ class Result:
     def coef(self) -> Floats:
         return self.theta[..., 1:] if self.fit_intercept else self.theta
 
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        """A name for each coefficient: "age", "size[small]", or for an array "x1", "x2"…"""
+        return _columns.coef_names(self.feature_names, self.categories, self.coef.shape[-1])
+
+    def predict(self, X: Any, *, offset: Any = None, unseen: Literal["raise", "zero"] = "raise") -> Any:
         """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
 
-        Named columns are matched by name. `offset` is required if the fit had one; 0 gives rates. The answer for a Dask
-        array is a lazy Dask array.
+        Named columns are matched by name, and levels by label. A level that the fit never saw is an error, unless
+        `unseen="zero"` gives it a coefficient of 0. `offset` is required if the fit had one; 0 gives rates. The answer
+        for Dask input is lazy.
         """
         from fastgd._solvers.prediction import Predictor
 
         if offset is None and self.had_offset:
             raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
-        return Predictor(self.coef, self.intercept, self.loss, self.feature_names)(X, offset)
+        predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
+        return predictor(X, offset, unseen)
 
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)

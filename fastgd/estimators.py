@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import fastgd
-from fastgd._data import arrays, options
+from fastgd._data import arrays, categories_of, options
 from fastgd._data.labels import encode_classes
 from fastgd._kernels.jit import Array
 from fastgd._solvers.prediction import Predictor
@@ -32,6 +32,7 @@ class _GLM(BaseEstimator):
     penalty_weights: Any = None
     standardize: bool = False
     bounds: tuple[Any, Any] = (None, None)
+    unseen: str = "raise"
     coef_: Array
     result_: fastgd.Result
 
@@ -64,16 +65,19 @@ class _GLM(BaseEstimator):
     def _target(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        arrays.refuse_dask_frame("y", y)
         if arrays.is_dask(y) or np.ma.is_masked(y):
             return y
         return column_or_1d(y, warn=True)
 
-    def _start(self, rows: int, outputs: int) -> Array | None:
+    def _start(self, X: Any, sample_weight: Any, rows: int, outputs: int) -> Array | None:
         """The `init` of a fit with so many outputs, for a `coef_` of so many rows."""
         if not (options.flag("warm_start", self.warm_start) and hasattr(self, "result_")):
             return None
-        if np.atleast_2d(self.coef_).shape != (rows, self.n_features_in_):
+        levels = categories_of(X, sample_weight)
+        if list(levels.items()) != list(self.result_.categories.items()):  # as another fold's may well be
+            return None
+        width = self.n_features_in_ + sum(len(each) - 1 for each in levels.values())
+        if np.atleast_2d(self.coef_).shape != (rows, width):
             raise ValueError("warm_start needs the same features and classes as the last fit: turn it off for this one")
         earlier = np.column_stack([np.atleast_1d(self.result_.intercept), np.atleast_2d(self.result_.coef)])
         if len(earlier) != outputs:  # another number of classes has weight
@@ -84,6 +88,11 @@ class _GLM(BaseEstimator):
         shared = {name: getattr(self, name) for name in ("l2", "l1", *_SHARED)}
         self.result_ = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)
         return self.result_
+
+    def _predict(self, X: Any, loss: Any = "squared") -> Any:
+        X, categories = self._features(X, reset=False), self.result_.categories
+        names = self.result_.feature_names if categories else None  # otherwise scikit-learn's rules are the only ones
+        return Predictor(self.coef_, self.intercept_, loss, names, self.n_threads, categories)(X, unseen=self.unseen)
 
 
 class GLMRegressor(RegressorMixin, _GLM):
@@ -106,10 +115,12 @@ class GLMRegressor(RegressorMixin, _GLM):
         standardize: bool = False,
         bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
+        unseen: str = "raise",
     ) -> None:
         self.loss, self.l2, self.l1, self.fit_intercept = loss, l2, l1, fit_intercept
         self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.tol, self.max_iter, self.warm_start, self.n_threads = tol, max_iter, warm_start, n_threads
+        self.unseen = unseen
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -121,13 +132,13 @@ class GLMRegressor(RegressorMixin, _GLM):
             raise ValueError("loss='softmax' is for classes: use GLMClassifier")
         y = self._target(y)
         X = self._features(X, reset=True)
-        result = self._solve(X, y, self.loss, sample_weight, self._start(1, 1))
+        result = self._solve(X, y, self.loss, sample_weight, self._start(X, sample_weight, 1, 1))
         self.coef_, self.intercept_, self.n_iter_ = result.coef.copy(), result.intercept, result.n_iter
         return self
 
     def predict(self, X: Any) -> Any:
-        X = self._features(X, reset=False)
-        return Predictor(self.coef_, self.intercept_, self.result_.loss, n_threads=self.n_threads)(X)
+        check_is_fitted(self)
+        return self._predict(X, self.result_.loss)
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -153,17 +164,19 @@ class GLMClassifier(ClassifierMixin, _GLM):
         bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
         class_weight: Any = None,
+        unseen: str = "raise",
     ) -> None:
         self.l2, self.l1, self.fit_intercept, self.class_weight = l2, l1, fit_intercept, class_weight
         self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.tol, self.max_iter, self.warm_start, self.n_threads = tol, max_iter, warm_start, n_threads
+        self.unseen = unseen
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = self._target(y)
         X = self._features(X, reset=True)
         classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
         outputs = _outputs(weighted.sum())
-        init = self._start(_outputs(len(classes)), outputs)
+        init = self._start(X, weights, _outputs(len(classes)), outputs)
         result = self._solve(X, targets, "logistic" if outputs == 1 else "softmax", weights, init)
         self.classes_, self.n_iter_ = classes, np.array([result.n_iter])
         self.intercept_, self.coef_ = _for_every_class(result, weighted)
@@ -171,8 +184,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def decision_function(self, X: Any) -> Any:
         """The scores: with two classes, the log-odds of the second, and otherwise a column for each class."""
-        X = self._features(X, reset=False)
-        return Predictor(self.coef_, self.intercept_, n_threads=self.n_threads)(X)
+        return self._predict(X)
 
     def predict(self, X: Any) -> Any:
         return _by_rows(_best_class, self.decision_function(X), self.classes_)

@@ -147,8 +147,8 @@ def test_feature_names_are_kept_and_checked():
     assert_array_equal(fitted.feature_names_in_, ["a", "b"])
     with pytest.raises(ValueError, match="order"):
         fitted.predict(frame[["b", "a"]])
-    with pytest.raises(TypeError, match="'b' is Categorical"):
-        GLMRegressor().fit(frame.assign(b=pd.Categorical(np.arange(M) % 3)), model.y)
+    with pytest.raises(TypeError, match="'b' is String"):
+        GLMRegressor().fit(frame.assign(b="text").astype({"b": "string"}), model.y)
 
 
 def test_a_warm_start_saves_iterations():

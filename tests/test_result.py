@@ -61,6 +61,11 @@ def test_stored_estimators_open_whole():
         assert estimator.set_params(warm_start=True).fit(FRAME, y).result_.converged
 
 
+def test_a_result_of_format_1_gains_the_fields_of_format_2():
+    old = pickle.loads((Path(__file__).parent / "stored" / "result-0.1.0.pickle").read_bytes())
+    assert (old.format_version, old.categories, old.coef_names) == (2, {}, ("hours", "naps"))
+
+
 def test_a_result_from_a_later_format_is_refused():
     future = dataclasses.replace(fastgd.fit(FRAME, SCORES), format_version=99)
     with pytest.raises(ValueError, match="newer fastgd"):

@@ -2,13 +2,19 @@
 
 from typing import Any
 
+from fastgd._columns import Categories
 from fastgd._data import arrays, options
 from fastgd._data.dataset import Dataset
-from fastgd._data.rows import Rows
+from fastgd._data.rows import Rows, as_matrix
 from fastgd._data.targets import totals
 from fastgd._losses import family_of
 
-__all__ = ["Dataset", "Rows", "load"]
+__all__ = ["Dataset", "Rows", "categories_of", "load"]
+
+
+def categories_of(X: Any, sample_weight: Any = None) -> Categories:
+    """The levels that a fit would find."""
+    return {} if arrays.is_plain(X) or arrays.is_dask(X) else as_matrix(X, sample_weight)[0].categories
 
 
 def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = None, n_threads: Any = None) -> Dataset:

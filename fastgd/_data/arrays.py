@@ -6,14 +6,13 @@ Missing values of every kind become NaN here, so that one search reports them al
 import decimal
 import numbers
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fastgd._columns import Names as Names
 from fastgd._kernels.jit import Array
-
-Names = tuple[Hashable, ...] | None
 
 _REMEDIES = {
     "c": "complex numbers: pass the real and imaginary parts as separate columns",
@@ -21,26 +20,30 @@ _REMEDIES = {
     "m": "durations: convert them to numbers, such as seconds",
     "V": "records: pass a plain numeric array, or a data frame",
 }
-_TEXT = "text: convert it to numbers, for instance by one-hot encoding"
+_TEXT = "text: convert it to numbers. Features can be a frame's categorical columns, and GLMClassifier takes labels"
 
 
-def _is_instance(value: Any, module: str, *names: str) -> bool:
+def is_instance(value: Any, module: str, *names: str) -> bool:
     """`isinstance` without importing: nobody holds an object from a module that is not loaded."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in names))
 
 
 def is_dask(value: Any) -> bool:
-    return type(value) is not np.ndarray and _is_instance(value, "dask.array", "Array")
+    return type(value) is not np.ndarray and is_instance(value, "dask.array", "Array")
 
 
 def is_sparse(value: Any) -> bool:
-    return type(value) is not np.ndarray and _is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+    return type(value) is not np.ndarray and is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
-def refuse_dask_frame(name: str, value: Any) -> None:
-    if _is_instance(value, "dask.dataframe", "DataFrame", "Series"):
-        raise TypeError(f"{name} is a Dask frame or series: pass {name}.to_dask_array()")
+def is_dask_frame(value: Any) -> bool:
+    return type(value) is not np.ndarray and is_instance(value, "dask.dataframe", "DataFrame", "Series")
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is surely no frame, so that Narwhals need not be imported to find out."""
+    return isinstance(value, np.ndarray | list | tuple | numbers.Number)
 
 
 def read_only(array: Array) -> Array:
@@ -59,21 +62,21 @@ def as_numbers(name: str, value: Any) -> tuple[Array, Names]:
     """An array of a real dtype, and its column names if it was a data frame."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value, None
-    if not isinstance(value, np.ndarray | list | tuple | numbers.Number):
+    if not is_plain(value):
         from fastgd._data import frames
 
         if is_sparse(value):
             raise TypeError(f"{name} cannot be sparse: pass {name}.toarray()")
-        if (read := frames.read(name, value)) is not None:
-            return read
-    if isinstance(value, list | tuple) and value and _is_instance(value[0], "numpy.ma", "MaskedArray"):
+        if (frame := frames.wrapped(name, value)) is not None:
+            return frames.read(name, frame)
+    if isinstance(value, list | tuple) and value and is_instance(value[0], "numpy.ma", "MaskedArray"):
         value = np.ma.asarray(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: give every row the same length") from error
     check_dtype(name, array.dtype)
-    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         array = np.where(value.mask, np.nan, array)
     return (_from_objects(name, array) if array.dtype == object else array), None
 
@@ -84,7 +87,7 @@ def _from_objects(name: str, array: Array) -> Array:
     for index, item in np.ndenumerate(array):
         if isinstance(item, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(item, np.timedelta64):
             result[index] = item
-        elif item is None or _is_instance(item, "pandas.api.typing", "NAType"):
+        elif item is None or is_instance(item, "pandas.api.typing", "NAType"):
             result[index] = np.nan
         else:
             place = f" at {position(index)}" if index else ""

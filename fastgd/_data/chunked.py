@@ -60,7 +60,7 @@ def _merge(combine: Callable[..., Any], *answers: tuple[Any, int]) -> tuple[Any,
 
 
 class Chunked(Dataset):
-    pace, is_sparse, names = Dense.pace, False, None
+    pace, is_sparse, names, categories, factor_of = Dense.pace, False, None, Dense.categories, None
     _selection: tuple[Any, Array]
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:

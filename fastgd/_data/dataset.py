@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgd._columns import Categories, Names
 from fastgd._data import arrays
-from fastgd._data.arrays import Names
 from fastgd._data.matrix import Pace
 from fastgd._kernels.jit import Array
 from fastgd._losses import Family
@@ -44,7 +44,9 @@ class Dataset(abc.ABC):
     pace: Pace
     is_sparse: bool
     has_offset: bool
-    names: Names
+    names: Names  # of the frame's columns
+    categories: Categories
+    factor_of: Array | None  # see `Matrix`
     family: Family
     n_threads: int | None
     ledger: Ledger

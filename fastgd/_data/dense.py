@@ -13,7 +13,8 @@ from fastgd._data.matrix import Matrix, Pace
 from fastgd._kernels import column_major, crossproduct, row_major
 from fastgd._kernels.jit import Array
 from fastgd._kernels.layouts import Stages, stages_for
-from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
+from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
+from fastgd._kernels.simd import LANES
 
 _SCAN_ELEMENTS = 1 << 17
 # A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
@@ -41,6 +42,13 @@ class Dense(Matrix):
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.cheap_run = 1 if self.operand.flags.c_contiguous else 8
         self._roomy: Array | None = None  # an array that begins with these columns, and has room for more
+
+    @staticmethod
+    def padded(centre: Array) -> Array:
+        """As the stages take it."""
+        [padded] = aligned_zeros((round_up(len(centre), LANES),))
+        padded[: len(centre)] = centre
+        return arrays.read_only(padded)
 
     @property
     def stages(self) -> Stages:

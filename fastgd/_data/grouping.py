@@ -11,7 +11,8 @@ from fastgd._kernels.jit import Array
 
 def factorise(name: str, value: Any, m: int) -> tuple[Array, Array]:
     """The distinct labels, sorted, and each row's index among them."""
-    arrays.refuse_dask_frame(name, value)
+    if arrays.is_dask_frame(value):
+        raise TypeError(f"{name} is a Dask series: pass {name}.compute()")
     labels = np.asarray(value, object if isinstance(value, list | tuple) and len(set(map(type, value))) > 1 else None)
     arrays.check_column_shape(name, labels.shape, m)
     labels = labels.reshape(m)

@@ -2,12 +2,15 @@
 
 import abc
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
-from fastgd._data.arrays import Names
+from fastgd._columns import Categories, Names
 from fastgd._kernels.jit import Array
 from fastgd._kernels.layouts import Stages
 from fastgd._kernels.problem import Footprint
+
+NUMERIC = -1  # the factor of a column that is no level
 
 
 class Pace(NamedTuple):
@@ -20,12 +23,14 @@ class Pace(NamedTuple):
 class Matrix(abc.ABC):
     """Features in this process's memory. A centre is subtracted from each row as it is read; an empty one is zero."""
 
-    pace: ClassVar[Pace]
     is_sparse: ClassVar[bool]  # whether the rungs that index X cannot take it
 
     shape: tuple[int, int]
     elements: int  # the values that a pass reads
+    pace: Pace
     operand: Any  # what the stages take
+    categories: Categories = MappingProxyType({})  # if it was read from a frame
+    factor_of: Array | None = None  # for each column, if some are the levels of factors. Factor 0 has the most.
     cheap_run = 1  # scattered rows are cheapest to gather this many at a time
 
     @property

@@ -1,21 +1,22 @@
 """Options that have a value for each column of X."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fastgd._columns import spans
 from fastgd._data import arrays
 from fastgd._data.dataset import Dataset
 from fastgd._kernels.jit import Array
 
 
 def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | float:
-    """From None, a number, a value for each column, or a dict by column name. None stands for the default."""
+    """From None, a number, a value for each column, or a dict by column name, to a value for each coefficient."""
     if value is None:
         return default
-    n = data.shape[1]
+    n = data.shape[1] if data.names is None else len(data.names)
     if hasattr(value, "to_dict") and any(isinstance(label, str) for label in getattr(value, "index", ())):
         value = value.to_dict()  # a pandas Series that is labelled by column
     if isinstance(value, Mapping):
@@ -31,6 +32,8 @@ def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | 
         raise ValueError(
             f"{name} must be a number, or one for each of X's {n} columns, but its shape is {values.shape}"
         )
+    if values.ndim and data.categories:
+        values = np.repeat(values, list(map(len, spans(data.names, data.categories).values())))
     refuse(name, values, np.isnan(values), data, "it must be a number")
     return values if values.ndim else float(values)
 
@@ -38,8 +41,13 @@ def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | 
 def refuse(name: str, values: Any, bad: Any, data: Dataset, reason: str) -> None:
     if np.any(bad):
         j = int(np.argmax(bad))
-        place = f" for column {data.names[j] if data.names else j!r}" if np.ndim(bad) else ""
+        place = f" for column {column_of(data, j)!r}" if np.ndim(bad) else ""
         raise ValueError(f"{name} is {np.broadcast_to(values, np.shape(bad)).flat[j]:g}{place}, but {reason}")
+
+
+def column_of(data: Dataset, j: int) -> Hashable:
+    """The column of X that has this coefficient."""
+    return next((name for name, span in spans(data.names, data.categories).items() if j in span), j)
 
 
 def penalty_weights(value: Any, data: Dataset) -> Array | float:
@@ -51,7 +59,7 @@ def penalty_weights(value: Any, data: Dataset) -> Array | float:
     return weights
 
 
-def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | None:
+def bounds(value: Any, data: Dataset, references: Array) -> tuple[Array | float, Array | float] | None:
     """The lower and upper bounds, or None if they hold nothing back."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"bounds must be a pair (lower, upper), with None for no bound, not {value!r:.80}")
@@ -61,6 +69,10 @@ def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | N
     upper = per_column("the upper bound", value[1], data, math.inf)
     refuse("the lower bound", lower, (lower > upper) | (lower == math.inf), data, "it cannot exceed the upper bound")
     refuse("the upper bound", upper, upper == -math.inf, data, "no coefficient can be below that")
+    is_reference = np.isin(np.arange(data.shape[1]), references)
+    reason = "without a penalty its first level is the reference, whose coefficient is 0"
+    refuse("the lower bound", lower, is_reference & (lower > 0), data, reason)
+    refuse("the upper bound", upper, is_reference & (upper < 0), data, reason)
     if np.all(lower == -math.inf) and np.all(upper == math.inf):
         return None
     if data.family.is_coupled:

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgd._columns import Coding, Names
 from fastgd._data import arrays
-from fastgd._data.arrays import Names, read_only
+from fastgd._data.arrays import read_only
 from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import Matrix
 from fastgd._kernels.jit import Array
-from fastgd._kernels.problem import aligned_zeros, round_up
 from fastgd._kernels.simd import LANES
 from fastgd._losses import Family
 
@@ -23,13 +23,17 @@ _PILOT_ROWS = 63
 _SLAB_SCORES = 1 << 18
 
 
-def as_matrix(X: Any) -> tuple[Matrix, Names]:
+def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
     if arrays.is_sparse(X):
         from fastgd._data.sparse import Sparse  # which imports SciPy
 
         return Sparse.of(X), None
-    array, names = arrays.as_numbers("X", X)
-    return Dense(array), names
+    if not arrays.is_plain(X):
+        from fastgd._data import features, frames  # which import Narwhals
+
+        if (frame := frames.wrapped("X", X)) is not None:
+            return features.from_frame(frame, weights, coding, first_row)
+    return Dense(arrays.as_numbers("X", X)[0]), None
 
 
 @dataclass(eq=False)
@@ -54,10 +58,11 @@ class Rows(Dataset):
         matrix = self.matrix
         self.shape, self.elements, self.pace = matrix.shape, matrix.elements, matrix.pace
         self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
+        self.categories, self.factor_of = matrix.categories, matrix.factor_of
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> Self:
-        matrix, names = as_matrix(X)
+        matrix, names = as_matrix(X, weights)
         y = arrays.as_column("y", y, matrix.shape[0])
         return cls(
             matrix, names, family, n_threads, y, None if weights is None else arrays.as_weights(weights, len(y)), offset
@@ -75,9 +80,7 @@ class Rows(Dataset):
 
     def centred_on(self, centre: Array) -> Self:
         """The view whose features are X − centre."""
-        [padded] = aligned_zeros((round_up(len(centre), LANES),))
-        padded[: len(centre)] = centre
-        return replace(self, centre=read_only(padded) if centre.any() else ABSENT)
+        return replace(self, centre=Dense.padded(centre) if centre.any() else ABSENT)
 
     def unpadded_centre(self) -> Array:
         return self.centre[: self.shape[1]] if len(self.centre) else np.zeros(self.shape[1])
@@ -93,6 +96,13 @@ class Rows(Dataset):
     def with_more_columns(self, columns: Array) -> Self:
         assert self.whole is not None
         return self.with_matrix(self.matrix.beside(self.whole.with_columns(columns).matrix))
+
+    def without_levels(self, columns: Array) -> Self:
+        """The view in which these columns, which are levels, are 0 in every row."""
+        matrix: Any = self.matrix
+        blanked = matrix.without_levels(columns)
+        blanked.categories = matrix.categories
+        return replace(self, matrix=blanked)
 
     def occupied_columns(self) -> Array | None:
         return self.matrix.occupied_columns()

@@ -60,6 +60,11 @@ class Sparse(Matrix):
     def take_columns(self, columns: Array, centre: Array) -> Sparse:
         return Sparse(_centred(self.csr[:, columns], centre))
 
+    def without_levels(self, columns: Array) -> Sparse:
+        copy = self.csr.copy()
+        copy.data[np.isin(copy.indices, columns)] = 0.0
+        return Sparse(copy)
+
     def above(self, others: Sequence[Sparse]) -> Sparse:
         return Sparse(scipy.sparse.vstack([part.csr for part in (self, *others)], format="csr"))
 

@@ -95,8 +95,10 @@ def make_plan(
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
-    # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums.
-    affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // (32 * n * min(outputs, 4)))
+    # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums. Scattered values
+    # are several times dearer than the copy's, which lie in a row.
+    copy = (32 if row_elements >= n else 8) * n * min(outputs, 4)
+    affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
     affordable = min(affordable, max(2, _SCRATCH_VALUES // (outputs * (n + block_rows + 2 * step))))
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
     chunk_rows = round_up(-(-slab_rows // chunks), step)

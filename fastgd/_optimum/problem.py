@@ -5,7 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgd._columns import coef_names
 from fastgd._data import Dataset, Rows, options, passes, per_column
+from fastgd._data.references import References, is_level
 from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import ElasticNet, Penalty, Ridge
@@ -20,15 +22,25 @@ class Model(NamedTuple):
     weights: Array | float = 1.0
     standardize: bool = False
     bounds: tuple[Array | float, Array | float] | None = None
+    references: References = References()
 
     @classmethod
-    def of(cls, data: Dataset, fit_intercept: Any, penalty_weights: Any, standardize: Any, bounds: Any) -> Self:
-        return cls(
+    def of(
+        cls,
+        data: Dataset,
+        fit_intercept: Any,
+        penalty_weights: Any,
+        standardize: Any,
+        bounds: Any,
+        is_penalised: bool = True,
+    ) -> Self:
+        fit_intercept, standardize = (
             options.flag("fit_intercept", fit_intercept),
-            per_column.penalty_weights(penalty_weights, data),
             options.flag("standardize", standardize),
-            per_column.bounds(bounds, data),
         )
+        weights = per_column.penalty_weights(penalty_weights, data)
+        references = References.of(data, fit_intercept, weights * is_penalised)
+        return cls(fit_intercept, weights, standardize, per_column.bounds(bounds, data, references.columns), references)
 
 
 class Problem:
@@ -42,6 +54,9 @@ class Problem:
         lower, upper = model.bounds or (-math.inf, math.inf)
         # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
         self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
+        if model.references.factors:
+            occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
+            self.columns = model.references.free(occupied)
         if self.columns is not None:
             data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
             data = data.with_columns(self.columns)
@@ -51,7 +66,7 @@ class Problem:
         self.lasso_weights = self.ridge_weights = self._by_entry(model.weights, 0.0)
         if model.standardize:
             variances = self.variances()
-            variances[variances == 0] = 1.0
+            variances[(variances == 0) | (self._by_entry(is_level(self.data), 0.0) > 0)] = 1.0
             self.lasso_weights, self.ridge_weights = (
                 self.lasso_weights * np.sqrt(variances),
                 self.ridge_weights * variances,
@@ -97,7 +112,7 @@ class Problem:
     def private(self, objective: Objective, table: Array) -> Array:
         """The nearest θ of the objective to a user's."""
         if self.columns is not None:
-            table = table[:, np.r_[0, self.columns + 1]]
+            table = self.model.references.rebased(table)[:, np.r_[0, self.columns + 1]]
         theta = objective.centred(table)
         if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
             objective.table(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
@@ -119,6 +134,7 @@ class Problem:
 
 def name_columns(data: Dataset, sizes: Array) -> str:
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1e-6 * sizes.max())]
-    names = [repr(data.names[j]) if data.names else str(j) for j in order[:_NAMED_COLUMNS]]
+    labels = coef_names(data.names, data.categories, len(sizes)) if data.categories else data.names
+    names = [repr(labels[j]) if labels else str(j) for j in order[:_NAMED_COLUMNS]]
     others = f" and {len(order) - len(names)} more" * (len(order) > len(names))
     return f"column{'s' * (len(order) > 1)} {', '.join(names)}{others}" if names else "the intercept"

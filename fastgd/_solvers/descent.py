@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd._data import Dataset, Rows, load, options, passes
+from fastgd._data.references import References
 from fastgd._errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
 from fastgd._kernels.jit import Array
 from fastgd._losses import Loss
@@ -85,6 +86,8 @@ def gradient_descent(
     if batched and not isinstance(data, Rows):
         raise ValueError("batch_size needs X in memory: leave it out for a Dask array, or use fastgd.fit")
     start = _starting_point(init, data, fit_intercept, generator)
+    if (references := References.of(data, fit_intercept, l2)).factors:
+        data, start = data.map(Rows.without_levels, references.columns), references.rebased(start)
     # `gram`'s costs are too rough for `cost_tol` to judge.
     expected = 0 if cost_tol else min(max_iter, _TYPICAL_ITERATIONS) if grad_tol else max_iter
     variant = variants.choose(variant, data, expected, batched)
@@ -138,6 +141,7 @@ def gradient_descent(
         learning_rate=float(descent.state["learning_rate"]),
         feature_scaling=scaled,
         feature_names=data.names,
+        categories=dict(data.categories),
     )
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])

@@ -1,13 +1,13 @@
 """A fitted model's predictions."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, arrays, grouping, passes
-from fastgd._data.arrays import Names
+from fastgd._columns import Categories, Coding, Names, spans
+from fastgd._data import Rows, arrays, grouping, options, passes
 from fastgd._data.rows import as_matrix
 from fastgd._kernels.jit import Array
 from fastgd._losses import Family, Loss, family_of
@@ -22,26 +22,31 @@ class Predictor:
     loss: str | Loss = "squared"  # whose hypothesis is the score itself
     names: Names = None
     n_threads: int | None = None
+    categories: Categories = field(default_factory=dict)
 
-    def __call__(self, X: Any, offset: Any = None) -> Any:
+    def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
+        coding = Coding(self.categories, options.choice("unseen", unseen, ("raise", "zero")) == "raise")
+        if self.categories and (arrays.is_plain(X) or arrays.is_sparse(X) or arrays.is_dask(X)):
+            raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
         if (z := self._few_scores(X)) is not None:
             return _predictions(family_of(self.loss), z, offset)
         if not arrays.is_dask(X):
-            return self._predict_rows(X, offset, 0)
+            return self._predict_rows(coding, X, offset, 0)
         from fastgd._data.chunked import map_rows
 
         self._check_width(arrays.matrix_shape(X.shape)[1])
-        return map_rows(replace(self, n_threads=1)._predict_rows, X, offset, len(np.atleast_2d(self.coef)))
+        predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
+        return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)))
 
-    def _predict_rows(self, X: Any, offset: Any, first_row: int) -> Array:
-        rows = Rows(*as_matrix(X), family_of(self.loss), self.n_threads, first_row=first_row)
+    def _predict_rows(self, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
+        rows = Rows(*as_matrix(X, None, coding, first_row), family_of(self.loss), self.n_threads, first_row=first_row)
         coef = np.atleast_2d(self.coef)[:, self._column_order(rows)]
         z = passes.scores(rows, np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
         return _predictions(rows.family, z, offset, first_row)
 
     def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
         """With the θ of each row's group, out of a stack with one for each of the fitted labels."""
-        rows = Rows(*as_matrix(X), family_of(self.loss))
+        rows = Rows(*as_matrix(X, coding=Coding({})), family_of(self.loss))
         rows.refuse_non_finite()
         m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
         labels, codes = grouping.factorise("groups", groups, m)
@@ -70,8 +75,9 @@ class Predictor:
         if rows.names is None or self.names is None:
             self._check_width(rows.shape[1])
             return slice(None)
-        fitted: dict[Hashable, int] = {name: j for j, name in enumerate(self.names)}
-        given = set(rows.names)
+        if rows.names == self.names:
+            return slice(None)
+        fitted, given = spans(self.names, self.categories), set(rows.names)
         missing, extra = (
             [name for name in fitted if name not in given],
             [name for name in rows.names if name not in fitted],
@@ -79,7 +85,7 @@ class Predictor:
         if missing or extra:
             faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
             raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")
-        return [fitted[name] for name in rows.names]
+        return [j for name in rows.names for j in fitted[name]]
 
     def _check_width(self, n: int) -> None:
         fitted = self.coef.shape[-1]

@@ -70,6 +70,7 @@ class Outcome(NamedTuple):
             fit_intercept=fit_intercept,
             had_offset=data.has_offset,
             feature_names=data.names,
+            categories=dict(data.categories),
             **{"variant": "blocked"} | fields,
         )
 

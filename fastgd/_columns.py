@@ -1,0 +1,29 @@
+"""How the columns of X map to coefficients: a number has one, and a categorical column has one for each level."""
+
+import itertools
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+Names = tuple[Hashable, ...] | None
+Categories = Mapping[Hashable, tuple[Hashable, ...]]
+
+
+class Coding(NamedTuple):
+    """Levels that are settled already, by a fit or by a survey of every partition."""
+
+    categories: Categories
+    refuses_unseen: bool = False  # otherwise a row with another label has no level
+
+
+def spans(names: Names, categories: Categories) -> dict[Hashable, range]:
+    """The coefficients of each named column."""
+    widths = (len(categories[name]) if name in categories else 1 for name in names or ())
+    edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
+    return {name: range(*ends) for name, ends in zip(names or (), edges, strict=True)}
+
+
+def coef_names(names: Names, categories: Categories, count: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"x{j}" for j in range(1, count + 1))
+    each = ([f"{name}[{level}]" for level in categories[name]] if name in categories else [str(name)] for name in names)
+    return tuple(itertools.chain.from_iterable(each))

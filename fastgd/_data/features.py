@@ -1,0 +1,113 @@
+"""From a frame of features to the layout that suits its columns."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fastgd._columns import Categories, Coding, Names, spans
+from fastgd._data import arrays, frames, levels
+from fastgd._data.coded import Coded, code_type
+from fastgd._data.dense import Dense
+from fastgd._data.matrix import NUMERIC, Matrix
+from fastgd._kernels.jit import Array
+
+
+def from_frame(
+    frame: nw.DataFrame[Any] | nw.Series[Any], weights: Any, coding: Coding | None, first_row: int
+) -> tuple[Matrix, Names]:
+    """Without a `coding`, the levels are those of the rows that have weight."""
+    if isinstance(frame, nw.Series):
+        if not (coding.categories if coding else frames.is_categorical(frame)):
+            return Dense(frames.read_column("X", frame)), None
+        frame = frame.to_frame()
+    is_plain = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values())
+    if is_plain and not (coding and coding.categories):
+        array, names = frames.read("X", frame)
+        return Dense(array), names
+    m, _ = arrays.matrix_shape(frame.shape)
+    names = tuple(frame.columns)
+    columns = dict(zip(names, frame.iter_columns(), strict=True))
+
+    labelled = {
+        name: levels.read(name, each, first_row) for name, each in columns.items() if _has_levels(name, each, coding)
+    }
+    if coding is None:
+        weights = None if weights is None else arrays.as_weights(weights, m)
+        weights = weights if weights is not None and weights.any() else None  # which has an error of its own
+        coding = Coding({name: levels.in_order(each.used(weights), each.is_ordered) for name, each in labelled.items()})
+    categories: Categories = {name: coding.categories[name] for name in labelled}
+    where, factor_of = spans(names, categories), levels.factor_of(names, categories)
+
+    codes = np.empty((len(labelled), m), code_type(len(factor_of)))
+    for name, each in labelled.items():
+        positions, first = each.positions(categories[name]), where[name].start
+        if coding.refuses_unseen:
+            _refuse_unseen(name, each, positions < 0, first_row)
+        recode = np.where(positions < 0, len(factor_of), first + positions).astype(codes.dtype)
+        recode.take(each.codes, out=codes[factor_of[first]], mode="clip")
+
+    numeric = {name: column for name, column in columns.items() if name not in labelled}
+    matrix: Matrix
+    if any(map(_is_sparse, numeric.values())):
+        matrix = _sparse([_entries(name, each, first_row) for name, each in numeric.items()], codes, factor_of)
+    elif labelled:
+        numbers = np.empty((len(numeric), m))
+        for row, (name, column) in zip(numbers, numeric.items(), strict=True):
+            row[:] = _finite(name, column, first_row)
+        matrix = Coded(numbers, codes, factor_of)
+    else:
+        matrix = Dense(frames.read("X", frame)[0])
+    matrix.categories = categories
+    return matrix, names
+
+
+def _has_levels(name: Hashable, column: nw.Series[Any], coding: Coding | None) -> bool:
+    if coding is None:
+        return frames.is_categorical(column)
+    if frames.is_categorical(column) and name not in coding.categories:
+        raise TypeError(f"X's column {name!r} is categorical, but the model has no levels for it")
+    return name in coding.categories
+
+
+def _refuse_unseen(name: Hashable, column: levels.Labelled, is_unseen: Array, first_row: int) -> None:
+    if is_unseen.any() and (rows := is_unseen[column.codes]).any():
+        row = int(rows.argmax())
+        raise ValueError(
+            f"X's column {name!r} has the level {column.labels[column.codes[row]]!r} at row {first_row + row}, which "
+            "the fit never saw: recode it, or pass unseen='zero' to give it a coefficient of 0"
+        )
+
+
+def _finite(name: Hashable, column: nw.Series[Any], first_row: int) -> Array:
+    values = frames.read_column(f"X's column {name!r}", column)
+    arrays.refuse_non_finite("X", values[:, None], (name,), first_row)
+    return values
+
+
+def _is_sparse(column: nw.Series[Any]) -> bool:
+    """Whether it is one of pandas' sparse columns, and what it leaves out is 0."""
+    dtype: Any = getattr(column.to_native(), "dtype", None)
+    return (
+        arrays.is_instance(dtype, "pandas", "SparseDtype") and dtype.kind in "biuf" and (dtype.fill_value == 0) is True
+    )
+
+
+def _entries(name: Hashable, column: nw.Series[Any], first_row: int) -> tuple[Array, Array]:
+    """The rows and the values to store."""
+    if _is_sparse(column) and np.isfinite((stored := column.to_native().array).sp_values).all():
+        return stored.sp_index.to_int_index().indices, stored.sp_values
+    return np.arange(len(column), dtype=np.int32), _finite(name, column, first_row)
+
+
+def _sparse(numeric: list[tuple[Array, Array]], codes: Array, factor_of: Array) -> Matrix:
+    import scipy.sparse
+
+    from fastgd._data.sparse import Sparse
+
+    (rows, values), is_coded = zip(*numeric, strict=True), codes < len(factor_of)
+    places = np.repeat(np.flatnonzero(factor_of == NUMERIC), list(map(len, rows)))
+    index = np.concatenate([*rows, is_coded.nonzero()[1]]), np.concatenate([places, codes[is_coded]])
+    entries = np.concatenate([*values, np.ones(is_coded.sum())])
+    return Sparse.of(scipy.sparse.coo_array((entries, index), (codes.shape[1], len(factor_of))))

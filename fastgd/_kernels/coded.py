@@ -1,0 +1,93 @@
+"""The stages of a blocked pass over numeric columns and factors, and the sums by level that make their Gram matrix."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._kernels.calls import for_each
+from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.simd import LANES, full, total
+from fastgd._kernels.simd_memory import add_to, load, load_padded
+
+
+class Codes(NamedTuple):
+    """A factor is a set of columns of 0 and 1, with at most one 1 in a row. Its code for a row is the column of that 1.
+
+    Only the numeric columns are centred. Indices are unsigned, which spares Numba's test for negative ones.
+    """
+
+    numbers: Array  # (numeric columns, m)
+    places: Array  # which columns those are
+    codes: Array  # (factors, m)
+    width: int  # the number of columns, and the code for none
+
+    @property
+    def varying(self) -> tuple[Array, ...]:
+        return (self.codes,)
+
+
+def add_scores(X: Codes, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    keep_small()
+    numbers, places, codes, width = X
+    for k, j in enumerate(places):
+        middle, factor = centre[j] if len(centre) else 0.0, coef[j]
+        for i in range(start, stop, LANES):
+            add_to(scores, i - start, (load_padded(numbers, (k, i)) - middle) * factor)
+    last = np.uintp(width - 1)
+    for a in range(len(codes)):
+        block = codes[a, start:stop]
+        for i in range(np.uintp(stop - start)):
+            # Rows without a level come in no order, so they load a coefficient too, and spare a branch.
+            scores[i] += coef[min(np.uintp(block[i]), last)] * (block[i] <= last)
+
+
+def gradient_stage(term: Any) -> Any:
+    def add_gradient(X: Codes, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        keep_small()
+        numbers, places, codes, _ = X
+        for k, j in enumerate(places):
+            middle, column = centre[j] if len(centre) else 0.0, full(0.0)
+            for i in range(start, stop, LANES):
+                column += term(load_padded(numbers, (k, i)) - middle, load(slopes, i - start))
+            sums[j] += total(column)
+        # Row by row, so that in a sorted factor each sum has time to land before the next needs it.
+        for i in range(np.uintp(start), np.uintp(stop)):
+            value = term(1.0, slopes[i - np.uintp(start)])
+            for a in range(np.uintp(len(codes))):
+                sums[codes[a, i]] += value  # the code for none lands in the padding
+
+    return add_gradient
+
+
+class Tally(NamedTuple):
+    rows: Array  # which rows to take
+    weights: Array  # and for each of them
+    response: Array
+    centre: Array  # of the numeric columns
+    slots: Array  # for each code, its column in the table
+    table: Array  # with a row for each column of X
+
+
+@linked
+def _tabulate_factor(a: int, X: Codes, tally: Tally) -> None:
+    keep_small()
+    numbers, places, codes, width = X
+    rows, weights, response, centre, slots, table = tally
+    for at in range(np.uintp(len(rows))):
+        i = np.uintp(rows[at])
+        level, weight = codes[a, i], weights[at]
+        if level < width:
+            table[level, 0] += weight
+            table[level, table.shape[1] - 1] += weight * response[at]
+            for k in range(np.uintp(len(places))):
+                table[level, slots[places[k]]] += weight * (numbers[k, i] - centre[k])
+            for b in range(np.uintp(a + 1), np.uintp(len(codes))):
+                table[level, slots[codes[b, i]]] += weight
+
+
+@Kernel
+def tabulate(team: int, X: Codes, tally: Tally) -> None:
+    """Add to each level's row of the table its weighted sums of 1, of the numeric columns, of the later factors' levels
+    and of the response. Each factor has rows of its own, so threads share out the factors."""
+    keep_small()
+    for_each(team, len(X.codes), _tabulate_factor, (X, tally))
