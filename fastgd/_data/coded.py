@@ -121,7 +121,7 @@ class Coded(Matrix):
         (m, n), roots = self.shape, np.sqrt(weights)
         return self.gram(np.zeros(n), np.arange(m), roots, np.zeros(m), 0, 1)[1 + first : -1, :-1]
 
-    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         block = (self.numbers[:, rows].T - centre[self.places]) * scales[self.places]
         result, squares = block @ block.T, np.append(np.square(scales), 0.0)
         for codes in self.codes[:, rows]:

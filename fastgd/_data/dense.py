@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
 from fastgd._kernels.simd import LANES
 
-_SCAN_ELEMENTS = 1 << 17
+_SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 15
+_ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads
 # A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
 _FEW_PRODUCTS = 1 << 18
 
@@ -91,7 +94,7 @@ class Dense(Matrix):
 
     def typical_row(self, rows: Array) -> Array:
         """Each column's median, which outliers do not move."""
-        count = min(len(rows), _SCAN_ELEMENTS // self.shape[1] | 1)
+        count = min(len(rows), max(3, _PILOT_ELEMENTS // self.shape[1] | 1))
         few = rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
         return np.sort(self.dense_rows(few), axis=0)[count // 2]
 
@@ -109,14 +112,23 @@ class Dense(Matrix):
         weighted = self.operand.T[first:] * weights
         return np.column_stack([weighted.sum(axis=1), weighted @ self.operand])
 
-    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
-        result = np.zeros((len(rows),) * 2)
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
-        for part in _stretches(self.shape[1], max(512, _SCAN_ELEMENTS // 2 // len(rows))):
-            block = self.operand[chosen, part] - centre[part]
-            block *= scales[part]
-            result += block @ block.T
-        return result
+        parts = list(_stretches(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
+
+        def share(first: int) -> Array:
+            result = np.zeros((len(rows),) * 2)
+            for part in parts[first::_ROW_GRAM_SHARES]:
+                block = np.asarray(self.operand[chosen, part], np.float64)
+                block = block - centre[part] if centre[part].any() else block
+                block = block if (scales[part] == 1).all() else block * scales[part]
+                result += block @ block.T
+            return result
+
+        if threads == 1 or len(parts) <= 2:
+            return functools.reduce(np.add, map(share, range(min(len(parts), _ROW_GRAM_SHARES))))
+        with ThreadPoolExecutor(threads) as pool:
+            return functools.reduce(np.add, pool.map(share, range(min(len(parts), _ROW_GRAM_SHARES))))
 
     def row_squares(self, centre: Array, factors: Array) -> Array:
         blocks = (self.operand[part] for part in self._row_stretches())

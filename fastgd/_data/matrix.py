@@ -77,7 +77,7 @@ class Matrix(abc.ABC):
         """X[:, first:]ᵀ·diag(weights)·[1, X]."""
 
     @abc.abstractmethod
-    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         """A·Aᵀ, for A = (X[rows] − centre)·scales."""
 
     @abc.abstractmethod

@@ -95,8 +95,7 @@ def transposed(rows: Rows, values: Array) -> Array:
     """values @ A, for values of (outputs, m)."""
     origin = np.zeros((len(values), rows.shape[1] + 1))
     plan, count = blocked_plan(rows, len(values))
-    if plan.at_once:  # otherwise memory sets the pace, and the first stage does half of the prefetching
-        plan = plan._replace(add_scores=0)
+    plan = plan._replace(add_scores=0)
     return rows.screened(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
@@ -130,6 +129,12 @@ def gram(rows: Rows, response: Array | None = None) -> Array:
     response = np.zeros(len(live)) if response is None else response[live]
     with threads.running_on(count):
         return rows.screened(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
+
+
+def row_gram(rows: Rows, live: Array, scales: Array, centre: Array) -> Array:
+    """Of these rows of (X − centre)·scales."""
+    rows.ledger.passes += 1
+    return rows.screened(rows.matrix.row_gram(centre, live, scales, thread_count(rows, 1 + len(live) // LANES)))
 
 
 def dense_blocks(rows: Rows, picks: Array) -> Iterator[tuple[slice, Array]]:

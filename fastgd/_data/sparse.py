@@ -106,7 +106,7 @@ class Sparse(Matrix):
         weighted = self.csr[:, first:].T.multiply(weights).tocsr()
         return np.column_stack([weighted.sum(axis=1), (weighted @ self.csr).toarray()])
 
-    def row_gram(self, centre: Array, rows: Array, scales: Array) -> Array:
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         block = _centred(self.csr[rows], centre)
         block.data *= scales[block.indices]
         return (block @ block.T).toarray()

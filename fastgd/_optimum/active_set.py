@@ -17,12 +17,13 @@ class ActiveSet(Solver):
     def __init__(self, hessian: Quadratic) -> None:
         self.hessian, self._root = hessian, _NO_ROOT
         self._ridge = np.empty(0)
+        self._solved_at: Array | None = None
         self._state = _new_state(0, 0, rooted=False)
 
     def aim(self, ridge: Array, lasso: Array, lower: Array, upper: Array) -> "ActiveSet":
         """Set the penalty. The Hessian may have gained columns since the last time."""
         state, size, known = self._state, len(ridge), len(self._ridge)
-        if size != known or not np.array_equal(ridge, self._ridge):
+        if size != known or (ridge != self._ridge).any():
             self._state, self._root = _new_state(size, len(self.hessian.store), rooted=False, spare=state), _NO_ROOT
             if np.array_equal(ridge[:known], self._ridge):
                 self._state.count[0] = count = state.count[0]
@@ -30,7 +31,7 @@ class ActiveSet(Solver):
                 if self._state.factor is not state.factor:
                     self._state.factor[:count, :count] = state.factor[:count, :count]
             self._lengths = np.sqrt(self.hessian.diagonal + ridge)
-        self._ridge, self._limits = ridge, (lasso, lower, upper)
+        self._ridge, self._limits, self._solved_at = ridge, (lasso, lower, upper), None
         return self
 
     @property
@@ -38,6 +39,9 @@ class ActiveSet(Solver):
         return self._state.order[: self._state.count[0]]
 
     def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+        if gradient is self._solved_at:  # the certificate asks again for the step that the search has just seen
+            return self._state.step.copy()
+        self._solved_at = gradient
         if len(self._active) == 0 and not len(self._root):
             self._factorise_support(theta)
         gradient, size = gradient + self._ridge * theta, len(theta)

@@ -8,6 +8,7 @@ import numpy as np
 from fastgd._columns import coef_names
 from fastgd._data import Dataset, Rows, options, passes, per_column
 from fastgd._data.references import References, is_level
+from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import ElasticNet, Penalty, Ridge
@@ -86,6 +87,7 @@ class Problem:
         means, squares = np.array(view.reduce(passes.moments)) / view.targets.total_weight
         return np.tile(np.maximum(squares - np.square(means), 0.0), view.outputs)
 
+    @cached_property
     def limits(self) -> tuple[Array, Array]:
         lower, upper = self.model.bounds or (-math.inf, math.inf)
         return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
@@ -93,7 +95,7 @@ class Problem:
     def penalty(self, l1: float, l2: float) -> Penalty:
         if self.model.bounds is None and not (l1 and self.lasso_weights.any()):
             return Ridge(l2 * self.ridge_weights)
-        return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits())
+        return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits)
 
     def objective(self, penalty: Penalty) -> Objective:
         return Objective(self.view, self.centre, self.model.fit_intercept, penalty)

@@ -145,10 +145,27 @@ class Solving:
         direction = search.certificate.direction if status == "separated" else None
         culprits = None if direction is None else problem.culprits(direction)
         self._costs[-1] = point.cost / problem.data.targets.total_weight
-        before, self._passes = self._passes, objective.data.ledger.passes
         return Outcome(
-            problem.public(objective, point.theta), np.array(self._costs), status, self._passes - before, culprits
+            problem.public(objective, point.theta), np.array(self._costs), status, self._new_passes(), culprits
         )
+
+    def solve_all(self, penalty_at: Callable[[float], Penalty], strengths: list[float]) -> dict[int, Outcome]:
+        """Those that the route can prove together, by their place. Nobody may be waiting to see their steps."""
+        problem, rules = self.problem, self.rules
+        if not (self.route and strengths and rules.max_iter) or rules.watchers.follows_each_step:
+            return {}
+        objective = problem.objective(penalty_at(strengths[0]))
+        if (optima := self.route.run_all(objective, map(penalty_at, strengths), rules.tol)) is None:
+            return {}
+        histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
+        return {
+            k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", self._new_passes())
+            for k in np.flatnonzero(optima.is_proven).tolist()
+        }
+
+    def _new_passes(self) -> int:
+        before, self._passes = self._passes, self.problem.view.ledger.passes
+        return self._passes - before
 
     def settle(self, penalty: Penalty) -> Search:
         """Solve to rounding, and unwatched."""

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fastgd._kernels.jit import Array
+from fastgd._optimum.penalties import Penalty
 from fastgd._solvers.solving import Outcome, Solving
 
 _KNOTS = 3
@@ -13,8 +14,16 @@ _KNOTS = 3
 def sweep(solving: Solving, strengths: Array, l1_ratio: float, guide: Sequence[Array] = ()) -> Iterator[Outcome]:
     """A `guide` is a path of public θ whose steps this one is likely to take too."""
     problem, knots = solving.problem, collections.deque[tuple[float, Array]](maxlen=_KNOTS)
+
+    def penalty_at(strength: float) -> Penalty:
+        return problem.penalty(strength * l1_ratio, strength * (1 - l1_ratio))
+
+    solved = solving.solve_all(penalty_at, strengths[strengths > 0].tolist())
     for k, strength in enumerate(strengths.tolist()):
-        penalty = problem.penalty(strength * l1_ratio, strength * (1 - l1_ratio))
+        if outcome := solved.get(k):
+            yield outcome
+            continue
+        penalty = penalty_at(strength)
         if strength == 0:  # another kind of problem, with routes of its own
             yield Solving(problem, solving.rules).solve(penalty)
         elif problem.view.family.is_quadratic:  # whose Newton step is exact

@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Self
 
@@ -82,3 +83,9 @@ class Penalty(abc.ABC):
 
     def take(self, entries: Array) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[entries] for field in fields(self)})
+
+    @staticmethod
+    def stack(penalties: Sequence["Penalty"]) -> "Penalty":
+        """Some of one kind, with a row for each. Only the methods that go entry by entry apply to it."""
+        names = (field.name for field in fields(penalties[0]))
+        return replace(penalties[0], **{name: np.array([getattr(each, name) for each in penalties]) for name in names})

@@ -1,6 +1,7 @@
 """Least squares from one pass. The cost is a quadratic, so its Gram matrix gives its value and gradient anywhere."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,8 +12,9 @@ from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, allowance
 from fastgd._optimum.hessian import DenseHessian, Sizes
 from fastgd._optimum.objective import Objective, Point
+from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.routes.newton import Newton
-from fastgd._optimum.routes.route import Route
+from fastgd._optimum.routes.route import Optima, Route
 from fastgd._optimum.search import Search
 from fastgd._optimum.solver import EPSILON, RESOLUTION, inverse_or_zero
 
@@ -93,6 +95,23 @@ class Gram(Route):
                 return "callback" if search.request == "callback" else "optimal"
         search.accept(objective.at(point.theta))
         return Newton(hessian).run(search)
+
+    def run_all(self, objective: Objective, penalties: Iterable[Penalty], tol: float) -> Optima:
+        self.expansion = expansion = self.expansion or Expansion.of(objective)
+        penalties = list(penalties)
+        hessian, slope_length = expansion.hessian, math.sqrt(2 * expansion.losses)
+        thetas, values = np.empty((len(penalties) + 1, objective.size)), np.empty((2, len(penalties)))
+        thetas[0] = theta = objective.baseline()
+        for k, penalty in enumerate(penalties):
+            gradient = expansion.gradient + (theta - expansion.origin) @ hessian.matrix
+            thetas[k + 1] = theta = penalty.feasible(
+                theta + hessian.solver(penalty).step(theta, gradient, slope_length)
+            )
+            values[:, k] = penalty.value(thetas[k]), penalty.value(theta)
+        losses, gradients = expansion.at(thetas)
+        thetas, gradients, costs = thetas[1:], gradients[1:], losses[1:] + values[1]
+        gaps = expansion.gap(thetas, gradients + Penalty.stack(penalties).nearest_subgradient(thetas, -gradients))
+        return Optima(thetas, losses[:-1] + values[0], costs, (gaps <= tol * costs) & expansion.resolves(thetas, costs))
 
     def _point(self, objective: Objective, theta: Array) -> Point:
         assert self.expansion is not None

@@ -91,8 +91,11 @@ class _Basis(abc.ABC):
 
 class _CholeskyBasis(_Basis):
     def _factorise(self) -> None:
-        self.rows.ledger.passes += 1
-        kernel = self.rows.screened(self.rows.matrix.row_gram(self.rows.unpadded_centre(), self.live, self.scale))
+        # The kernel is centred below, so X need not be copied to centre it unless that would cancel digits.
+        centre, first = self.rows.unpadded_centre(), self.rows.matrix.dense_rows(self.live[[0, -1]])
+        is_shifted = np.square(centre * self.scale).sum() > np.square((first - centre) * self.scale).sum()
+        self.shift = np.zeros_like(centre) if is_shifted else centre
+        kernel = passes.row_gram(self.rows, self.live, self.scale, centre - self.shift)
         if not np.isfinite(kernel).all():
             raise ValueError(TOO_LARGE)
         resolution, self.means = 8 * EPSILON * kernel.diagonal().max(), kernel.mean(axis=0) * self.fit_intercept
@@ -105,7 +108,8 @@ class _CholeskyBasis(_Basis):
     def _coefficients(self, amounts: Array) -> Array:
         dual = np.zeros((len(amounts), len(self.live)))
         dual[:, self.pivots] = lapack.dtrtrs(self.features[self.pivots], amounts.T, lower=True, trans=1)[0].T
-        return np.column_stack([-dual @ self.means, self._spread(dual) * self.scale**2])
+        coef = self._spread(dual) * self.scale**2
+        return np.column_stack([coef @ self.shift - dual @ self.means, coef])
 
     def overlooked(self, reduced: Objective, point: Point) -> float:
         data = self.data
@@ -163,7 +167,7 @@ class RowSpace(Route):
         def observe(cost: float, theta: object) -> str | None:
             return search.observe(cost, lambda: basis.expand(inner.point.theta))
 
-        inner = Search(reduced, search.tol / 4, observe, polish=True)
+        inner = Search(reduced, search.tol / 4, observe, polish=search.polish)
         if search.has_started:
             inner.resume(reduced.at(basis.project(objective.table(search.point.theta))), search.request)
         status = basis.route.run(inner)
