@@ -1,10 +1,11 @@
-"""Draw the pictures in how-it-works.md, and the roofline in ladder.md: `python docs/figures.py`."""
+"""Draw the pictures in how-it-works.md, ladder.md and paths.md: `python docs/figures.py`."""
 
 from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 import fastgd
 from fastgd import plot
@@ -51,6 +52,11 @@ powers, wave = x[:, None] ** np.arange(1, 13), np.sin(3 * x) + rng.normal(0, 0.2
 ax = plot.line(powers, wave, *(fastgd.fit(powers, wave, l2=l2) for l2 in (0.0, 0.01)))
 ax.figure.set_size_inches(6.4, 3.6)
 ax.figure.savefig(IMAGES / "polynomial.png", dpi=90)
+
+X, visits = fastgd.datasets.load_rand_health()
+frame = pd.DataFrame(X, columns=list(fastgd.datasets.RAND_HEALTH_FEATURES))
+ax = plot.path(fastgd.fit_path(frame, visits, loss="poisson", standardize=True, cv=5))
+ax.figure.savefig(IMAGES / "path.png", dpi=100)
 
 ax = plot.roofline(fastgd.compare(*fastgd.datasets.make_problem(200_000, 50), max_iter=5))
 ax.figure.savefig(IMAGES / "roofline.png", dpi=100)

@@ -19,7 +19,7 @@ def path(path: PenaltyPath, *, ax: Any = None) -> Any:
         raise TypeError(f"path draws what fastgd.fit_path returns, not a {type(path).__name__}")
     ax, penalties, first = axes(ax), path.penalties, path[0]
     coef = np.stack([result.coef.ravel() for result in path])
-    names = [str(name) for name in first.feature_names or (f"x{j + 1}" for j in range(first.coef.shape[-1]))]
+    names = list(first.coef_names)
     if first.coef.ndim > 1:
         names = [f"{name}, class {k}" for k in range(len(first.coef)) for name in names]
     sizes, marker = abs(coef).max(axis=0), "." if len(path) < 10 else None
