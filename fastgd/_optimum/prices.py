@@ -15,6 +15,7 @@ FACTOR_ENTRY = 1e-9  # in a change to an active set
 SMALL = 5e-3
 # A working set gets a dense Hessian if that takes no longer than this.
 QUICK = 0.3
+LAST_RESORT = 10.0
 # In passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5
 # A square matrix of this size is always allowed, and a larger one if X is larger still.
@@ -60,6 +61,11 @@ def of_row_space(data: Dataset) -> float:
 
 def in_passes(seconds: float, data: Dataset) -> float:
     return seconds / of_pass(data)
+
+
+def is_bearable(seconds: float, data: Dataset) -> bool:
+    """Whether a Hessian at this price is worth having when all else has failed."""
+    return seconds <= LAST_RESORT or in_passes(seconds, data) <= 10 * FIRST_HESSIAN
 
 
 def is_small(data: Dataset) -> bool:

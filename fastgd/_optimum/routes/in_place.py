@@ -19,5 +19,5 @@ def in_place(objective: Objective) -> Route:
         return exact
     share, is_copied = sample_for(data)
     if prices.in_passes(prices.of_hessian(data, share), data) > prices.FIRST_HESSIAN:
-        return MatrixFree(exact, prices.in_passes(price, data))
+        return MatrixFree(exact if prices.is_bearable(price, data) else None, prices.in_passes(price, data))
     return Sampled(share, is_copied) if share < 1 else exact

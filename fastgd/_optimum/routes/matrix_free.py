@@ -2,6 +2,7 @@
 
 import math
 
+from fastgd._optimum.hessian import LEAST_DAMPING
 from fastgd._optimum.implicit import ImplicitHessian
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
@@ -21,9 +22,10 @@ class MatrixFree(Route):
         is_quadratic, status = search.objective.data.family.is_quadratic, None
         while not status and search.iterations < self.budget:
             if self.hessian is None or not is_quadratic:
-                self.hessian = ImplicitHessian.measure(search.objective, search.point.theta, search.damping)
+                damping = LEAST_DAMPING if is_quadratic else search.damping
+                self.hessian = ImplicitHessian.measure(search.objective, search.point.theta, damping)
             until = min(math.inf if is_quadratic else max(2 * search.iterations, search.iterations + 2), self.budget)
-            status = search.descend(self.hessian, lambda _, target, until=until: search.iterations < until)
+            status = search.descend(self.hessian, lambda *_, until=until: search.iterations < until)
         if self.fallback is None or status not in (None, "stalled"):
             return status or "stalled"
         self.budget = 0

@@ -22,7 +22,7 @@ _FIRST_COLUMNS = 32
 _MARGIN = 0.015
 # The columns are copied, so past this share of the memory that a pass reads (or these few values) X is solved in place.
 _MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22
-_MAX_INNER_ITERATIONS = 1000
+_MAX_INNER_ITERATIONS, _ROUGH = 1000, 1e-4
 
 
 class WorkingSet(Route):
@@ -36,19 +36,19 @@ class WorkingSet(Route):
         search.start()
         objective, status = search.objective, None
         while self.whole is None and search.request != "callback":
-            newcomers, is_met = self._screen(objective, search.point)
-            if status and is_met:
+            newcomers, violators = self._screen(objective, search.point)
+            if status and not violators:
                 return status
             if search.request:
                 break
             if self._admit(objective, search.point.theta, newcomers):
-                status = self._solve(search)
+                status = self._solve(search) if violators <= len(newcomers) else self._approach(search)
             else:
                 self.whole, search.point = in_place(objective), objective.at(search.point.theta)
         return self.whole.run(search) if self.whole else search.request or "stalled"
 
-    def _screen(self, objective: Objective, point: Point) -> tuple[Array, bool]:
-        """The columns to bring in, and whether all those outside meet their KKT conditions."""
+    def _screen(self, objective: Objective, point: Point) -> tuple[Array, int]:
+        """The columns to bring in, and how many of those outside break their KKT conditions."""
         pressure = objective.penalty.pressure(point.theta, -point.gradient)
         pressure[point.theta != 0] = np.inf
         if self.narrow is None:
@@ -62,7 +62,7 @@ class WorkingSet(Route):
             wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
         if self.narrow is None and len(wanted) == 0:
             wanted = pressure.argmax()[None]
-        return wanted, not (pressure > 0).any()
+        return wanted, int(np.count_nonzero(pressure > 0))
 
     def _admit(self, objective: Objective, theta: Array, newcomers: Array) -> bool:
         """False if that would copy too much."""
@@ -96,25 +96,35 @@ class WorkingSet(Route):
             hessian.extend(self.narrow)
         return True
 
-    def _solve(self, search: Search) -> str:
-        """One iteration of the whole search."""
-        objective, narrow, entries = search.objective, self.narrow, search.objective.entries(self.columns)
-        assert narrow is not None
-        inner = Search.limited(narrow, search.tol, _MAX_INNER_ITERATIONS, polish=search.polish)
-        inner.accept(narrow.at(search.point.theta[entries]))
-        status = self.inner.run(inner).replace("max_iter", "stalled")
+    def _narrow_search(self, search: Search, tol: float, **manner: bool) -> tuple[Search, str]:
+        assert self.narrow is not None
+        entries, guess = search.objective.entries(self.columns), search.guess
+        inner = Search.limited(self.narrow, tol, _MAX_INNER_ITERATIONS, **manner)
+        inner.accept(self.narrow.at(search.point.theta[entries]))
+        inner.guess, search.guess = None if guess is None else guess[entries], None
+        return inner, self.inner.run(inner)
 
+    def _approach(self, search: Search) -> None:
+        """One iteration of the whole search, while the working set is sure to grow, so that precision would be wasted."""
+        objective, (inner, _) = search.objective, self._narrow_search(search, max(_ROUGH, search.tol), rough=True)
+        search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
+
+    def _solve(self, search: Search) -> str:
+        """One iteration of the whole search, which may be its last."""
+        objective, entries = search.objective, search.objective.entries(self.columns)
+        inner, status = self._narrow_search(search, search.tol, polish=search.polish)
+        narrow, status = inner.objective, status.replace("max_iter", "stalled")
         theta = _embedded(inner.point.theta, entries, objective.size)
         if status == "stalled":
             search.accept(objective.at(theta))
             return status
-        gap, hessian, step, direction = inner.certificate
+        _, hessian, step, direction = inner.certificate
         gradient = np.zeros(objective.size)
         if step is not None:
             tables = map(narrow.table, (hessian.theta, inner.point.theta, step))
             gradient = hessian.rows.reduce(_shifted_gradient, *tables, hessian.damping)
         direction = None if direction is None else _embedded(direction, entries, objective.size)
-        search.certificate = inner.certificate._replace(gap=gap, direction=direction)
+        search.certificate = inner.certificate._replace(direction=direction)
         search.accept(objective.point(theta, inner.point.losses, gradient))
         return status
 
