@@ -9,7 +9,7 @@ from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.solver import Solver
 
-_FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _PAIR_VALUES = 10, 120, 24, 1 << 21
+_FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _CACHED_VALUES = 10, 120, 24, 1 << 19
 
 
 class Memory:
@@ -17,7 +17,8 @@ class Memory:
 
     def __init__(self, objective: Objective) -> None:
         # As many are kept as cost less than a pass to apply.
-        affordable = min(_PAIR_VALUES, objective.data.elements * objective.data.outputs // 4) // objective.size
+        work = objective.data.elements * objective.data.outputs
+        affordable = min(work // 4, max(_CACHED_VALUES, work // 512)) // objective.size
         most = _MOST_PAIRS if objective.penalty.is_smooth else _MOST_PAIRS_ON_A_FACE
         capacity = min(max(affordable, _FEWEST_PAIRS), most)
         self._vectors = np.empty((2, capacity, objective.size))

@@ -105,7 +105,7 @@ class WorkingSet(Route):
         return inner, self.inner.run(inner)
 
     def _approach(self, search: Search) -> None:
-        """One iteration of the whole search, while the working set is sure to grow, so that precision would be wasted."""
+        """One iteration of the whole search, done roughly because the working set is sure to grow."""
         objective, (inner, _) = search.objective, self._narrow_search(search, max(_ROUGH, search.tol), rough=True)
         search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
 
