@@ -166,6 +166,11 @@ def sizes_of(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
     return negative, rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
 
 
+@np.errstate(all="ignore")
+def weighted_by_curvature(rows: Rows, table: Array, damping: float) -> Rows:
+    return replace(rows, weights=rows.weighted(rows.family.curvature(scores_at(rows, table), rows.y, damping)[0]))
+
+
 def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:
     """The Hessian is a sum of Kronecker products, of v·vᵀ and the Gram matrix of reweighted rows."""
     for direction, curvature in rows.family.hessian_terms(z, rows.y, damping):
@@ -196,5 +201,4 @@ def _root(rows: Rows, table: Array, damping: float) -> Array:
 @np.errstate(all="ignore")
 def _border(rows: Rows, table: Array, damping: float, first: int) -> Array:
     """The Hessian's rows for the features from `first` on."""
-    weights = rows.weighted(rows.family.curvature(scores_at(rows, table), rows.y, damping)[0])
-    return rows.matrix.border(weights, first)
+    return rows.matrix.border(weighted_by_curvature(rows, table, damping).each_weight(), first)

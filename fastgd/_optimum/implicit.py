@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, passes
+from fastgd._data import Dataset, Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
-from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of
+from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.preconditioner import Diagonal, Kronecker, Preconditioner
@@ -51,7 +51,14 @@ class ImplicitHessian(Hessian):
     def known_form(self, step: Array) -> None:
         return None
 
+    @cached_property
+    def _curved(self) -> Dataset:
+        """With one output, the rows whose Gram matrix is the Hessian."""
+        return self.rows.map(weighted_by_curvature, self.theta[None], self.damping)
+
     def multiply(self, vector: Array) -> Array:
+        if self.rows.outputs == 1:
+            return self._curved.reduce(passes.gram_product, vector) * self.objective.free
         tables = map(self.objective.table, (self.theta, vector))
         return self.rows.reduce(_product, *tables, self.damping).ravel() * self.objective.free
 
