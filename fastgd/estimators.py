@@ -56,8 +56,11 @@ class _GLM(BaseEstimator):
         as_it_is = (
             arrays.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (arrays.is_sparse(X) and X.size)
         )
-        if as_it_is and len(getattr(X, "shape", "xy")) != 2:
+        if as_it_is and getattr(X, "ndim", 2) != 2:
             raise ValueError(f"X must be (samples, features), but its shape is {X.shape}. Reshape your data.")
+        if arrays.is_dask_frame(X):  # whose columns scikit-learn does not know how to find
+            validate_data(self, X._meta, reset=reset, skip_check_array=True)
+            return X
         relaxed = dict(accept_sparse=True, ensure_all_finite=False)
         checked = validate_data(self, X, reset=reset, skip_check_array=bool(as_it_is), **relaxed)
         return X if isinstance(X, np.ndarray) and X.dtype == object else checked  # which reads the text "1" as 1
@@ -65,7 +68,7 @@ class _GLM(BaseEstimator):
     def _target(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if arrays.is_dask(y) or np.ma.is_masked(y):
+        if arrays.is_dask(y) or arrays.is_dask_frame(y) or np.ma.is_masked(y):
             return y
         return column_or_1d(y, warn=True)
 
@@ -174,6 +177,11 @@ class GLMClassifier(ClassifierMixin, _GLM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = self._target(y)
         X = self._features(X, reset=True)
+        if arrays.is_dask_frame(y):
+            from fastgd._data import partitioned
+
+            X, y, sample_weight = partitioned.settled(X, y, sample_weight)
+            y = partitioned.as_labels(y)
         classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
         outputs = _outputs(weighted.sum())
         init = self._start(X, weights, _outputs(len(classes)), outputs)
@@ -242,14 +250,10 @@ class GLMRegressorCV(_CrossValidated, GLMRegressor):
         standardize: bool = False,
         bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
+        unseen: str = "raise",
     ) -> None:
-        self.loss, self.penalties, self.l1_ratio, self.cv, self.random_state = (
-            loss,
-            penalties,
-            l1_ratio,
-            cv,
-            random_state,
-        )
+        self.penalties, self.l1_ratio, self.cv, self.random_state = penalties, l1_ratio, cv, random_state
+        self.loss, self.unseen = loss, unseen
         self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.fit_intercept, self.tol, self.max_iter, self.n_threads = fit_intercept, tol, max_iter, n_threads
 
@@ -272,11 +276,12 @@ class GLMClassifierCV(_CrossValidated, GLMClassifier):
         bounds: tuple[Any, Any] = (None, None),
         n_threads: int | None = None,
         class_weight: Any = None,
+        unseen: str = "raise",
     ) -> None:
         self.penalties, self.l1_ratio, self.cv, self.random_state = penalties, l1_ratio, cv, random_state
         self.penalty_weights, self.standardize, self.bounds = penalty_weights, standardize, bounds
         self.fit_intercept, self.tol, self.max_iter, self.n_threads = fit_intercept, tol, max_iter, n_threads
-        self.class_weight = class_weight
+        self.class_weight, self.unseen = class_weight, unseen
 
 
 def _outputs(classes: int) -> int:
@@ -306,7 +311,12 @@ def _log_probabilities(z: Any) -> Any:
 
 
 def _by_rows(function: Any, z: Any, *arguments: Any) -> Any:
-    """`function(z, *arguments)`, lazily if z is a Dask array."""
+    """`function(z, *arguments)`, lazily if z is lazy."""
+    if arrays.is_dask_frame(z):
+        from fastgd._data import partitioned
+
+        sample = function(np.zeros((1, *z._meta.shape[1:])), *arguments)
+        return partitioned.map_rows(lambda piece: function(piece.to_numpy(), *arguments), sample, z)
     if not arrays.is_dask(z):
         return function(z, *arguments)
     sample = function(np.zeros((1, *z.shape[1:])), *arguments)

@@ -266,3 +266,26 @@ def test_sparse_columns_stay_sparse_beside_dense_ones_and_levels():
 def test_polars_integers_of_128_bits():
     frame = pl.DataFrame({"age": SHIRTS["age"].to_numpy()})
     assert_allclose(fastgd.fit(frame.cast(pl.Int128), PRICES).theta, fastgd.fit(frame, PRICES).theta)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_path_is_the_one_hot_path_and_ends_with_references(loss):
+    frame, model = table(400, (3, 0, 5), loss)
+    options = dict(loss=loss, penalties=[5, 1, 0], l1_ratio=0.5, cv=3)
+    path, expected = (fastgd.fit_path(X, model.y, **options) for X in (frame, model.X))
+    assert_allclose(path.theta[:2], expected.theta[:2], atol=1e-4)
+    assert_allclose(path.cv_cost, expected.cv_cost, rtol=1e-5)
+    assert_allclose(path.theta[2], fastgd.fit(frame, model.y, loss=loss).theta, atol=1e-6)
+
+
+def test_a_path_that_spares_a_factor_gives_it_a_reference():
+    frame, model = table(400, (3, 0, 5))
+    path = fastgd.fit_path(frame, model.y, penalties=4, cv=3, penalty_weights={"c0": 0})
+    expected = fastgd.fit_path(model.X[:, 1:], model.y, penalties=4, cv=3, penalty_weights=[0, 0] + [1] * 6)
+    assert_allclose(path.cv_cost, expected.cv_cost, rtol=1e-6)
+    assert not path.theta[:, 1].any()
+
+
+def test_groups_refuse_categories():
+    with pytest.raises(TypeError, match="dense and numeric"):
+        fastgd.fit_groups(SHIRTS, PRICES, np.arange(9) % 2)

@@ -81,10 +81,9 @@ def test_a_bad_value_is_reported_with_its_row_in_the_whole(name):
 
 
 def test_what_dask_cannot_do_is_refused_with_a_remedy():
-    frame = dd.from_pandas(pd.DataFrame({"x": [1.0, 2], "y": [1.0, 2]}), npartitions=1)
     for solve in (fastgd.fit, GLMRegressor().fit):
-        with pytest.raises(TypeError, match=r"to_dask_array\(\)"):
-            solve(frame[["x"]], frame["y"])
+        with pytest.raises(TypeError, match=r"y\.compute\(\)"):
+            solve([[1.0], [2.0]], dd.from_pandas(pd.Series([1.0, 2])))
     for options, message in [
         (dict(batch_size=1), "in memory"),
         (dict(variant="gram"), "blocked"),

@@ -14,6 +14,10 @@ __all__ = ["Dataset", "Rows", "categories_of", "load"]
 
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     """The levels that a fit would find."""
+    if arrays.is_dask_frame(X):
+        from fastgd._data.chunked import categories_of
+
+        return categories_of(X, sample_weight)
     return {} if arrays.is_plain(X) or arrays.is_dask(X) else as_matrix(X, sample_weight)[0].categories
 
 
@@ -22,7 +26,7 @@ def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = Non
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
-    if arrays.is_dask(X):
+    if arrays.is_dask(X) or arrays.is_dask_frame(X):
         from fastgd._data.chunked import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)

@@ -83,6 +83,8 @@ def as_numbers(name: str, value: Any) -> tuple[Array, Names]:
 
 def _from_objects(name: str, array: Array) -> Array:
     """NumPy's own conversion would read the text "1.5" as a number."""
+    if set(map(type, array.flat)) <= {bool, int, float}:  # as a frame with a boolean column gives
+        return array.astype(np.float64)
     result = np.empty(array.shape)
     for index, item in np.ndenumerate(array):
         if isinstance(item, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(item, np.timedelta64):

@@ -1,4 +1,4 @@
-"""X as a Dask array. Each chunk of rows becomes a `Rows` where it lives, and only the answers travel."""
+"""X as a Dask array or frame. Each chunk of rows becomes a `Rows` where it lives, and only the answers travel."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
+from fastgd._columns import Categories, Coding
 from fastgd._data import arrays
+from fastgd._data.coded import pace_of
 from fastgd._data.dataset import Dataset, Ledger, add_parts
 from fastgd._data.dense import Dense
 from fastgd._data.rows import Rows
@@ -29,28 +33,29 @@ class _Job:
     """What each chunk is to do. As one callable, it keeps Dask from searching its arguments for more tasks."""
 
     family: Family
+    coding: Coding
     outputs: int | None
     views: tuple[tuple[Callable[..., Rows], tuple[Any, ...]], ...]
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
     @property
-    def __name__(self) -> str:
-        """Dask names each task after this. Without it, it would print the arguments, once for every chunk."""
+    def name(self) -> str:
         return f"fastgd-{self.function.__name__.lstrip('_')}"
 
-    def __call__(self, first_row: int, X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, int]:
-        if arrays.is_sparse(X):
-            raise TypeError("X is a Dask array of sparse chunks: pass dense chunks, or one SciPy sparse matrix")
+    def __call__(self, part: tuple[Any, ...]) -> tuple[Any, int]:
+        first_row, X, y, weights, offset = part
         # Dask already keeps every core busy, with a chunk on each.
-        rows = Rows.of(X, y, weights, offset, self.family, n_threads=1)
-        rows.first_row, ledger = first_row, rows.ledger
+        rows = Rows.of(X, y, weights, offset, self.family, 1, self.coding, first_row)
+        if rows.is_sparse and rows.factor_of is None:
+            raise TypeError("X has sparse chunks: pass dense chunks, or one SciPy sparse matrix")
+        ledger = rows.ledger
         if self.outputs is not None:
             rows.bind_offset(self.outputs)
         with np.errstate(all="ignore"):
             for view, arguments in self.views:
                 rows = view(rows, *arguments)
-            return self.function(rows, *self.arguments), ledger.passes
+            return self.function(rows, *self.arguments), max(ledger.passes, rows.ledger.passes)
 
 
 def _merge(combine: Callable[..., Any], *answers: tuple[Any, int]) -> tuple[Any, int]:
@@ -59,44 +64,91 @@ def _merge(combine: Callable[..., Any], *answers: tuple[Any, int]) -> tuple[Any,
         return functools.reduce(combine, values), max(passes)
 
 
+class _Graph:
+    """The tasks that make the chunks, gathered once. `dask.delayed` would merge their graphs anew for every task."""
+
+    def __init__(self, parts: list[tuple[Any, ...]]) -> None:
+        bundles = [dask.delayed(_bundle, pure=False)(*part) for part in parts]
+        self.parts, self.tasks = [bundle.key for bundle in bundles], dict(dask.delayed(bundles).__dask_graph__())
+
+    def run(self, job: _Job, parts: list[Any], combine: Callable[..., Any]) -> Any:
+        """The job on each of these parts, with the answers merged by a tree."""
+        token, merge = uuid.uuid4().hex, functools.partial(_merge, combine)
+        level: list[Any] = [(f"{job.name}-{token}", k) for k in range(len(parts))]
+        tasks = self.tasks | {key: (job, part) for key, part in zip(level, parts, strict=True)}
+        while len(level) > 1:
+            groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
+            level = [(f"fastgd-merge-{token}", len(tasks) + k) for k in range(len(groups))]
+            tasks |= {key: (merge, *group) for key, group in zip(level, groups, strict=True)}
+        return Delayed(level[0], tasks).compute()
+
+
+def _bundle(*values: Any) -> tuple[Any, ...]:
+    return values
+
+
+def settled(*values: Any) -> tuple[Any, ...]:
+    """See `partitioned.settled`, which needs pandas."""
+    if not any(map(arrays.is_dask_frame, values)):
+        return values
+    from fastgd._data import partitioned
+
+    return partitioned.settled(*values)
+
+
 class Chunked(Dataset):
     pace, is_sparse, names, categories, factor_of = Dense.pace, False, None, Dense.categories, None
     _selection: tuple[Any, Array]
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
-        X = _whole_rows(X)
-        self.shape, self.elements = X.shape, X.size
         self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
-        y, weights, self._offset = (
-            _aligned("y", y, X),
-            _aligned("sample_weight", weights, X),
-            _aligned("offset", offset, X),
-        )
+        X, y, weights, offset = settled(X, y, weights, offset)
+        if is_frame := arrays.is_dask_frame(X):
+            from fastgd._data.partitioned import Partitions
+
+            X = Partitions(X)
+            pieces, lengths, shape = X.pieces, X.lengths, (sum(X.lengths), *X.sample.shape[1:])
+        else:
+            X = _whole_rows(X)
+            pieces, lengths, shape = _pieces(X), X.chunks[0], X.shape
+        m, n = self.shape = arrays.matrix_shape(shape)
+        self.elements = m * n
+        y, weights = _aligned("y", y, lengths), _aligned("sample_weight", weights, lengths)
+        self._offset = _aligned("offset", offset, lengths)
         if y is None:
             raise TypeError("y must hold numbers, but is None")
-        arrays.check_column_shape("y", y.shape, len(X))
+        arrays.check_column_shape("y", y.shape, m)
         if weights is not None and weights.ndim:
-            arrays.check_column_shape("sample_weight", weights.shape, len(X))
-        starts = itertools.accumulate(X.chunks[0], initial=0)
-        parts = zip(starts, *map(_pieces, (X, y, weights, self._offset)), strict=False)
-        self._parts = list(itertools.compress(parts, X.chunks[0]))  # without the empty ones
-        self._job = _Job(family, None, (), len, ())
+            arrays.check_column_shape("sample_weight", weights.shape, m)
+        if is_frame:
+            self._describe(X.sample, X.categories(_pieces(weights)))
+        starts = itertools.accumulate(lengths, initial=0)
+        parts = zip(starts, pieces, *map(_pieces, (y, weights, self._offset)), strict=False)
+        self._graph = _Graph(list(itertools.compress(parts, lengths)))  # without the empty ones
+        self._job = _Job(family, Coding(dict(self.categories)), None, (), len, ())
+
+    def _describe(self, sample: Any, categories: Categories) -> None:
+        """From a frame's first partition without its rows, and its levels."""
+        from fastgd._data import levels
+
+        self.categories = categories
+        if sample.ndim == 2 or categories:
+            self.names = tuple(sample.columns if sample.ndim == 2 else categories)
+        if self.names and categories:
+            if not all(categories.values()):
+                raise ValueError("sample_weight is zero for every sample: some weight must be positive")
+            self.factor_of, self.is_sparse = levels.factor_of(self.names, categories), True
+            self.shape = self.shape[0], len(self.factor_of)
+            self.pace = pace_of(len(self.names) - len(categories), len(categories))
 
     def bind_offset(self, outputs: int) -> None:
         if self._offset is not None:
             arrays.check_offset_shape(self._offset.shape, self.shape[0], outputs)
         self._job = replace(self._job, outputs=outputs)
 
-    def _tasks(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Iterator[Any]:
-        job = dask.delayed(replace(self._job, function=function, arguments=arguments), pure=False, traverse=False)
-        return (job(*part, pure=False) for part in self._parts)
-
     def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
-        merge = dask.delayed(functools.partial(_merge, combine), pure=False)
-        level = list(self._tasks(function, arguments))
-        while len(level) > 1:
-            level = [merge(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
-        answer, passes = level[0].compute(optimize_graph=False)
+        job = replace(self._job, function=function, arguments=arguments)
+        answer, passes = self._graph.run(job, self._graph.parts, combine)
         self.ledger.passes += passes
         return answer
 
@@ -107,7 +159,8 @@ class Chunked(Dataset):
 
     def with_columns(self, columns: Array) -> Self:
         view = self.map(Rows.with_columns, columns)
-        view.shape, view.elements = (self.shape[0], len(columns)), self.shape[0] * len(columns)
+        view.shape, view.elements = (self.shape[0], len(columns)), min(self.shape[0] * len(columns), self.elements)
+        view.factor_of = None if self.factor_of is None else self.factor_of[columns]
         view._selection = self, columns
         return view
 
@@ -120,14 +173,24 @@ class Chunked(Dataset):
 
     def typical_row(self) -> Array:
         """From the first chunk that has any weight."""
-        rows = (task.compute(optimize_graph=False)[0] for task in self._tasks(Rows.typical_row, ()))
+        job = replace(self._job, function=Rows.typical_row)
+        rows = (self._graph.run(job, [part], add_parts)[0] for part in self._graph.parts)
         return next(row for row in rows if not np.isnan(row).any())
+
+
+def categories_of(X: Any, weights: Any) -> Categories:
+    """Of a Dask frame."""
+    from fastgd._data.partitioned import Partitions
+
+    X, weights = settled(X, weights)
+    partitions = Partitions(X)
+    return partitions.categories(_pieces(_aligned("sample_weight", weights, partitions.lengths)))
 
 
 def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int) -> Any:
     """A lazy array of `function(chunk, its offset, its first row)`, which has a row of `outputs` for each row of X."""
     X = _whole_rows(X)
-    offset = _aligned("offset", offset, X)
+    offset = _aligned("offset", offset, X.chunks[0])
     if offset is not None:
         arrays.check_offset_shape(offset.shape, len(X), outputs)
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
@@ -145,7 +208,7 @@ def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[
     y = _measured(y)
     arrays.check_column_shape("y", y.shape, len(y))
     y = y.ravel()
-    if (weights := _aligned("sample_weight", weights, y)) is not None:
+    if (weights := _aligned("sample_weight", weights, y.chunks[0])) is not None:
         weights = weights if weights.ndim else da.full_like(y, weights, dtype=np.float64)
         arrays.check_column_shape("sample_weight", weights.shape, len(y))
         weights = weights.ravel().rechunk(y.chunks)
@@ -169,15 +232,19 @@ def _whole_rows(X: Any) -> Any:
     return (X[:, None] if X.ndim == 1 else X).rechunk({1: -1})
 
 
-def _aligned(name: str, value: Any, X: Any) -> Any:
-    """A Dask array in the same chunks of rows as X, or None or a single number as it is."""
+def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
+    """A Dask array in chunks of so many rows, or None or a single number as it is."""
     if value is None:
         return None
+    if arrays.is_dask_frame(value):
+        from fastgd._data.partitioned import as_numbers
+
+        value = as_numbers(name, *settled(value))
     array: Any = _sized(name, value) if arrays.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)
-    arrays.check_column_shape(name, array.shape[:1], len(X))
-    chunks = (X.chunks[0], *(-1,) * (array.ndim - 1))
+    arrays.check_column_shape(name, array.shape[:1], sum(lengths))
+    chunks = (lengths, *(-1,) * (array.ndim - 1))
     return array.rechunk(chunks) if arrays.is_dask(array) else da.from_array(array, chunks, name=False)
 
 

@@ -32,6 +32,7 @@ def pace_of(numeric: int, factors: int) -> Pace:
 
 class Coded(Matrix):
     is_sparse, cheap_run = True, 8
+    factor_of: Array
 
     def __init__(self, numbers: Array, codes: Array, factor_of: Array) -> None:
         """From the parts of a `Codes`, whose numbers are finite."""

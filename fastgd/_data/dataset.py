@@ -80,6 +80,10 @@ class Dataset(abc.ABC):
     def bind_offset(self, outputs: int) -> None:
         """Check and take in the offset, whose shape depends on the number of classes in y."""
 
+    def compact(self) -> Self:
+        """See `Matrix.compact`."""
+        return self
+
     @property
     def outputs(self) -> int:
         return len(self.targets.mean)

@@ -26,7 +26,7 @@ def wrapped(name: str, value: Any) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
 
 
-def is_categorical(column: nw.Series[Any]) -> bool:
+def is_categorical(column: Any) -> bool:
     return column.dtype in (nw.Categorical, nw.Enum)
 
 

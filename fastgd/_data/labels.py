@@ -60,6 +60,8 @@ def _tally(y: Array, weights: Array | None, first_row: int = 0) -> tuple[Array, 
         )
     try:
         labels, indices = np.unique(np.asarray(y), return_inverse=True)
+        if labels.dtype == object and all(isinstance(label, int | float) for label in labels):  # from a nullable type
+            labels = np.array(labels.tolist())
     except TypeError as error:
         raise ValueError("y has missing labels, or mixes text and numbers: drop or recode those rows") from error
     # A bad weight must not upset the totals, so that `fit` can name its row.

@@ -28,7 +28,7 @@ class Labelled(NamedTuple):
         return np.array([index.get(label, -1) for label in self.labels], np.intp)
 
 
-def read(name: Hashable, column: nw.Series[Any], first_row: int = 0) -> Labelled:
+def read(name: Hashable, column: Any, first_row: int = 0) -> Labelled:
     """From a categorical column, or from one of plain labels."""
     missing = column.is_null().to_numpy()
     if missing.any():

@@ -64,6 +64,10 @@ class Matrix(abc.ABC):
     def typical_row(self, rows: Array) -> Array:
         """A centre, from these rows. It is exactly the value of a constant column."""
 
+    def compact(self) -> "Matrix":
+        """The same values in another layout, if a copy would repay itself over a fit."""
+        return self
+
     def occupied_columns(self) -> Array | None:
         """The columns that have any stored value, if that leaves out many."""
         return None

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data.arrays import read_only
+from fastgd._data.coded import Coded
 from fastgd._data.rows import ABSENT, Rows
 from fastgd._kernels import losses, threads
 from fastgd._kernels.jit import Array
@@ -135,6 +136,16 @@ def row_gram(rows: Rows, live: Array, scales: Array, centre: Array) -> Array:
     """Of these rows of (X − centre)·scales."""
     rows.ledger.passes += 1
     return rows.screened(rows.matrix.row_gram(centre, live, scales, thread_count(rows, 1 + len(live) // LANES)))
+
+
+def split_gram(rows: Rows) -> tuple[Array, Array]:
+    """AᵀWA without the levels of the largest factor, and their products with the other columns."""
+    assert isinstance(rows.matrix, Coded)
+    count, (live, roots) = thread_count(rows), _live_roots(rows)
+    terms = rows.matrix.factor_of == 0, rows.centre, live, roots, np.zeros(len(live))
+    with threads.running_on(count):
+        gram, border = rows.matrix.split_gram(*terms, threads.team_of(count), count)
+    return gram[:-1, :-1], border[:, :-1]
 
 
 def dense_blocks(rows: Rows, picks: Array) -> Iterator[tuple[slice, Array]]:

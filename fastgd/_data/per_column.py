@@ -59,7 +59,7 @@ def penalty_weights(value: Any, data: Dataset) -> Array | float:
     return weights
 
 
-def bounds(value: Any, data: Dataset, references: Array) -> tuple[Array | float, Array | float] | None:
+def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | None:
     """The lower and upper bounds, or None if they hold nothing back."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"bounds must be a pair (lower, upper), with None for no bound, not {value!r:.80}")
@@ -69,10 +69,6 @@ def bounds(value: Any, data: Dataset, references: Array) -> tuple[Array | float,
     upper = per_column("the upper bound", value[1], data, math.inf)
     refuse("the lower bound", lower, (lower > upper) | (lower == math.inf), data, "it cannot exceed the upper bound")
     refuse("the upper bound", upper, upper == -math.inf, data, "no coefficient can be below that")
-    is_reference = np.isin(np.arange(data.shape[1]), references)
-    reason = "without a penalty its first level is the reference, whose coefficient is 0"
-    refuse("the lower bound", lower, is_reference & (lower > 0), data, reason)
-    refuse("the upper bound", upper, is_reference & (upper < 0), data, reason)
     if np.all(lower == -math.inf) and np.all(upper == math.inf):
         return None
     if data.family.is_coupled:
@@ -80,3 +76,10 @@ def bounds(value: Any, data: Dataset, references: Array) -> tuple[Array | float,
             "bounds cannot hold softmax's coefficients, of which only differences count: use loss='logistic'"
         )
     return lower, upper
+
+
+def refuse_bounded_references(lower: Any, upper: Any, data: Dataset, references: Array) -> None:
+    is_reference = np.isin(np.arange(data.shape[1]), references)
+    reason = "without a penalty its first level is the reference, whose coefficient is 0"
+    refuse("the lower bound", lower, is_reference & (lower > 0), data, reason)
+    refuse("the upper bound", upper, is_reference & (upper < 0), data, reason)

@@ -40,11 +40,6 @@ class References(NamedTuple):
     def columns(self) -> Array:
         return np.array([span[0] for span in self.factors], np.intp)
 
-    def free(self, columns: Array) -> Array:
-        """These columns without the references. If that leaves none, one stays: it is constant, so gets 0 anyway."""
-        free = np.setdiff1d(columns, self.columns, assume_unique=True)
-        return free if len(free) else columns[:1]
-
     def rebased(self, theta: Array) -> Array:
         """The θ that gives the same scores with every reference at 0."""
         theta = theta.copy()

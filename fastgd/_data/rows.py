@@ -61,12 +61,21 @@ class Rows(Dataset):
         self.categories, self.factor_of = matrix.categories, matrix.factor_of
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> Self:
-        matrix, names = as_matrix(X, weights)
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any,
+        offset: Any,
+        family: Family,
+        n_threads: int | None,
+        coding: Coding | None = None,
+        first_row: int = 0,
+    ) -> Self:
+        matrix, names = as_matrix(X, weights, coding, first_row)
         y = arrays.as_column("y", y, matrix.shape[0])
-        return cls(
-            matrix, names, family, n_threads, y, None if weights is None else arrays.as_weights(weights, len(y)), offset
-        )
+        weights = None if weights is None else arrays.as_weights(weights, len(y))
+        return cls(matrix, names, family, n_threads, y, weights, offset, first_row=first_row)
 
     def bind_offset(self, outputs: int) -> None:
         if self.offset is not None:
@@ -103,6 +112,10 @@ class Rows(Dataset):
         blanked = matrix.without_levels(columns)
         blanked.categories = matrix.categories
         return replace(self, matrix=blanked)
+
+    def compact(self) -> Self:
+        matrix = self.matrix.compact()
+        return self if matrix is self.matrix else self.with_matrix(matrix)
 
     def occupied_columns(self) -> Array | None:
         return self.matrix.occupied_columns()

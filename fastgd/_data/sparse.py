@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fastgd._data import arrays
+from fastgd._data import arrays, one_hot
 from fastgd._data.arrays import Names
 from fastgd._data.matrix import Matrix, Pace
 from fastgd._kernels import csr
@@ -82,6 +82,9 @@ class Sparse(Matrix):
             full &= np.bincount(self.csr.indices, minlength=self.shape[1]) == self.shape[0]
             typical[full] = np.sort(few[:, np.flatnonzero(full)].toarray(), axis=0)[len(rows) // 2]
         return typical
+
+    def compact(self) -> Matrix:
+        return one_hot.recoded(self)
 
     def occupied_columns(self) -> Array | None:
         if self.elements > 16 * self.shape[1]:  # then vectors as long as a row are small beside X

@@ -12,6 +12,7 @@ from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
 from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
+from fastgd._optimum.factor_blocks import FactorBlocks
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
@@ -56,10 +57,11 @@ class ImplicitHessian(Hessian):
         return self.rows.reduce(_product, *tables, self.damping).ravel() * self.objective.free
 
     def _new_solver(self, penalty: Penalty) -> Solver:
+        factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
+        if factor_of is not None and self.moments.ndim == 1 and penalty.is_smooth and fit_intercept:
+            return _ConjugateGradients(self, penalty, FactorBlocks(self.classes, self.moments, penalty, factor_of))
         kind = Kronecker if self.moments.ndim == 2 else Diagonal
-        return _ConjugateGradients(
-            self, penalty, kind(self.classes, self.moments, penalty, self.objective.fit_intercept)
-        )
+        return _ConjugateGradients(self, penalty, kind(self.classes, self.moments, penalty, fit_intercept))
 
 
 class _ConjugateGradients(Solver):

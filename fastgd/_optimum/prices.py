@@ -49,6 +49,18 @@ def of_hessian(data: Dataset, share: float = 1.0) -> float:
     return grams * of_gram(data, share) + of_pass(data) + weights + of_factor(parameters(data))
 
 
+def of_elimination(data: Dataset) -> float:
+    """Of a Hessian whose largest factor is eliminated. Infinite if there is none, or the rest would not fit."""
+    if data.factor_of is None or data.outputs > 1:
+        return math.inf
+    levels = int((data.factor_of == 0).sum())
+    rest = parameters(data) - levels
+    if not fits(math.isqrt(rest * parameters(data)), data):
+        return math.inf
+    complement = levels * rest * (MATRIX_ENTRY / 2 + 2 * rest * CHOLESKY_STEP)
+    return of_hessian(data) - of_factor(parameters(data)) + of_factor(rest) + complement
+
+
 def of_active_set(size: int, newcomers: int) -> float:
     return size * size * (newcomers + size / 16) * FACTOR_ENTRY
 

@@ -23,25 +23,16 @@ class Model(NamedTuple):
     weights: Array | float = 1.0
     standardize: bool = False
     bounds: tuple[Array | float, Array | float] | None = None
-    references: References = References()
+    is_penalised: bool = True  # otherwise every categorical column needs a reference
 
     @classmethod
-    def of(
-        cls,
-        data: Dataset,
-        fit_intercept: Any,
-        penalty_weights: Any,
-        standardize: Any,
-        bounds: Any,
-        is_penalised: bool = True,
-    ) -> Self:
-        fit_intercept, standardize = (
+    def of(cls, data: Dataset, fit_intercept: Any, penalty_weights: Any, standardize: Any, bounds: Any) -> Self:
+        return cls(
             options.flag("fit_intercept", fit_intercept),
+            per_column.penalty_weights(penalty_weights, data),
             options.flag("standardize", standardize),
+            per_column.bounds(bounds, data),
         )
-        weights = per_column.penalty_weights(penalty_weights, data)
-        references = References.of(data, fit_intercept, weights * is_penalised)
-        return cls(fit_intercept, weights, standardize, per_column.bounds(bounds, data, references.columns), references)
 
 
 class Problem:
@@ -55,12 +46,17 @@ class Problem:
         lower, upper = model.bounds or (-math.inf, math.inf)
         # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
         self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
-        if model.references.factors:
+        self.references = References.of(data, model.fit_intercept, model.weights * model.is_penalised)
+        if self.references.factors:
+            per_column.refuse_bounded_references(lower, upper, data, self.references.columns)
             occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
-            self.columns = model.references.free(occupied)
+            self.columns = np.setdiff1d(occupied, self.references.columns, assume_unique=True)
+            if len(self.columns) == 0:  # the solvers need a column, if only an empty one
+                data, self.columns = data.map(Rows.without_levels, occupied), occupied
         if self.columns is not None:
             data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
             data = data.with_columns(self.columns)
+        data = data.compact()
         if centre is None:
             centre = data.typical_row() if model.fit_intercept else np.zeros(data.shape[1])
         self.view, self.centre = data.map(Rows.centred_on, centre), centre
@@ -114,7 +110,7 @@ class Problem:
     def private(self, objective: Objective, table: Array) -> Array:
         """The nearest θ of the objective to a user's."""
         if self.columns is not None:
-            table = self.model.references.rebased(table)[:, np.r_[0, self.columns + 1]]
+            table = self.references.rebased(table)[:, np.r_[0, self.columns + 1]]
         theta = objective.centred(table)
         if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
             objective.table(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0

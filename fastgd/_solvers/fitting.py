@@ -6,7 +6,6 @@ import numpy as np
 
 from fastgd._data import load, options
 from fastgd._data.gram import MAX_FEATURES
-from fastgd._data.references import References
 from fastgd._errors import warn_unconverged
 from fastgd._kernels.blas import blas_threads
 from fastgd._losses import Loss
@@ -61,7 +60,7 @@ def fit(
     rules = Rules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     data = load(X, y, loss, sample_weight, offset, n_threads)
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)._replace(is_penalised=bool(l1 or l2))
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
     with rules.watchers:
@@ -88,7 +87,7 @@ def normal_equation(
         )
 
     with blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, Model(fit_intercept, references=References.of(data, fit_intercept, l2)))
+        problem = Problem(data, Model(fit_intercept, is_penalised=bool(l2)))
         outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
     outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
     if outcome.advice:

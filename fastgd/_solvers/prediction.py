@@ -30,6 +30,8 @@ class Predictor:
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
         if (z := self._few_scores(X)) is not None:
             return _predictions(family_of(self.loss), z, offset)
+        if arrays.is_dask_frame(X):
+            return self._predict_partitions(coding, X, offset)
         if not arrays.is_dask(X):
             return self._predict_rows(coding, X, offset, 0)
         from fastgd._data.chunked import map_rows
@@ -37,6 +39,17 @@ class Predictor:
         self._check_width(arrays.matrix_shape(X.shape)[1])
         predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
         return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)))
+
+    def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
+        """A series, or a frame: an array could not stay with its rows through a shuffle."""
+        from fastgd._data import partitioned
+
+        if not (arrays.is_dask_frame(offset) or np.ndim(offset) == 0):
+            raise TypeError(
+                "with a Dask frame, offset must be a number or come from the same table: assign it a column"
+            )
+        predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
+        return partitioned.map_rows(predict, np.empty((0, *self.coef.shape[:-1])), X, offset, 0)
 
     def _predict_rows(self, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
         rows = Rows(*as_matrix(X, None, coding, first_row), family_of(self.loss), self.n_threads, first_row=first_row)

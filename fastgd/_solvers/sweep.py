@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
+from fastgd._optimum.problem import Problem
 from fastgd._solvers.solving import Outcome, Solving
 
 _KNOTS = 3
@@ -25,7 +26,8 @@ def sweep(solving: Solving, strengths: Array, l1_ratio: float, guide: Sequence[A
             continue
         penalty = penalty_at(strength)
         if strength == 0:  # another kind of problem, with routes of its own
-            yield Solving(problem, solving.rules).solve(penalty)
+            bare = Problem(problem.data, problem.model._replace(is_penalised=False))
+            yield Solving(bare, solving.rules).solve(bare.penalty(0.0, 0.0))
         elif problem.view.family.is_quadratic:  # whose Newton step is exact
             yield solving.solve(penalty)
         else:

@@ -39,7 +39,7 @@ class Engine:
 def objection(variant: str, data: Dataset, batched: bool = False) -> str | None:
     """Why this variant cannot serve the request, if it cannot."""
     needs_blocked = {
-        "Dask arrays": not isinstance(data, Rows),
+        "Dask input": not isinstance(data, Rows),
         "categorical columns": bool(data.categories),
         "sparse input": data.is_sparse,
         "the softmax loss": data.family.is_coupled,

@@ -2,6 +2,7 @@
 
 from fastgd._optimum import prices
 from fastgd._optimum.objective import Objective
+from fastgd._optimum.routes.elimination import Elimination
 from fastgd._optimum.routes.gram import Gram
 from fastgd._optimum.routes.matrix_free import MatrixFree
 from fastgd._optimum.routes.newton import Newton
@@ -11,6 +12,10 @@ from fastgd._optimum.routes.sampled import Sampled, sample_for
 
 def in_place(objective: Objective) -> Route:
     data = objective.data
+    if objective.penalty.is_smooth and (price := prices.of_elimination(data)) < prices.of_hessian(data) / 2:
+        # Between two large factors even the complement is dear, and their blocks alone are often enough.
+        passes = prices.in_passes(price, data)
+        return Elimination() if passes <= prices.FIRST_HESSIAN / 2 else MatrixFree(Elimination(), passes)
     if not prices.fits(objective.size, data):
         return MatrixFree()
     exact, price = Gram() if data.family.is_quadratic else Newton(), prices.of_hessian(data)

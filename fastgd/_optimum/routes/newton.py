@@ -2,7 +2,10 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
+from fastgd._data import Dataset
 from fastgd._optimum import prices
 from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.routes.route import Route
@@ -20,22 +23,24 @@ def is_worth_keeping(price: float, decrements: list[float], target: float) -> bo
 
 
 class Newton(Route):
-    def __init__(self, hessian: DenseHessian | None = None) -> None:
-        self.hessian = hessian
+    def __init__(
+        self, hessian: Any = None, kind: Any = DenseHessian, price: Callable[[Dataset], float] = prices.of_hessian
+    ) -> None:
+        self.hessian, self.kind, self.price = hessian, kind, price
 
     def run(self, search: Search) -> str:
         search.start()
         objective, data = search.objective, search.objective.data
         if data.family.is_quadratic:
-            self.hessian = self.hessian or DenseHessian.measure(objective, search.point.theta)
+            self.hessian = self.hessian or self.kind.measure(objective, search.point.theta)
             search.memory.clear()
             return search.descend(self.hessian, lambda *_: True) or "stalled"
 
-        price = prices.in_passes(prices.of_hessian(data), data)
+        price = prices.in_passes(self.price(data), data)
         patience = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, price)
         status = self.hessian and search.descend(self.hessian, patience)
         while not status:
-            self.hessian = DenseHessian.measure(objective, search.point.theta, search.damping)
+            self.hessian = self.kind.measure(objective, search.point.theta, search.damping)
             search.memory.clear()  # a new Hessian knows more than the old steps do
             status = search.descend(self.hessian, patience)
         return status
