@@ -48,7 +48,7 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
     def __getitem__(self, label: Hashable) -> Result:
         k = grouping.place_of(self.groups, label)
         history = self._costs[self._ends[k - 1] if k else 0 : self._ends[k]]
-        run = dict(
+        run: dict[str, Any] = dict(
             cost=float(history[-1]), cost_history=history, n_iter=len(history) - 1, n_passes=int(self._passes[k])
         )
         return Result(theta=self.theta[k], status=self.status[k].item(), **run | self._shared)

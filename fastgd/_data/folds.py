@@ -89,6 +89,5 @@ def _counted(rows: Rows, counts: Array) -> Rows:
 
 def are_a_partition(folds: list[Fold]) -> bool:
     """Whether every row is held out once, and trains in all the other folds."""
-    return bool((sum(fold.test.astype(np.intp) for fold in folds) == 1).all()) and all(
-        np.array_equal(fold.train, fold.test == 0) for fold in folds
-    )
+    times_held_out = np.sum([fold.test for fold in folds], axis=0)
+    return bool((times_held_out == 1).all()) and all(np.array_equal(fold.train, fold.test == 0) for fold in folds)

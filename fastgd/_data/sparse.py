@@ -25,7 +25,9 @@ class Sparse(Matrix):
     def __init__(self, tidy: Any) -> None:
         """From a CSR array of floats with sound indices and no duplicate entries."""
         self.csr, self.shape, self.elements = tidy, tidy.shape, tidy.nnz
-        values, *indices = (np.require(part, requirements="CA") for part in (tidy.data, tidy.indices, tidy.indptr))
+        values, *indices = (
+            np.require(part, requirements=["C", "A"]) for part in (tidy.data, tidy.indices, tidy.indptr)
+        )
         unsigned = (index.view(f"u{tidy.indices.itemsize}") for index in indices)
         self.operand = csr.Csr(*map(arrays.read_only, (values, *unsigned)))
 

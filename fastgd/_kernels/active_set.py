@@ -32,7 +32,7 @@ class Model(NamedTuple):
 
 
 class State(NamedTuple):
-    count: Array  # of active coefficients, in its one place
+    rank: Array  # the number of active coefficients, in its one place
     order: Array  # which they are
     factor: Array  # upper triangular
     basis: Array  # with a root, its active rows are factorᵀ @ basis
@@ -81,7 +81,7 @@ def _rotate(x: Array, y: Array, cosine: float, sine: float) -> None:
 def _project(model: Model, state: State, j: int) -> float:
     """Write column j's part of the factor to `work[0]`, and return the length of what is left of it."""
     keep_small()
-    count = state.count[0]
+    count = state.rank[0]
     column = state.work[0, :count]
     if not len(model.root):
         for k in range(count):
@@ -103,7 +103,7 @@ def _project(model: Model, state: State, j: int) -> float:
 def _append(model: Model, state: State, j: int, direction: float) -> bool:
     """Make j active, about to move in this direction, unless it depends on the active ones."""
     keep_small()
-    count, pivot = state.count[0], _project(model, state, j)
+    count, pivot = state.rank[0], _project(model, state, j)
     if not pivot > (_ROOT_PIVOT if len(model.root) else GRAM_PIVOT) * model.lengths[j]:
         return False
     for k in range(count):
@@ -113,14 +113,14 @@ def _append(model: Model, state: State, j: int, direction: float) -> bool:
             state.basis[count, i] /= pivot
     state.factor[count, count], state.order[count], state.role[j] = pivot, j, ACTIVE
     state.side[j] = math.copysign(1.0, state.point[j] if state.point[j] else direction)
-    state.count[0] += 1
+    state.rank[0] += 1
     return True
 
 
 @linked
 def _drop(state: State, place: int) -> None:
     keep_small()
-    factor, last = state.factor, state.count[0] - 1
+    factor, last = state.factor, state.rank[0] - 1
     state.role[state.order[place]] = INACTIVE
     for k in range(last + 1):
         _shift_left(factor[k, max(place, k - 1) : last + 1])
@@ -131,7 +131,7 @@ def _drop(state: State, place: int) -> None:
         _rotate(factor[k, k:last], factor[k + 1, k:last], cosine, sine)
         if len(state.basis):
             _rotate(state.basis[k], state.basis[k + 1], cosine, sine)
-    state.count[0] = last
+    state.rank[0] = last
 
 
 @linked
@@ -178,14 +178,14 @@ def _shift(model: Model, state: State, j: int, direction: float, length: float, 
 def _descend(model: Model, state: State) -> bool:
     """One Newton step on the active coefficients. True if it reached their minimum."""
     keep_small()
-    move = state.work[1, : state.count[0]]
+    move = state.work[1, : state.rank[0]]
     for k in range(len(move)):
         j = state.order[k]
         move[k] = -(state.residual[j] + model.lasso[j] * state.side[j])
     _solve_transposed(state.factor, move)
     _solve_upper(state.factor, move)
     length = _advance(model, state, move, 1.0)
-    for k in range(state.count[0]):
+    for k in range(state.rank[0]):
         j = state.order[k]
         state.residual[j] -= length * (state.residual[j] + model.lasso[j] * state.side[j])
     return length == 1.0
@@ -199,7 +199,7 @@ def _exchange(model: Model, state: State, j: int, violation: float) -> bool:
     """
     keep_small()
     direction, pivot = math.copysign(1.0, violation), _project(model, state, j)
-    move = state.work[0, : state.count[0]]
+    move = state.work[0, : state.rank[0]]
     _solve_upper(state.factor, move)
     resolution = (1e-15 if len(model.root) else 1e-7) * model.lengths[j]
     state.side[j] = math.copysign(1.0, state.point[j] if state.point[j] else direction)
@@ -263,7 +263,7 @@ def _begin(model: Model, state: State) -> None:
     for j in range(len(state.point)):
         state.point[j], state.step[j], state.side[j] = model.theta[j], 0.0, math.copysign(1.0, model.theta[j])
         state.role[j] = INACTIVE
-    for k in range(state.count[0] - 1, -1, -1):
+    for k in range(state.rank[0] - 1, -1, -1):
         j = state.order[k]
         state.role[j] = ACTIVE
         if not model.lower[j] < model.theta[j] < model.upper[j] or (model.theta[j] == 0.0 and model.lasso[j] > 0.0):
@@ -282,7 +282,7 @@ def _minimise(model: Model, state: State, afresh: bool, tolerance: float, change
             settled = _descend(model, state)
             continue
         rounding = _update_residual(model, state)
-        for added in range(4 + state.count[0] // 8):
+        for added in range(4 + state.rank[0] // 8):
             j, violation = _worst_violator(model, state, tolerance + rounding)
             if j < 0 and added == 0:
                 return SOLVED

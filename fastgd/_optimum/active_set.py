@@ -26,7 +26,7 @@ class ActiveSet(Solver):
         if size != known or (ridge != self._ridge).any():
             self._state, self._root = _new_state(size, len(self.hessian.store), rooted=False, spare=state), _NO_ROOT
             if np.array_equal(ridge[:known], self._ridge):
-                self._state.count[0] = count = state.count[0]
+                self._state.rank[0] = count = state.rank[0]
                 self._state.order[:count] = state.order[:count]
                 if self._state.factor is not state.factor:
                     self._state.factor[:count, :count] = state.factor[:count, :count]
@@ -36,7 +36,7 @@ class ActiveSet(Solver):
 
     @property
     def _active(self) -> Array:
-        return self._state.order[: self._state.count[0]]
+        return self._state.order[: self._state.rank[0]]
 
     def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
         if gradient is self._solved_at:  # the certificate asks again for the step that the search has just seen
@@ -86,7 +86,7 @@ class ActiveSet(Solver):
         np.fill_diagonal(scaled, 1.0)
         factor, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=kernel.GRAM_PIVOT**2, lower=True, overwrite_a=True)
         chosen = pivots[:rank] - 1
-        self._state.count[0], self._state.order[:rank] = rank, support[chosen]
+        self._state.rank[0], self._state.order[:rank] = rank, support[chosen]
         np.multiply(factor.T[:rank, :rank], lengths[chosen], out=self._state.factor[:rank, :rank])
 
 
@@ -95,4 +95,5 @@ def _new_state(size: int, room: int, rooted: bool, spare: kernel.State | None = 
     factor = spare.factor if spare is not None and len(spare.factor) >= size else np.empty((room, room))
     basis = np.empty((size + 1, size)) if rooted else _NO_ROOT
     count, order = np.zeros(1, np.intp), np.zeros(size, np.intp)
-    return kernel.State(count, order, factor, basis, *np.zeros((5, size)), np.zeros((3, size)))
+    role, side, point, step, residual = np.zeros((5, size))
+    return kernel.State(count, order, factor, basis, role, side, point, step, residual, np.zeros((3, size)))

@@ -38,7 +38,7 @@ class Factor(Solver):
         self._noise = hessian.noise() * self.scale
         self._least_eigenvalue = max(1 / _MAX_CONDITION, 1000 * self._noise.max() ** 2)
         scaled = self._unit_diagonal()
-        norm = lapack.dlange("1", scaled)
+        norm = abs(scaled).sum(axis=0).max()
         self._cholesky, failed = lapack.dpotrf(scaled, clean=False, overwrite_a=True)
         regular = not failed and lapack.dpocon(self._cholesky, norm)[0] > self._least_eigenvalue
         self._spectrum = None if regular else self._from_matrix()

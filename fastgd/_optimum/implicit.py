@@ -111,7 +111,7 @@ class _ConjugateGradients(Solver):
                 break
             smoothed = self.preconditioner.solve(residual, None if face.all() else face)
             size = residual @ smoothed
-            direction, earlier = smoothed + size / earlier * direction, size
+            direction, earlier = smoothed + size / earlier * direction, float(size)
             product = (self.hessian.multiply(direction) + self.penalty.ridge * direction) * face
             if not (curvature := direction @ product) > 0:
                 break
@@ -121,7 +121,7 @@ class _ConjugateGradients(Solver):
 
 @np.errstate(all="ignore")
 def _summary(rows: Rows, table: Array, damping: float, whole: bool) -> tuple[Array, Array, Any]:
-    coupling, sizes, traces = 0.0, (0.0, 0.0), []
+    coupling, sizes, traces = np.zeros((len(table),) * 2), (0.0, 0.0), []
     for slab in rows.slabs(len(table)):
         z = scores_at(slab, table)
         coupling += slab.family.coupling(z, slab.y, damping, slab.each_weight())

@@ -53,10 +53,9 @@ class Memory:
             products = self._products[: self._count, : self._count]
             return _two_loops(solver.solve, point.gradient + penalty.ridge * theta, moves, changes, products)
         plain = solver.step(theta, point.gradient, slope_length)
-        if not self._count:
+        if not self._count or (face := solver.face) is None:
             return plain
 
-        face = solver.face
         moves, changes = moves * face, changes * face
         products = moves @ changes.T
         if not (sound := products.diagonal() > 1e-3 * self._products.diagonal()[: self._count]).any():

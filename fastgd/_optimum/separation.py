@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._data import Rows, passes
+from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, certify
 from fastgd._optimum.factor import Factor
@@ -107,13 +107,13 @@ def _rising_combination(margins: Array, limits: Array) -> Array | None:
     margins = np.unique(margins, axis=0)
     constraints = np.vstack([margins, limits])
     answer = linprog(-margins.sum(axis=0), -constraints, np.zeros(len(constraints)), bounds=(-1, 1))
-    if answer.status != 0 or -answer.fun < 1e-5:
+    if answer.x is None or (margins @ answer.x).sum() < 1e-5:
         return None
     # The shortest with the same effect leaves out columns that are merely collinear.
     return np.linalg.lstsq(margins, margins @ answer.x)[0] * typical
 
 
-def _empty_columns_direction(objective: Objective, geometry: Rows, table: Array, threshold: float) -> Array | None:
+def _empty_columns_direction(objective: Objective, geometry: Dataset, table: Array, threshold: float) -> Array | None:
     """Where no null space can be had, try the columns that only vanished terms use."""
     direction = table * (geometry.reduce(passes.squares) == 0) * objective.table(objective.unpenalised)
     margins = objective.data.reduce(_margins, table, threshold, direction.reshape(1, -1), np.zeros(objective.size))
@@ -126,7 +126,7 @@ def _unseparated(rows: Rows, table: Array) -> int:
     margins = (
         (slab, slab.family.margins(passes.scores(slab, table, moves=1)[0], slab.y)) for slab in rows.slabs(len(table))
     )
-    return sum(np.count_nonzero(slab.weighted((gains > 0).sum(axis=0) < wanted)) for slab, gains in margins)
+    return sum(int(np.count_nonzero(slab.weighted((gains > 0).sum(axis=0) < wanted))) for slab, gains in margins)
 
 
 def _remainders(rows: Rows, table: Array) -> Array:

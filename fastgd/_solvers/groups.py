@@ -68,7 +68,7 @@ def fit_groups(
             fits.solve_small(
                 chosen, means, small.task_for(data, model, l2, rules.tol, rules.max_iter, order=fits.order)
             )
-        for k in np.flatnonzero(fits.status == ""):
+        for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
             try:
                 fits.record(k, solve_generally(fits.rows_of(k), model, rules, l1, l2))
@@ -120,7 +120,7 @@ class _Fits:
                 self.status[batch] = np.array(newton.STATUSES)[statuses]
                 self.lengths[batch] = lengths = np.where(statuses == newton.UNPROVEN, 0, iterations + 1)
                 self.histories.append((np.repeat(batch, lengths), costs[np.arange(costs.shape[1]) < lengths[:, None]]))
-                self._count(np.count_nonzero(lengths))
+                self._count(int(np.count_nonzero(lengths)))
         finally:
             pool.shutdown(cancel_futures=True)
 

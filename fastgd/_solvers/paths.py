@@ -114,4 +114,5 @@ def _grid(solving: Solving, l1_ratio: float, count: int) -> Array:
 
 def _ticks(bar: Watchers, total: int) -> Iterator[None]:
     for done in range(1, total + 1):
-        yield bar.show(done, None, total)
+        bar.show(done, None, total)
+        yield

@@ -55,7 +55,9 @@ class Outcome(NamedTuple):
         advice = _ADVICE.get(self.status)
         return advice and advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
 
-    def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
+    def result(
+        self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, variant: str | None = "blocked"
+    ) -> Result:
         return Result(
             theta=self.theta,
             cost=float(self.costs[-1]),
@@ -71,7 +73,7 @@ class Outcome(NamedTuple):
             had_offset=data.has_offset,
             feature_names=data.names,
             categories=dict(data.categories),
-            **{"variant": "blocked"} | fields,
+            variant=variant,
         )
 
 

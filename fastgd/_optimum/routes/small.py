@@ -45,10 +45,10 @@ def task_for(
     ridge[:n], ridge[n] = l2 * model.weights, family.parameter
     low, high = family.target_range if family.saturates else (math.nan, math.nan)
     return newton.Task(
-        *(values, row_stride, column_stride, rows.y, weights, offset, order, ridge),
-        *(family.forms.table.address, family.is_quadratic, low, high),
-        *(model.standardize, model.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS)),
-    )
+        values, row_stride, column_stride, rows.y, weights, offset, order, ridge,
+        family.forms.table.address, family.is_quadratic, low, high,
+        model.standardize, model.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS),
+    )  # fmt: skip
 
 
 def blank_records(count: int, n: int) -> Array:

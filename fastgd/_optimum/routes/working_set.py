@@ -41,10 +41,13 @@ class WorkingSet(Route):
                 return status
             if search.request:
                 break
-            if self._admit(objective, search.point.theta, newcomers):
-                status = self._solve(search) if violators <= len(newcomers) else self._approach(search)
-            else:
+            if not self._admit(objective, search.point.theta, newcomers):
                 self.whole, search.point = in_place(objective), objective.at(search.point.theta)
+            elif violators > len(newcomers):
+                self._approach(search)
+                status = None
+            else:
+                status = self._solve(search)
         return self.whole.run(search) if self.whole else search.request or "stalled"
 
     def _screen(self, objective: Objective, point: Point) -> tuple[Array, int]:
@@ -56,7 +59,7 @@ class WorkingSet(Route):
         pressure = objective.table(pressure)[:, 1:].max(axis=0)
         pressure[self.columns] = -np.inf
         wanted = np.flatnonzero(pressure > -_MARGIN)
-        active = np.count_nonzero(objective.table(point.theta)[:, 1:].any(axis=0))
+        active = int(objective.table(point.theta)[:, 1:].any(axis=0).sum())
         most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, active)
         if len(wanted) > most:
             wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
@@ -68,7 +71,7 @@ class WorkingSet(Route):
         """False if that would copy too much."""
         data = objective.data
         active = objective.table(theta)[:, self.columns + 1].any(axis=0)
-        is_stale = np.count_nonzero(~active) > max(2 * np.count_nonzero(active), prices.SCREENED)
+        is_stale = (~active).sum() > max(2 * int(active.sum()), prices.SCREENED)
         kept = (
             self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
             if is_stale
