@@ -18,7 +18,7 @@ from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
 from fastgd._kernels.simd import LANES
 
-_SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 15
+_SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
 _ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads
 # A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
 _FEW_PRODUCTS = 1 << 18

@@ -7,6 +7,7 @@ from a QR factorisation of Xᵀ is exact but for rounding.
 
 import abc
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,10 +20,10 @@ from fastgd._data.rows import ABSENT
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
-from fastgd._optimum.certificate import allowance
 from fastgd._optimum.implicit import ImplicitHessian
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.penalties import Ridge
+from fastgd._optimum.routes import small
 from fastgd._optimum.routes.in_place import in_place
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
@@ -45,7 +46,7 @@ class _Basis(abc.ABC):
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
         matrix = Dense(np.ascontiguousarray(features if spared is None else np.hstack([spared, features])))
         self.data = replace(rows.take(self.live, matrix), centre=ABSENT)
-        self.route = in_place(self.reduced(objective))
+        self.route: Route | None = None
 
     @abc.abstractmethod
     def _factorise(self) -> None: ...
@@ -55,8 +56,8 @@ class _Basis(abc.ABC):
         """The rows of θ that give the scores amounts @ Fᵀ, with intercepts that make up for the centring."""
 
     @abc.abstractmethod
-    def overlooked(self, reduced: Objective, point: Point) -> float:
-        """How far the reduced problem's dual value, at this point's slopes, can lie from the true one."""
+    def overlooked(self, reduced: Objective, theta: Array) -> float:
+        """How far the reduced problem's dual value, at this θ's slopes, can lie from the true one."""
 
     def reduced(self, objective: Objective) -> Objective:
         ridge = self.data.zero_theta()
@@ -111,9 +112,10 @@ class _CholeskyBasis(_Basis):
         coef = self._spread(dual) * self.scale**2
         return np.column_stack([coef @ self.shift - dual @ self.means, coef])
 
-    def overlooked(self, reduced: Objective, point: Point) -> float:
-        data = self.data
-        slopes = data.weighted(data.family.slopes(passes.scores(data, reduced.table(point.theta))[0], data.y))
+    def overlooked(self, reduced: Objective, theta: Array) -> float:
+        data, table = self.data, reduced.table(theta)
+        z = table[:, :1] + table[:, 1:] @ data.matrix.operand.T + (0.0 if data.offset is None else data.offset)
+        slopes = data.weighted(data.family.slopes(z, data.y))
         true, seen = (np.square(dual).sum() for dual in (self._spread(slopes) * self.scale, slopes @ self.features))
         return float(abs(true - seen) + 4 * EPSILON * true) / (2 * reduced.penalty.ridge.max())
 
@@ -137,7 +139,7 @@ class _QRBasis(_Basis):
         coef = amounts @ self.directions.T
         return np.column_stack([-coef @ self.means, coef])
 
-    def overlooked(self, reduced: Objective, point: Point) -> float:
+    def overlooked(self, reduced: Objective, theta: Array) -> float:
         return 0.0
 
 
@@ -164,27 +166,47 @@ class RowSpace(Route):
         """The status, if X bears it out. The reduced problem's iterations count as the search's own."""
         objective, reduced = search.objective, basis.reduced(search.objective)
 
-        def observe(cost: float, theta: object) -> str | None:
-            return search.observe(cost, lambda: basis.expand(inner.point.theta))
+        def observe(cost: float, theta: Callable[[], Array]) -> str | None:
+            return search.observe(cost, lambda: basis.expand(theta()))
+
+        start = basis.project(objective.table(search.point.theta)) if search.has_started else None
+        if not search.request and (solution := small.solve_objective(reduced, start, search.tol / 4)):
+            theta, first_cost, cost = solution
+            if search.has_started or not (request := observe(first_cost, reduced.baseline)):
+                search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration
+                if search.request == "callback":
+                    return search.request
+                gap = search.tol / 4 * cost + basis.overlooked(reduced, theta)
+                return "optimal" if _is_borne_out(search, cost, gap, 0.0) else None
+            search.resume(objective.at(objective.baseline()), request)
+            return request
 
         inner = Search(reduced, search.tol / 4, observe, polish=search.polish)
-        if search.has_started:
-            inner.resume(reduced.at(basis.project(objective.table(search.point.theta))), search.request)
+        if start is not None:
+            inner.resume(reduced.at(start), search.request)
+        basis.route = basis.route or in_place(reduced)
         status = basis.route.run(inner)
         search.resume(objective.at(basis.expand(inner.point.theta)), inner.request)
-        if status not in ("optimal", "separated"):
+        if status == "separated" and inner.certificate.direction is not None:
+            direction = basis.expand(inner.certificate.direction)
+            search.certificate = inner.certificate._replace(direction=direction)
+        if status != "optimal":
             return None if status == "stalled" else status
-
-        gap, hessian, _, direction = inner.certificate
-        if direction is None:
-            gap = 2 * (gap + max(search.point.cost - inner.point.cost, 0.0) + basis.overlooked(reduced, inner.point))
-            enough = 2 * allowance(hessian, inner.point, search.tol / 2)
-            if gap > enough and gap > enough + 2 * _cost_rounding(objective, search.point):
-                return None
-        search.certificate = inner.certificate._replace(
-            gap=gap, direction=None if direction is None else basis.expand(direction)
+        gap = inner.certificate.gap + basis.overlooked(reduced, inner.point.theta)
+        return (
+            status
+            if _is_borne_out(search, inner.point.cost, gap, inner.certificate.hessian.rounding(inner.point))
+            else None
         )
-        return status
+
+
+def _is_borne_out(search: Search, reduced_cost: float, gap: float, rounding: float) -> bool:
+    """The factor of 2 covers the difference between the reduced problem's slopes and its dual point."""
+    objective, point = search.objective, search.point
+    excess = 2 * (gap + max(point.cost - reduced_cost, 0.0) - rounding) - max(search.tol, 32 * EPSILON) * abs(
+        point.cost
+    )
+    return excess <= 0 or excess <= 2 * _cost_rounding(objective, point)
 
 
 def _cost_rounding(objective: Objective, point: Point) -> float:

@@ -14,6 +14,7 @@ from fastgd._data.rows import ABSENT
 from fastgd._kernels import newton
 from fastgd._kernels.jit import Array
 from fastgd._kernels.simd import LANES
+from fastgd._optimum.objective import Objective
 from fastgd._optimum.problem import Model
 from fastgd._optimum.solver import EPSILON
 
@@ -36,16 +37,17 @@ def task_for(
     rows: Rows, model: Model, l2: float, tol: float, max_iter: int, is_warm: bool = False, order: Array = _IN_ORDER
 ) -> newton.Task:
     X, family, (m, n) = rows.matrix.operand, rows.family, rows.shape
+    y = read_only(rows.y)
     values, row_stride, column_stride = (X.ravel(), n, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, m)
     weights, offset = (
-        ABSENT if rows.weights is None else rows.weights,
-        ABSENT if rows.offset is None else rows.offset[0],
+        ABSENT if rows.weights is None else read_only(rows.weights),
+        ABSENT if rows.offset is None else read_only(rows.offset[0]),
     )
     ridge = np.empty(n + 1)
     ridge[:n], ridge[n] = l2 * model.weights, family.parameter
     low, high = family.target_range if family.saturates else (math.nan, math.nan)
     return newton.Task(
-        values, row_stride, column_stride, rows.y, weights, offset, order, ridge,
+        values, row_stride, column_stride, y, weights, offset, order, ridge,
         family.forms.table.address, family.is_quadratic, low, high,
         model.standardize, model.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS),
     )  # fmt: skip
@@ -62,3 +64,20 @@ def solve(task: newton.Task, records: Array, longest: int) -> Array:
     memory = np.empty((width + newton.SAMPLE_VECTORS) * stride + (width + newton.PARAMETER_VECTORS + 1) * width)
     newton.solve_groups(task, records, memory, stride)
     return records
+
+
+def solve_objective(objective: Objective, start: Array | None, tol: float) -> tuple[Array, float, float] | None:
+    """For a route that has made a small problem, of uncentred features: its optimum, and the first and last costs."""
+    rows, model = objective.data, Model(objective.fit_intercept, objective.penalty.ridge[1:])
+    if not isinstance(rows, Rows) or rows.shape[0] > most_rows(rows, model, 0.0):
+        return None
+    records = blank_records(1, rows.shape[1])
+    records[0, newton.ROWS], records[0, newton.THETA :] = (
+        rows.shape[0],
+        objective.baseline() if start is None else start,
+    )
+    [record] = solve(task_for(rows, model, 1.0, tol, newton.MAX_ITERATIONS, is_warm=True), records, rows.shape[0])
+    if record[newton.STATUS] != newton.OPTIMAL:
+        return None
+    first, last = record[newton.COSTS + np.array([0, int(record[newton.ITERATIONS])])] * rows.targets.total_weight
+    return record[newton.THETA :], first, last
