@@ -77,6 +77,10 @@ def sparse(results):
     return races(results, "sparse", PASSES)
 
 
+def categories(results):
+    return races(results, "categories", PASSES)
+
+
 def tables(results):
     cases, models = results.suite("tables"), defaultdict(list)
     for name, case in cases.items():
@@ -114,4 +118,4 @@ def softmax_pass(results):
     return results.page("softmax pass", table(head, rows))
 
 
-TABLES = [hardware, headline, optimum, wide, small, tables, sweep, groups, paths, outputs, softmax_pass, sparse]
+TABLES = [hardware, headline, optimum, wide, small, tables, sweep, groups, paths, outputs, softmax_pass, sparse, categories]

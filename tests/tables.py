@@ -12,7 +12,8 @@ def one_hot(frame):
     columns = []
     for _, column in frame.items():
         if column.dtype == "category":
-            columns += [column == level for level in column.cat.categories if (column == level).any()]
+            codes = column.cat.codes.to_numpy()
+            columns.append(codes[:, None] == np.unique(codes))
         else:
             columns.append(column)
     return np.column_stack(columns).astype(float)

@@ -56,6 +56,13 @@ def test_rows_stay_together_through_a_merge(method):
     assert_allclose(fit(merged(method)).theta, fit(TABLE).theta, atol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_arrays_from_separate_shuffles_are_refused(method):
+    lazy = merged(method)
+    with pytest.raises(ValueError, match="separate shuffles"):
+        fastgd.fit(lazy["c1"].to_dask_array(), lazy["y"].to_dask_array())
+
+
 def test_rows_stay_together_on_a_cluster():
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
         run = fit(lazy := merged("p2p"))

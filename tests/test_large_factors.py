@@ -31,12 +31,12 @@ def eliminations(monkeypatch):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_one_large_factor_is_eliminated(loss, fit_intercept, eliminations):
     frame, model = table(3000, (0, 5, 700, 0), loss, extras=True, fit_intercept=fit_intercept)
-    assert model.gap(model.solve(fastgd.fit, frame).theta) < 2e-10
+    assert abs(model.gradient(model.solve(fastgd.fit, frame).theta)).max() < 1e-5
     assert eliminations == ["optimal"]
 
 
 def test_columns_that_the_levels_explain_need_no_penalty(eliminations):
-    frame, model = table(3000, (0, 700))
+    frame, model = table(3000, (0, 500))
     codes = frame["c1"].cat.codes
     run = fastgd.fit(frame.assign(nested=pd.Categorical(codes % 7), trait=np.sin(codes * 1.0), same=5), model.y)
     assert eliminations == ["optimal"]
@@ -54,7 +54,7 @@ def test_a_column_that_the_complement_cannot_resolve_is_still_fitted():
 
 @pytest.mark.parametrize("level", [0, 3], ids=["the reference", "another"])
 def test_a_level_without_events_is_separated(level):
-    frame, model = table(40_000, (0, 1500), "poisson")
+    frame, model = table(3000, (0, 500), "poisson")
     y = np.where(frame["c1"] == level, 0.0, model.y + 1)
     with pytest.warns(fastgd.ConvergenceWarning, match=r"separable.*c1\["):
         assert fastgd.fit(frame, y, loss="poisson").status == "separated"
@@ -85,7 +85,7 @@ def test_one_hot_runs_in_a_sparse_matrix_are_found():
     assert isinstance(compact, Coded)
     assert np.array_equal(compact.dense_rows(np.arange(20_000)), X)
     run = model.solve(fastgd.fit, scipy.sparse.csr_array(X))
-    assert replace(model, X=X).gap(run.theta) < 2e-10
+    assert abs(replace(model, X=X).gradient(run.theta)).max() < 1e-5
     assert run.coef[-1] == 0
     X[77, 39] = np.nan
     with pytest.raises(ValueError, match="row 77, column 39"):

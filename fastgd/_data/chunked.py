@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import math
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from fastgd._kernels.jit import Array
 from fastgd._losses import Family
 
 _FAN_IN = 16
+_UNORDERED = re.compile("^(diskshuffle|p2pshuffle|hashjoinp2p)")  # the tasks whose rows come in no fixed order
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class Chunked(Dataset):
             X = Partitions(X)
             pieces, lengths, shape = X.pieces, X.lengths, (sum(X.lengths), *X.sample.shape[1:])
         else:
+            _refuse_separate_shuffles(X, y, weights, offset)
             X = _whole_rows(X)
             pieces, lengths, shape = _pieces(X), X.chunks[0], X.shape
         m, n = self.shape = arrays.matrix_shape(shape)
@@ -214,6 +217,17 @@ def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[
         weights = weights.ravel().rechunk(y.chunks)
     parts = zip(_pieces(y), _pieces(weights), itertools.accumulate(y.chunks[0], initial=0), strict=False)
     return y, weights, dask.compute(*itertools.starmap(dask.delayed(function), parts))
+
+
+def _refuse_separate_shuffles(*values: Any) -> None:
+    """Arrays that were made one by one from a merged frame each have a shuffle of their own."""
+    graphs = (value.__dask_graph__() for value in values if arrays.is_dask(value))
+    names = ({str(key[0] if isinstance(key, tuple) else key) for key in graph} for graph in graphs)
+    if len({frozenset(filter(_UNORDERED.search, each)) for each in names} - {frozenset()}) > 1:
+        raise ValueError(
+            "these Dask arrays come from separate shuffles of a frame, so their rows do not pair: "
+            "pass the frame's columns themselves, without to_dask_array()"
+        )
 
 
 def _sized(name: str, array: Any) -> Any:

@@ -48,7 +48,8 @@ class Coded(Matrix):
 
     @property
     def footprint(self) -> Footprint:
-        return Footprint(self.shape, self.elements // self.shape[0], _BLOCK_ROWS, self.codes.ctypes.data, 0)
+        m, n = self.shape  # and one more column, for the code for none
+        return Footprint((m, n + 1), self.elements // m, _BLOCK_ROWS, self.codes.ctypes.data, 0)
 
     def take(self, rows: Array) -> Coded:
         return Coded(self.numbers.take(rows, 1), self.codes.take(rows, 1), self.factor_of)
@@ -95,22 +96,22 @@ class Coded(Matrix):
         """`gram` without the levels set `apart`, which are of the first factor, and their products with its columns."""
         kept, middle = np.flatnonzero(~apart), centre[self.places] if len(centre) else np.zeros(len(self.places))
         size = len(kept) + 2
-        slots = np.full(self.shape[1] + 1, size - 1, np.uintp)  # a spare column, before the response's
-        slots[kept] = np.arange(1, size - 1)
+        slots = np.full(self.shape[1] + 1, size)  # a spare column
+        slots[kept[np.argsort(self.factor_of[kept] != NUMERIC, kind="stable")]] = np.arange(2, size)
         table, weights = np.zeros((self.shape[1], size + 1)), np.square(roots)
         step = _TALLY_SUMS // (len(self.codes) * self.elements // self.shape[0]) + 1
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-            tally = coded.Tally(rows[part], weights[part], response[part], middle, slots, table)
+            tally = coded.Tally(rows[part], weights[part], response[part], middle, slots.view(np.uintp), table)
             coded.tabulate(team, self.operand, tally)
-        table[:, -2] = table[:, -1]
+        table = table.take(np.r_[0, slots[kept], 1], axis=1)
 
         gram = np.zeros((size, size))
-        gram[1:-1] = table[kept, :-1]
+        gram[1:-1] = table[kept]
         gram += gram.T
         np.fill_diagonal(gram[1:-1, 1:-1], gram[0, 1:-1])
-        numeric = np.r_[0, slots[self.places].astype(np.intp), size - 1]
+        numeric = np.r_[0, 1 + kept.searchsorted(self.places), size - 1]
         gram[np.ix_(numeric, numeric)] = self._numeric_gram(middle, rows, roots, response, team, threads)
-        return gram, table[apart, :-1]
+        return gram, table[apart]
 
     def _numeric_gram(self, middle: Array, rows: Array, roots: Array, response: Array, *team: int) -> Array:
         if len(self.numbers):

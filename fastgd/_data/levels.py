@@ -24,6 +24,8 @@ class Labelled(NamedTuple):
 
     def positions(self, levels: Sequence[Hashable]) -> Array:
         """Where each label is among the levels, or −1."""
+        if self.labels == list(levels):
+            return np.arange(len(levels))
         index = {level: position for position, level in enumerate(levels)}
         return np.array([index.get(label, -1) for label in self.labels], np.intp)
 

@@ -19,7 +19,7 @@ class Codes(NamedTuple):
     numbers: Array  # (numeric columns, m)
     places: Array  # which columns those are
     codes: Array  # (factors, m)
-    width: int  # the number of columns, and the code for none
+    width: int  # the number of columns, and the code for none: the stages need padding there, which spares a branch
 
     @property
     def varying(self) -> tuple[Array, ...]:
@@ -28,17 +28,15 @@ class Codes(NamedTuple):
 
 def add_scores(X: Codes, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     keep_small()
-    numbers, places, codes, width = X
+    numbers, places, codes, _ = X
     for k, j in enumerate(places):
         middle, factor = centre[j] if len(centre) else 0.0, coef[j]
         for i in range(start, stop, LANES):
             add_to(scores, i - start, (load_padded(numbers, (k, i)) - middle) * factor)
-    last = np.uintp(width - 1)
     for a in range(len(codes)):
         block = codes[a, start:stop]
         for i in range(np.uintp(stop - start)):
-            # Rows without a level come in no order, so they load a coefficient too, and spare a branch.
-            scores[i] += coef[min(np.uintp(block[i]), last)] * (block[i] <= last)
+            scores[i] += coef[block[i]]
 
 
 def gradient_stage(term: Any) -> Any:
@@ -54,7 +52,7 @@ def gradient_stage(term: Any) -> Any:
         for i in range(np.uintp(start), np.uintp(stop)):
             value = term(1.0, slopes[i - np.uintp(start)])
             for a in range(np.uintp(len(codes))):
-                sums[codes[a, i]] += value  # the code for none lands in the padding
+                sums[codes[a, i]] += value
 
     return add_gradient
 
@@ -71,23 +69,23 @@ class Tally(NamedTuple):
 @linked
 def _tabulate_factor(a: int, X: Codes, tally: Tally) -> None:
     keep_small()
-    numbers, places, codes, width = X
     rows, weights, response, centre, slots, table = tally
+    numbers, own, later = X.numbers, X.codes[a], X.codes[a + 1 :]
     for at in range(np.uintp(len(rows))):
         i = np.uintp(rows[at])
-        level, weight = codes[a, i], weights[at]
-        if level < width:
-            table[level, 0] += weight
-            table[level, table.shape[1] - 1] += weight * response[at]
-            for k in range(np.uintp(len(places))):
-                table[level, slots[places[k]]] += weight * (numbers[k, i] - centre[k])
-            for b in range(np.uintp(a + 1), np.uintp(len(codes))):
-                table[level, slots[codes[b, i]]] += weight
+        if own[i] < X.width:
+            sums, weight = table[own[i]], weights[at]
+            sums[0] += weight
+            sums[1] += weight * response[at]
+            for k in range(np.uintp(len(numbers))):
+                sums[k + np.uintp(2)] += weight * (numbers[k, i] - centre[k])
+            for b in range(np.uintp(len(later))):
+                sums[slots[later[b, i]]] += weight
 
 
 @Kernel
 def tabulate(team: int, X: Codes, tally: Tally) -> None:
-    """Add to each level's row of the table its weighted sums of 1, of the numeric columns, of the later factors' levels
-    and of the response. Each factor has rows of its own, so threads share out the factors."""
+    """Add to each level's row of the table its weighted sums of 1, of the response, of the numeric columns and of the
+    later factors' levels. Each factor has rows of its own, so threads share out the factors."""
     keep_small()
     for_each(team, len(X.codes), _tabulate_factor, (X, tally))

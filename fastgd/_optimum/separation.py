@@ -22,7 +22,7 @@ from fastgd._optimum.solver import inverse_or_zero
 _BINADES = 64
 # A margin this small, beside the length of its row, is the rounding of the direction.
 _LEVEL = 1e-9
-_MAX_DENSE_PARAMETERS = 5000
+_FEW_PARAMETERS, _MAX_DENSE_PARAMETERS = 300, 5000
 
 
 def separating_multiple(objective: Objective, point: Point) -> Array | None:
@@ -76,8 +76,10 @@ def _direction(objective: Objective, table: Array, threshold: float) -> Array | 
         return None
     # Only the geometry matters, so every remaining term counts alike.
     geometry = objective.data.map(_geometry, table, threshold)
-    if len(entries) > _MAX_DENSE_PARAMETERS:
-        return _empty_columns_direction(objective, geometry, table, threshold)
+    if len(entries) > _FEW_PARAMETERS:  # then a null space is dear, and a level without events is the usual cause
+        direction = _empty_columns_direction(objective, geometry, table, threshold)
+        if direction is not None or len(entries) > _MAX_DENSE_PARAMETERS:
+            return direction
     some = chosen if len(chosen) else np.zeros(1, np.intp)
     narrow = objective.restricted(some, geometry if len(some) == geometry.shape[1] else geometry.with_columns(some))
     hessian = DenseHessian.measure(narrow, np.zeros(narrow.size))
