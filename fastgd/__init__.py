@@ -10,7 +10,7 @@ from types import ModuleType
 
 from fastgd._errors import ConvergenceWarning, DivergenceError
 from fastgd._groups import GroupResults
-from fastgd._losses import Loss
+from fastgd._losses import Huber, Loss, NegativeBinomial, Tweedie
 from fastgd._path import PenaltyPath
 from fastgd._profiling.comparison import Comparison, compare
 from fastgd._result import Result
@@ -27,9 +27,12 @@ __all__ = [
     "ConvergenceWarning",
     "DivergenceError",
     "GroupResults",
+    "Huber",
     "Loss",
+    "NegativeBinomial",
     "PenaltyPath",
     "Result",
+    "Tweedie",
     "compare",
     "cost_and_gradient",
     "fit",

@@ -11,6 +11,7 @@ import fastgd
 from fastgd._data import arrays, categories_of, options
 from fastgd._data.labels import encode_classes
 from fastgd._kernels.jit import Array
+from fastgd._losses import AnyLoss
 from fastgd._solvers.prediction import Predictor
 
 __all__ = ["GLMClassifier", "GLMClassifierCV", "GLMRegressor", "GLMRegressorCV"]
@@ -99,7 +100,7 @@ class _GLM(BaseEstimator):
 
 
 class GLMRegressor(RegressorMixin, _GLM):
-    """Least squares, ridge, lasso, elastic net or Poisson regression. The parameters are those of `fastgd.fit`.
+    """Regression under any loss but softmax, with or without penalties. The parameters are those of `fastgd.fit`.
 
     With `warm_start`, each fit starts from the last. Fitting sets `coef_`, `intercept_`, `n_iter_` and `result_`.
     """
@@ -107,7 +108,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     def __init__(
         self,
         *,
-        loss: str | fastgd.Loss = "squared",
+        loss: AnyLoss = "squared",
         l2: float = 0.0,
         l1: float = 0.0,
         fit_intercept: bool = True,
@@ -127,7 +128,8 @@ class GLMRegressor(RegressorMixin, _GLM):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        is_parametric = isinstance(self.loss, fastgd.Tweedie | fastgd.NegativeBinomial)
+        tags.target_tags.positive_only = is_parametric or self.loss in ("poisson", "gamma")
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -1,12 +1,15 @@
-"""The mathematics again, in plain NumPy that shares nothing with fastgd."""
+"""The mathematics again, in plain NumPy that shares nothing with fastgd but the names of the losses."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
 
+from fastgd import Huber, NegativeBinomial, Tweedie
+
 SCALAR_LOSSES = ("squared", "logistic", "poisson")
 LOSSES = (*SCALAR_LOSSES, "softmax")
+MORE_LOSSES = ("gamma", Tweedie(1.4), NegativeBinomial(0.5), Huber(0.7))
 
 
 def draw_targets(rng, z, loss):
@@ -16,7 +19,30 @@ def draw_targets(rng, z, loss):
         return y.astype(float)
     if loss == "logistic":
         return (z > rng.logistic(size=len(z))).astype(float)
+    if loss == "gamma" or isinstance(loss, Tweedie):
+        return rng.gamma(2 if loss == "gamma" else rng.poisson(2, len(z)), np.exp(z / 2) / 2)
+    if isinstance(loss, NegativeBinomial):
+        return rng.negative_binomial(2, 2 / (2 + np.exp(z / 2))).astype(float)
     return rng.poisson(np.exp(z / 2)).astype(float) if loss == "poisson" else rng.normal(z)
+
+
+def more_terms(loss, z, y):
+    """The loss, slope and curvature as textbooks write them. They take arrays of Decimals too."""
+    if isinstance(loss, Huber):
+        size, delta = abs(z - y), type(z[0])(loss.delta)
+        value = np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
+        return value, (z - y).clip(-delta, delta), (size <= delta) * 1
+    mean, log = np.exp(z), np.frompyfunc(lambda x: x.ln(), 1, 1) if z.dtype == object else np.log
+    if loss == "gamma":
+        return y / mean - log(y / mean) - 1, 1 - y / mean, y / mean
+    if isinstance(loss, Tweedie):
+        p = type(z[0])(loss.power)
+        rising, falling = mean ** (2 - p), y * mean ** (1 - p)
+        value = y ** (2 - p) / ((1 - p) * (2 - p)) - falling / (1 - p) + rising / (2 - p)
+        return value, rising - falling, (2 - p) * rising - (1 - p) * falling
+    r = 1 / type(z[0])(loss.dispersion)
+    value = y * log(np.where(y > 0, y / mean, mean / mean)) - (y + r) * log((y + r) / (mean + r))
+    return value, r * (mean - y) / (mean + r), r * mean * (y + r) / (mean + r) ** 2
 
 
 @dataclass
@@ -77,6 +103,8 @@ class Model:
             return y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z), (1 - y) * expit(z) - y * expit(-z)
         if self.loss == "poisson":
             return np.exp(z) - y + y * (np.log(np.where(y > 0, y, 1).astype(z.dtype)) - z), np.exp(z) - y
+        if self.loss != "softmax":
+            return more_terms(self.loss, z, y.astype(z.dtype))[:2]
         chosen = np.arange(z.shape[1]) == y[:, None]
         return np.logaddexp.reduce(z - z[chosen][:, None], axis=1), softmax(z, axis=1) - chosen
 
@@ -109,9 +137,8 @@ class Model:
             lengths = np.sqrt(hessian.diagonal()) + 1e-100
             step = np.linalg.pinv(hessian / np.outer(lengths, lengths), 1e-13) @ (slope / lengths) / lengths
         else:
-            curvature = {"squared": np.ones_like, "poisson": np.exp, "logistic": lambda z: expit(z) * expit(-z)}[
-                self.loss
-            ]
+            known = {"squared": np.ones_like, "poisson": np.exp, "logistic": lambda z: expit(z) * expit(-z)}
+            curvature = known.get(self.loss, lambda z: more_terms(self.loss, z, self.y)[2])
             R = np.linalg.qr(np.r_[A * np.sqrt(curvature(z))[:, None], np.sqrt(ridge)], "r")
             lengths = np.linalg.norm(R, axis=0) + 1e-100
             _, values, vectors = np.linalg.svd(R / lengths)

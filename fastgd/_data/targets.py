@@ -27,7 +27,7 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
         arrays.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
-    for bad, rule in family.objections(y):
+    for bad, rule in family.objections(y, weights):
         if bad.any():
             arrays.refuse_non_finite("y", y, first_row=rows.first_row)
             _refuse(rows, "y", y, bad, rule)

@@ -105,7 +105,7 @@ _compiled: dict[str, _Compiled] = {}
 
 @dataclass(frozen=True)
 class Custom(Family):
-    name, is_trusted = "custom", False
+    name, is_trusted, has_variance = "custom", False, False
 
     loss: Loss
 

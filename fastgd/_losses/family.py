@@ -32,6 +32,9 @@ class Family:
     is_coupled: ClassVar[bool] = False  # whether a row has a score for each class, and only their differences count
     is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
     saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it reaches 0 only at an infinite score
+    has_variance: ClassVar[bool] = True  # whether it comes of a model that gives y's variance from its mean
+    is_dispersed: ClassVar[bool] = False  # whether that model has an unknown factor, the dispersion
+    is_canonical: ClassVar[bool] = False  # whether its link makes the curvature independent of y
 
     # Compiled code.
 
@@ -77,7 +80,7 @@ class Family:
 
     # The targets, and the model without features.
 
-    def objections(self, y: Array) -> Iterator[tuple[Array, str]]:
+    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
         """For each rule that y may break, the rows that do, and the rule."""
         low, high = self.target_range
         if (low > -math.inf and y.min() < low) or (high < math.inf and y.max() > high):

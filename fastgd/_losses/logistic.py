@@ -49,6 +49,7 @@ _UNWEIGHTED_BLOCK = Callback(_unweighted_block, BLOCK)
 class Logistic(Family):
     name, terms = "logistic", logistic
     curvature_bound, saturates = 0.25, True
+    is_canonical = True
     target_range = (0.0, 1.0)
     target_advice = "recode two classes as 0 and 1, or use loss='softmax' for more"
 

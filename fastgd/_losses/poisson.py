@@ -14,6 +14,7 @@ def poisson(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vec
 
 class Poisson(LogLink):
     name, terms = "poisson", poisson
+    is_canonical = True
     target_advice = "counts and rates cannot be negative"
 
     def importance(self, y: Array, mean: Array) -> Array | None:

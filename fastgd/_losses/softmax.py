@@ -50,13 +50,14 @@ def _true_classes(y: Array) -> tuple[Array, Array]:
 class Softmax(Family):
     name = "softmax"
     curvature_bound, is_coupled, saturates = 0.5, True, True
+    is_canonical = True
     target_range = (0.0, math.inf)
     target_advice = "number the classes 0, 1, 2, …, or use fastgd.estimators.GLMClassifier, which takes any labels"
 
     def block(self, weighted: bool) -> Callback:
         return _BLOCK
 
-    def objections(self, y: Array) -> Iterator[tuple[Array, str]]:
+    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
         yield from super().objections(y)
         yield y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression"
         yield y != y.astype(np.intp), f"softmax needs whole numbers; {self.target_advice}"

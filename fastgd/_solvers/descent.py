@@ -8,7 +8,7 @@ from fastgd._data import Dataset, Rows, load, options, passes
 from fastgd._data.references import References
 from fastgd._errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
 from fastgd._kernels.jit import Array
-from fastgd._losses import Loss
+from fastgd._losses import AnyLoss
 from fastgd._result import Callback, Floats, Result
 from fastgd._solvers import variants
 from fastgd._solvers.driving import Descent, Epochs
@@ -24,7 +24,7 @@ def gradient_descent(
     y: Any,
     *,
     variant: str = "auto",
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     learning_rate: float | Literal["auto"] = "auto",
     max_iter: int = 3000,
     grad_tol: float = 1e-6,
@@ -49,7 +49,7 @@ def gradient_descent(
     Args:
         X, y: the features, (m, n) or (m,), and the targets.
         variant: one of `fastgd.VARIANTS`, or "auto" for the fastest. All take the same steps.
-        loss: "squared", "logistic", "poisson", "softmax" or a `Loss`.
+        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial`, `Huber` or `Loss`.
         learning_rate: α. "auto" is 1/L from the data, halved whenever a step would raise the cost.
         max_iter, grad_tol, cost_tol: stop after this many steps, once every |∂J/∂θⱼ| < `grad_tol`, or once a step
             changes the cost by less than `cost_tol`. A tolerance of 0 is off.
@@ -162,7 +162,7 @@ def cost_and_gradient(
     y: Any,
     *,
     variant: str = "auto",
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     l2: float = 0.0,
     fit_intercept: bool = True,
     sample_weight: Any = None,

@@ -8,7 +8,7 @@ from fastgd._data import load, options
 from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
 from fastgd._kernels.blas import blas_threads
-from fastgd._losses import Loss
+from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes.gram import Gram
 from fastgd._result import Callback, Result
@@ -21,7 +21,7 @@ def fit(
     X: Any,
     y: Any,
     *,
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     l2: float = 0.0,
     l1: float = 0.0,
     fit_intercept: bool = True,
@@ -41,7 +41,8 @@ def fit(
 
     Args:
         X, y: the features, (m, n) or (m,), and the targets. X may be an array, a data frame, sparse or a Dask array.
-        loss: "squared", "logistic", "poisson", "softmax" or a convex `Loss`.
+        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or `Huber`, or a
+            convex `Loss`.
         l2, l1: the penalties, in the units of X. They spare the intercept. With `l1`, zeros are exact.
         fit_intercept: whether θ has a θ₀.
         sample_weight, offset: a weight for each row, and a known amount to add to each score.

@@ -15,7 +15,7 @@ from fastgd._errors import warn_unconverged
 from fastgd._groups import GroupResults
 from fastgd._kernels import newton, threads
 from fastgd._kernels.jit import Array
-from fastgd._losses import Loss
+from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model
 from fastgd._optimum.routes import small
 from fastgd._solvers.solving import Outcome, Rules, solve_generally
@@ -31,7 +31,7 @@ def fit_groups(
     y: Any,
     groups: Any,
     *,
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     l2: float = 0.0,
     l1: float = 0.0,
     fit_intercept: bool = True,

@@ -11,7 +11,7 @@ from fastgd._data import arrays, folds, load, options
 from fastgd._errors import warn_unconverged
 from fastgd._kernels.blas import blas_threads
 from fastgd._kernels.jit import Array
-from fastgd._losses import Loss
+from fastgd._losses import AnyLoss
 from fastgd._optimum import grid
 from fastgd._optimum.problem import Model, Problem
 from fastgd._path import PenaltyPath
@@ -30,7 +30,7 @@ def fit_path(
     l1_ratio: float = 1.0,
     cv: Any = None,
     random_state: Any = 0,
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: Any = None,
     offset: Any = None,

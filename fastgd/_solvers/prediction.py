@@ -10,7 +10,7 @@ from fastgd._columns import Categories, Coding, Names, spans
 from fastgd._data import Rows, arrays, grouping, options, passes
 from fastgd._data.rows import as_matrix
 from fastgd._kernels.jit import Array
-from fastgd._losses import Family, Loss, family_of
+from fastgd._losses import AnyLoss, Family, family_of
 
 _FEW_PRODUCTS = 4096
 
@@ -19,7 +19,7 @@ _FEW_PRODUCTS = 4096
 class Predictor:
     coef: Array  # (n,), or (outputs, n)
     intercept: Any
-    loss: str | Loss = "squared"  # whose hypothesis is the score itself
+    loss: AnyLoss = "squared"  # whose hypothesis is the score itself
     names: Names = None
     n_threads: int | None = None
     categories: Categories = field(default_factory=dict)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastgd._data import options
-from fastgd._losses import BUILT_IN
+from fastgd._losses import AnyLoss, Huber, Loss, NegativeBinomial, Tweedie, family_of
 
 __all__ = ["RAND_HEALTH_FEATURES", "load_rand_health", "make_problem"]
 
@@ -40,17 +40,20 @@ def make_problem(
     m: int,
     n: int,
     *,
-    loss: str = "squared",
+    loss: AnyLoss = "squared",
     dtype: DTypeLike = "float64",
     order: Literal["C", "F"] = "C",
     seed: int = 0,
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """m samples of n independent standard normal features, and targets drawn from a true model for this loss.
 
-    The values do not depend on `order`, nor on `dtype` beyond rounding. Softmax gets three classes.
+    The values do not depend on `order`, nor on `dtype` beyond rounding. Softmax gets three classes, and Huber gets
+    errors with heavy tails.
     """
     m, n = options.integer("m", m, least=1), options.integer("n", n, least=1)
-    family = BUILT_IN[options.choice("loss", loss, BUILT_IN)]
+    if isinstance(loss, Loss):
+        raise ValueError("loss must be a built-in one, since a Loss does not say how to draw y")
+    family = family_of(loss)
     options.choice("dtype", np.dtype(dtype).name, ("float64", "float32"))
     options.choice("order", order, ("C", "F"))
     generator, outputs = (
@@ -66,12 +69,29 @@ def make_problem(
         z[:, start : start + step] = 0.5 + np.einsum("kj,ij->ki", coef, block)
 
     mean = family.hypothesis(z)
-    if loss == "squared":
-        return X, generator.normal(mean[0])
-    if loss == "poisson":
-        return X, generator.poisson(mean[0]).astype(np.float64)
-    if loss == "logistic":
-        return X, (generator.random(m) < mean[0]).astype(np.float64)
-    y = (generator.random(m) > mean.cumsum(axis=0)[:-1]).sum(axis=0).astype(np.float64)
+    return X, (_draw_classes(generator, mean) if outputs > 1 else _draw(generator, mean[0], loss)).astype(np.float64)
+
+
+def _draw(generator: np.random.Generator, mean: NDArray[np.float64], loss: AnyLoss) -> NDArray[Any]:
+    match loss:
+        case "logistic":
+            return generator.random(len(mean)) < mean
+        case "poisson" | Tweedie(1):
+            return generator.poisson(mean)
+        case "gamma" | Tweedie(2):
+            return generator.gamma(2, mean / 2)
+        case Tweedie(power):  # the sum of a Poisson number of gamma amounts
+            counts = generator.poisson(mean ** (2 - power) / (2 - power))
+            return generator.gamma(counts * (2 - power) / (power - 1), (power - 1) * mean ** (power - 1))
+        case NegativeBinomial(dispersion):
+            return generator.poisson(generator.gamma(1 / dispersion, dispersion * mean))
+        case Huber(delta):
+            return mean + delta * generator.standard_t(3, len(mean))
+    return generator.normal(mean)
+
+
+def _draw_classes(generator: np.random.Generator, probabilities: NDArray[np.float64]) -> NDArray[Any]:
+    m = probabilities.shape[1]
+    y = (generator.random(m) > probabilities.cumsum(axis=0)[:-1]).sum(axis=0)
     y[:_CLASSES] = np.arange(min(m, _CLASSES))  # every class must be present
-    return X, y
+    return y

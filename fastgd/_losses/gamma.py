@@ -1,0 +1,27 @@
+"""Gamma regression, for positive amounts whose spread is in proportion to their mean."""
+
+from collections.abc import Iterator
+
+from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.simd import Vector, where
+from fastgd._kernels.simd_math import exp, log
+from fastgd._losses.log_link import LogLink, excess
+
+
+@helper
+def gamma(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
+    log_ratio = log(y) - z
+    ratio = exp(log_ratio)
+    loss = excess(log_ratio, 1.0, ratio - 1.0 - log_ratio)
+    return loss, where(abs(log_ratio) < 1.0, -log_ratio - loss, 1.0 - ratio), ratio
+
+
+class Gamma(LogLink):
+    name, terms = "gamma", gamma
+    saturates, is_dispersed = False, True
+    target_advice = "drop the other rows, or for amounts with zeros use fastgd.Tweedie(1.5)"
+
+    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+        if y.min() <= 0:  # the mean size of no claims is often written as 0, with a weight of 0
+            is_live = True if weights is None else weights > 0
+            yield (y < 0) | ((y == 0) & is_live), f"the {self.name} loss needs y > 0; {self.target_advice}"

@@ -1,0 +1,32 @@
+"""Huber's loss: least squares that an outlier can pull only so hard."""
+
+import math
+from dataclasses import dataclass
+
+from fastgd._kernels.jit import helper
+from fastgd._kernels.simd import Vector, where
+from fastgd._losses.parametric import Parametric, check_parameter
+
+
+@dataclass(frozen=True)
+class Huber:
+    """The loss e²/2 for an error e = z − y within `delta`, and delta·(|e| − delta/2) beyond. `delta` has y's units."""
+
+    __module__ = "fastgd"
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_parameter(self, lambda delta: 0 < delta < math.inf, "above 0 and finite")
+
+
+@helper
+def huber(z: Vector, y: Vector, delta: float) -> tuple[Vector, Vector, Vector]:
+    error = z - y
+    slope = where(error > delta, delta, where(error < -delta, -delta, error))
+    return slope * (error - 0.5 * slope), slope, where(abs(error) <= delta, 1.0, 0.0)
+
+
+class HuberFamily(Parametric):
+    name, terms = "Huber", huber
+    curvature_bound, has_variance = 1.0, False
