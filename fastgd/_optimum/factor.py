@@ -86,6 +86,12 @@ class Factor(Solver):
         units = np.eye(len(self.scale))[self.lengths == 0]
         return units if self._spectrum is None else np.vstack([units, self._spectrum.flat * self.scale])
 
+    def whitening(self) -> Array:
+        """A W for which WᵀW is what `solve` applies."""
+        if self._spectrum is not None:
+            return self._spectrum.whitening * self.scale
+        return np.triu(lapack.dtrtri(self._cholesky)[0]).T * self.scale
+
     def _unit_diagonal(self) -> Array:
         scaled = self.hessian.matrix * self.scale
         scaled *= self.scale[:, None]

@@ -98,7 +98,11 @@ class Problem:
 
     def public(self, objective: Objective, theta: Array) -> Array:
         """θ as users see it."""
-        return self.data.public_theta(self._widened(objective.uncentred(theta)), self.model.fit_intercept)
+        return self.laid_out(objective.uncentred(theta))
+
+    def laid_out(self, table: Array) -> Array:
+        """In the shape of a public θ, with 0 for each feature that was left out."""
+        return self.data.public_theta(self._widened(table), self.model.fit_intercept)
 
     def centred(self, theta: Array) -> Array:
         """The table that gives the same scores on the view as a public θ does on the data."""

@@ -7,11 +7,12 @@ do (Albert and Anderson, 1984).
 """
 
 import math
+import sys
 from dataclasses import replace
 
 import numpy as np
 
-from fastgd._data import Rows, passes
+from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, certify
 from fastgd._optimum.factor import Factor
@@ -53,11 +54,8 @@ def reconsider(objective: Objective, certificate: Certificate, point: Point, eno
     # Where only the question of separation is left, it does no harm to count too many terms as vanished.
     generous = max(4 * enough, 1e-9 * point.cost, 1e-18 * hessian.diagonal[0])
     budget = generous if is_proven else max(enough, 1e-13 * point.cost) / 2
-    totals, counts = objective.data.reduce(_remainders_by_binade, table, budget)
-    binade = int(np.count_nonzero(totals[::-1].cumsum() > budget))
-    if not counts[binade:].any():
+    if (threshold := _threshold(objective, table, budget)) is None:
         return certificate
-    threshold = budget / 2**binade
     if not is_proven:
         rest = replace(objective, data=objective.data.map(_without_vanished, table, threshold))
         rest_point = rest.at(point.theta)
@@ -67,6 +65,22 @@ def reconsider(objective: Objective, certificate: Certificate, point: Point, eno
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))
     return certificate._replace(direction=_direction(objective, table, threshold))
+
+
+def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
+    """The data without the terms that have vanished, or are bound to, at a point that was found separated."""
+    table, (weight, mean) = objective.table(point.theta), objective.data.targets
+    budget = max(max(4 * tol, 1e-9) * point.cost, 1e-18 * weight * mean.sum())
+    is_complete = separating_multiple(objective, point) is not None
+    threshold = sys.float_info.max if is_complete else _threshold(objective, table, budget)
+    return objective.data if threshold is None else objective.data.map(_without_vanished, table, threshold)
+
+
+def _threshold(objective: Objective, table: Array, budget: float) -> float | None:
+    """A remainder such that all those below it add up to no more than the budget, if there are any."""
+    totals, counts = objective.data.reduce(_remainders_by_binade, table, budget)
+    binade = int(np.count_nonzero(totals[::-1].cumsum() > budget))
+    return budget / 2**binade if counts[binade:].any() else None
 
 
 def _direction(objective: Objective, table: Array, threshold: float) -> Array | None:
