@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import fastgd
@@ -88,15 +89,17 @@ class _GLM(BaseEstimator):
             return None
         return earlier[:, 0 if self.fit_intercept else 1 :].ravel()
 
-    def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None) -> fastgd.Result:
+    def _solve(
+        self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None, offset: Any = None
+    ) -> fastgd.Result:
         shared = {name: getattr(self, name) for name in ("l2", "l1", *_SHARED)}
-        self.result_ = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, init=init, **shared)
+        self.result_ = fastgd.fit(X, y, loss=loss, sample_weight=sample_weight, offset=offset, init=init, **shared)
         return self.result_
 
-    def _predict(self, X: Any, loss: Any = "squared") -> Any:
+    def _predict(self, X: Any, loss: Any = "squared", offset: Any = None) -> Any:
         X, categories = self._features(X, reset=False), self.result_.categories
         names = self.result_.feature_names if categories else None  # otherwise scikit-learn's rules are the only ones
-        return Predictor(self.coef_, self.intercept_, loss, names, self.n_threads, categories)(X, unseen=self.unseen)
+        return Predictor(self.coef_, self.intercept_, loss, names, self.n_threads, categories)(X, offset, self.unseen)
 
 
 class GLMRegressor(RegressorMixin, _GLM):
@@ -132,18 +135,26 @@ class GLMRegressor(RegressorMixin, _GLM):
         tags.target_tags.positive_only = is_parametric or self.loss in ("poisson", "gamma")
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """`offset` is a known part of each score, such as the logarithm of an exposure."""
         if self.loss == "softmax":
             raise ValueError("loss='softmax' is for classes: use GLMClassifier")
         y = self._target(y)
         X = self._features(X, reset=True)
-        result = self._solve(X, y, self.loss, sample_weight, self._start(X, sample_weight, 1, 1))
+        result = self._solve(X, y, self.loss, sample_weight, self._start(X, sample_weight, 1, 1), offset)
         self.coef_, self.intercept_, self.n_iter_ = result.coef.copy(), result.intercept, result.n_iter
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """`offset` is required if the fit had one; 0 gives rates."""
         check_is_fitted(self)
-        return self._predict(X, self.result_.loss)
+        if offset is None and self.result_.had_offset:
+            raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
+        return self._predict(X, self.result_.loss, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R², under every loss."""
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -220,12 +231,14 @@ class _CrossValidated(_GLM):
     def penalty(self) -> str:
         return "l1" if self.l1_ratio else "l2"
 
-    def _solve(self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None) -> fastgd.Result:
+    def _solve(
+        self, X: Any, y: Any, loss: Any, sample_weight: Any, init: Array | None, offset: Any = None
+    ) -> fastgd.Result:
         if self.cv is None:
             raise ValueError("cv must be a number of folds, a splitter, or an iterable of (train, test) row indices")
         cv = self.cv.split(X, np.asarray(y)) if hasattr(self.cv, "get_n_splits") else self.cv
         shared = {name: getattr(self, name) for name in ("penalties", "l1_ratio", "random_state", *_SHARED)}
-        self.path_ = fastgd.fit_path(X, y, loss=loss, sample_weight=sample_weight, cv=cv, **shared)
+        self.path_ = fastgd.fit_path(X, y, loss=loss, sample_weight=sample_weight, offset=offset, cv=cv, **shared)
         self.result_ = self.path_.best
         self.penalty_ = float(self.path_.penalties[self.path_.index(self.result_)])
         return self.result_

@@ -4,17 +4,18 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import Model
+from sklearn import config_context
 from sklearn import linear_model as sk
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastgd
-from fastgd.estimators import GLMClassifier, GLMRegressor
+from fastgd.estimators import GLMClassifier, GLMRegressor, GLMRegressorCV
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
@@ -173,3 +174,23 @@ def test_a_warm_start_saves_iterations():
 def test_bad_labels_are_named(y, options, message):
     with pytest.raises(ValueError, match=message):
         GLMClassifier(**options).fit(np.eye(4), y)
+
+
+@pytest.mark.parametrize("estimator", [GLMRegressor(loss="poisson"), GLMRegressorCV(loss="poisson", penalties=[1e-12])])
+def test_a_regressor_takes_an_offset_and_then_needs_one(estimator):
+    model = Model.random(200, 2, "poisson", extras=True, l2=0.0, sample_weight=None)
+    expected = model.solve(fastgd.fit).predict(model.X, offset=model.offset)
+    estimator.fit(model.X, model.y, offset=model.offset)
+    assert_allclose(estimator.predict(model.X, offset=model.offset), expected, rtol=1e-4)
+    assert estimator.score(model.X, model.y, offset=model.offset) == pytest.approx(r2_score(model.y, expected), 1e-4)
+    with pytest.raises(ValueError, match="offset=0 for rates"):
+        estimator.predict(model.X)
+
+
+def test_a_search_routes_the_offset_to_each_fold():
+    model = Model.random(200, 2, "poisson", extras=True)
+    with config_context(enable_metadata_routing=True):
+        estimator = GLMRegressor(loss="poisson").set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(estimator, model.X, model.y, cv=2, params={"offset": model.offset})
+    estimator.fit(model.X[100:], model.y[100:], offset=model.offset[100:])
+    assert scores[0] == pytest.approx(estimator.score(model.X[:100], model.y[:100], offset=model.offset[:100]))
