@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd._data import grouping
-from fastgd._result import Floats, Result
+from fastgd._result import Floats, Result, standard_errors
 from fastgd._solvers.prediction import Predictor
 from fastgd._stored import Stored
 
@@ -19,7 +19,7 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
 
     Attributes:
         groups: the labels.
-        theta, cost, status: those of every group, stacked.
+        theta, cost, status, std_error: those of every group, stacked.
     """
 
     __module__ = "fastgd"
@@ -32,12 +32,20 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
     _costs: Floats  # the histories, end to end
     _ends: NDArray[np.intp]  # of each history
     _passes: NDArray[np.intp]
+    _rows: NDArray[np.intp]
     _shared: dict[str, Any]  # the fields that every `Result` has alike
+    _covariance: Floats | None = None
+    _degrees_of_freedom: Floats | None = None
+    _covariance_kind: str | None = None
     format_version: int = _FORMAT
 
     @property
     def cost(self) -> Floats:
         return self._costs[self._ends - 1]
+
+    @property
+    def std_error(self) -> Floats | None:
+        return standard_errors(self._covariance, self.theta)
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -48,10 +56,13 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
     def __getitem__(self, label: Hashable) -> Result:
         k = grouping.place_of(self.groups, label)
         history = self._costs[self._ends[k - 1] if k else 0 : self._ends[k]]
-        run = dict(
+        run: dict[str, Any] = dict(
             cost=float(history[-1]), cost_history=history, n_iter=len(history) - 1, n_passes=int(self._passes[k])
         )
-        return Result(theta=self.theta[k], status=self.status[k].item(), **run | self._shared)
+        if self._covariance is not None and self._degrees_of_freedom is not None:
+            run["covariance"], run["_degrees_of_freedom"] = self._covariance[k], self._degrees_of_freedom[k, ...]
+            run["_covariance_kind"] = self._covariance_kind
+        return Result(theta=self.theta[k], status=self.status[k].item(), _rows=int(self._rows[k]), **self._shared | run)
 
     def predict(self, X: Any, groups: Any, *, offset: Any = None) -> Floats:
         """The hypothesis for each row of X, from the model of its group. `offset` is as for `Result.predict`."""

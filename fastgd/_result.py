@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastgd import _columns
-
-if TYPE_CHECKING:
-    from fastgd._losses import Loss
+from fastgd import _columns, _json
+from fastgd._losses import AnyLoss
+from fastgd._summary import Summary, summarise
 
 # Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
 FORMAT_VERSION = 2
@@ -33,6 +32,10 @@ class State:
 Callback = Callable[[State], Any]
 
 
+def standard_errors(covariance: Floats | None, theta: Floats) -> Floats | None:
+    return None if covariance is None else np.sqrt(covariance.diagonal(0, -2, -1)).reshape(theta.shape)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     """A fitted model, with the record of the run that found it. It is immutable, and holds no reference to X.
@@ -48,6 +51,7 @@ class Result:
         variant, learning_rate, feature_scaling: what really ran, or None where that does not apply.
         feature_names: the columns of X, if it was a data frame.
         categories: the levels of each categorical column, in the order of their coefficients.
+        covariance: of the flat `theta`, if `fit` was asked for one. It has NaN for what the data does not determine.
     """
 
     __module__ = "fastgd"
@@ -60,7 +64,7 @@ class Result:
     n_passes: int
     seconds: float
     status: Status
-    loss: str | Loss
+    loss: AnyLoss
     l1: float
     l2: float
     fit_intercept: bool
@@ -70,10 +74,15 @@ class Result:
     feature_scaling: bool | None = None
     feature_names: tuple[Hashable, ...] | None = None
     categories: dict[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
+    covariance: Floats | None = None
+    # For the summary.
+    _covariance_kind: str | None = None
+    _degrees_of_freedom: Floats | None = None
+    _rows: int | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
-        for array in (self.theta, self.cost_history, self.path):
+        for array in (self.theta, self.cost_history, self.path, self.covariance, self._degrees_of_freedom):
             if array is not None:
                 array.flags.writeable = False
 
@@ -82,7 +91,8 @@ class Result:
             raise ValueError(
                 f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it"
             )
-        self.__dict__.update({"categories": {}} | state | {"format_version": FORMAT_VERSION})
+        added = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows"))
+        self.__dict__.update(added | {"categories": {}} | state | {"format_version": FORMAT_VERSION})
         self.__post_init__()
 
     @property
@@ -104,6 +114,11 @@ class Result:
         """A name for each coefficient: "age", "size[small]", or for an array "x1", "x2"…"""
         return _columns.coef_names(self.feature_names, self.categories, self.coef.shape[-1])
 
+    @property
+    def std_error(self) -> Floats | None:
+        """The standard errors, in `theta`'s shape, if there is a covariance."""
+        return standard_errors(self.covariance, self.theta)
+
     def predict(self, X: Any, *, offset: Any = None, unseen: Literal["raise", "zero"] = "raise") -> Any:
         """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
 
@@ -117,6 +132,22 @@ class Result:
             raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
         predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
         return predictor(X, offset, unseen)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of the estimates, with their errors, tests and intervals at this level if there is a covariance.
+
+        It prints in a terminal and in a notebook, and its `rows` are dicts, ready for a data frame.
+        """
+        return summarise(self, level)
+
+    def to_json(self) -> str:
+        """Every field, as strict JSON. A model with a `Loss` of your own can only be pickled."""
+        return _json.write({each.name: getattr(self, each.name) for each in fields(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """The `Result` that `to_json` wrote, to the bit. It runs no code from the text."""
+        return cls(**_json.read(text, FORMAT_VERSION, get_args(Status)))
 
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)

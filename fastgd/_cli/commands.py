@@ -16,8 +16,9 @@ from fastgd._kernels.jit import NOTICE
 from fastgd._profiling import machine, sweeps
 from fastgd._profiling.comparison import compare_announcing
 from fastgd._profiling.entrants import line_up
-from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds, format_table
+from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds
 from fastgd._solvers.watching import progress_bar_class
+from fastgd._text import format_table
 from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
 
 

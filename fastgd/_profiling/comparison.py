@@ -13,8 +13,9 @@ from fastgd._errors import ConvergenceWarning
 from fastgd._profiling import referee
 from fastgd._profiling.entrants import Loop, Rung, line_up
 from fastgd._profiling.race import Entrant, Race, race
-from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds, format_table
+from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds
 from fastgd._profiling.timing import floor_reader, with_compile_seconds
+from fastgd._text import format_table
 
 _PATIENCE_SECONDS = 1.0
 # A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.

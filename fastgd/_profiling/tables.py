@@ -1,7 +1,7 @@
-"""Numbers and tables as text, and the columns of a comparison."""
+"""Numbers as text, and the columns of a comparison."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -16,14 +16,6 @@ def format_seconds(seconds: float) -> str:
 
 def format_speedup(ratio: float) -> str:
     return "disagrees" if math.isnan(ratio) else f"{format_number(ratio)}×"
-
-
-def format_table(table: Sequence[Sequence[str]]) -> str:
-    """Text in columns: the first flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in table
-    )
 
 
 class Column(NamedTuple):

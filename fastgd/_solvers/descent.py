@@ -142,6 +142,7 @@ def gradient_descent(
         feature_scaling=scaled,
         feature_names=data.names,
         categories=dict(data.categories),
+        _rows=data.shape[0],
     )
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])

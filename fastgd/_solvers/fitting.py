@@ -7,6 +7,7 @@ import numpy as np
 from fastgd._data import load, options
 from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
+from fastgd._inference.request import Request
 from fastgd._kernels.blas import blas_threads
 from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model, Problem
@@ -36,6 +37,9 @@ def fit(
     penalty_weights: Any = None,
     standardize: bool = False,
     bounds: tuple[Any, Any] = (None, None),
+    covariance: Literal["model", "robust"] | None = None,
+    clusters: Any = None,
+    weight_type: Literal["frequency", "precision"] | None = None,
 ) -> Result:
     """Minimise J(θ) = (Σ w·loss + l2/2·Σθⱼ² + l1·Σ|θⱼ|) / Σw, by the fastest route. Features need no scaling.
 
@@ -55,6 +59,9 @@ def fit(
         penalty_weights: multiplies both penalties, column by column. 0 spares a column.
         standardize: whether to penalise the coefficients that the features would have at a variance of 1.
         bounds: (lower, upper) for the coefficients, in the units of X. None is no bound.
+        covariance: asks for standard errors: the "model"'s own, or "robust" ones (HC1). Not with a penalty or bounds.
+        clusters: a label for each row. Robust errors then allow the rows of a cluster to be correlated.
+        weight_type: what a weight means for the errors: the "frequency" of its row, or that row's "precision".
 
     A penalty weight or a bound is a number, one for each column, or a dict by column name.
     """
@@ -62,10 +69,13 @@ def fit(
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     data = load(X, y, loss, sample_weight, offset, n_threads)
     model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)._replace(is_penalised=bool(l1 or l2))
+    request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
     with rules.watchers:
         outcome = solve(data, model, rules, l1, l2, start)
+        if request:
+            outcome = outcome.with_covariance(data, model, request, rules.tol)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)

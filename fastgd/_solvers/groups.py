@@ -13,6 +13,9 @@ from fastgd._data.dense import Dense
 from fastgd._data.targets import totals
 from fastgd._errors import warn_unconverged
 from fastgd._groups import GroupResults
+from fastgd._inference import stacked
+from fastgd._inference.covariance import Covariance, estimate
+from fastgd._inference.request import Request
 from fastgd._kernels import newton, threads
 from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss
@@ -23,7 +26,7 @@ from fastgd._solvers.watching import Watchers
 
 # A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
 _BATCH_PRODUCTS = 1 << 22
-_OWN_FIELDS = ("theta", "cost", "cost_history", "n_iter", "n_passes", "status", "format_version")
+_OWN_FIELDS = ("theta", "cost", "cost_history", "n_iter", "n_passes", "status", "_rows", "format_version")
 
 
 def fit_groups(
@@ -44,6 +47,9 @@ def fit_groups(
     penalty_weights: Any = None,
     standardize: bool = False,
     bounds: tuple[Any, Any] = (None, None),
+    covariance: Literal["model", "robust"] | None = None,
+    clusters: Any = None,
+    weight_type: Literal["frequency", "precision"] | None = None,
 ) -> GroupResults:
     """One model for each distinct label in `groups`, as `fit` would give it. A group's rows may lie anywhere.
 
@@ -55,6 +61,7 @@ def fit_groups(
     if not (isinstance(data, Rows) and type(data.matrix) is Dense):
         raise TypeError("fit_groups needs X dense and numeric, and in memory: convert it, or call fit on each group")
     model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
+    request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
     labels, codes = grouping.factorise("groups", groups, data.shape[0])
     weights = np.bincount(codes, data.weights)
     if not weights.all():
@@ -74,6 +81,7 @@ def fit_groups(
                 fits.record(k, solve_generally(fits.rows_of(k), model, rules, l1, l2))
             except ValueError as error:
                 raise ValueError(f"in group {grouping.as_keys(labels)[k]!r}, {error}") from error
+        covariances = request and fits.covariances(request, rules.tol)
 
     failures = collections.Counter(fits.status[fits.status != "optimal"].tolist())
     if failures:
@@ -83,7 +91,7 @@ def fit_groups(
             f"{failures.total():,} of {len(labels):,} groups did not converge ({kinds}), the first being {first!r}: "
             "see `.status`. A penalty such as l2=1 gives separable data a finite optimum"
         )
-    return fits.results(labels, l1, l2)
+    return fits.results(labels, l1, l2, covariances)
 
 
 class _Fits:
@@ -137,11 +145,22 @@ class _Fits:
         self.histories.append((np.full(len(outcome.costs), k), outcome.costs))
         self._count(1)
 
+    def covariances(self, request: Request, tol: float) -> Covariance:
+        count, size = len(self.theta), self.theta[0].size
+        matrices, freedom, is_left = np.empty((count, size, size)), np.empty(count), np.ones(count, bool)
+        optimal = np.flatnonzero(self.status == "optimal")
+        for batch, *found in stacked.estimate_regular(self.rows, request, self.order, self.spans, self.theta, optimal):
+            (matrices[batch], freedom[batch]), is_left[batch] = found, False
+        for k in np.flatnonzero(is_left).tolist():
+            own = request.for_rows(self.order[slice(*self.spans[k])])
+            matrices[k], freedom[k], _ = estimate(self.rows_of(k), self.model, own, self.theta[k], self.status[k], tol)
+        return Covariance(matrices, freedom, request.kind)
+
     def _count(self, done: int) -> None:
         self.done += done
         self.watchers.show(self.done, None, len(self.spans))
 
-    def results(self, labels: Array, l1: float, l2: float) -> GroupResults:
+    def results(self, labels: Array, l1: float, l2: float, covariances: Covariance | None) -> GroupResults:
         owners, costs = map(np.concatenate, zip(*self.histories, strict=True))
         typical = Outcome(self.theta[0], costs[:1], "optimal", 1).result(
             self.rows, self.model.fit_intercept, l1, l2, self.watchers.seconds / len(labels)
@@ -150,4 +169,7 @@ class _Fits:
             field.name: getattr(typical, field.name) for field in fields(typical) if field.name not in _OWN_FIELDS
         }
         costs = costs[np.argsort(owners, kind="stable")]
-        return GroupResults(labels, self.theta, self.status, costs, self.lengths.cumsum(), self.passes, shared)
+        sizes, ends = np.diff(self.spans)[:, 0], self.lengths.cumsum()
+        return GroupResults(
+            labels, self.theta, self.status, costs, ends, self.passes, sizes, shared, *covariances or ()
+        )

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastgd._data import Dataset, Rows, options
+from fastgd._inference.covariance import Covariance, estimate
+from fastgd._inference.request import Request
 from fastgd._kernels import newton
 from fastgd._kernels.blas import blas_threads
 from fastgd._kernels.jit import Array
@@ -48,6 +50,7 @@ class Outcome(NamedTuple):
     status: Any
     n_passes: int
     culprits: str | None = None  # if the data are separable, the columns that make it so
+    covariance: Covariance | None = None
 
     @property
     def advice(self) -> str | None:
@@ -55,7 +58,14 @@ class Outcome(NamedTuple):
         advice = _ADVICE.get(self.status)
         return advice and advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
 
+    def with_covariance(self, data: Dataset, model: Model, request: Request, tol: float) -> Self:
+        before = data.ledger.passes
+        covariance = estimate(data, model, request, self.theta, self.status, tol)
+        return self._replace(covariance=covariance, n_passes=self.n_passes + data.ledger.passes - before)
+
     def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
+        if self.covariance:
+            fields |= self.covariance.fields
         return Result(
             theta=self.theta,
             cost=float(self.costs[-1]),
@@ -71,6 +81,7 @@ class Outcome(NamedTuple):
             had_offset=data.has_offset,
             feature_names=data.names,
             categories=dict(data.categories),
+            _rows=data.shape[0],
             **{"variant": "blocked"} | fields,
         )
 

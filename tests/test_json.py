@@ -1,0 +1,131 @@
+import dataclasses
+import datetime
+import decimal
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import LOSSES, MORE_LOSSES, Model
+
+import fastgd
+from fastgd import Result, fit
+
+STORED = Path(__file__).parent / "stored"
+# What the stored files were fitted to.
+FRAME = pd.DataFrame({"hours": [1.0, 2, 3, 4, 5, 6], "desk": pd.Categorical(list("abbaab"))})
+SCORES = np.array([2.0, 0, 5, 6, 6, 9])
+
+
+def fitted():
+    return fit(FRAME, SCORES, loss=fastgd.Tweedie(1.5), covariance="robust")
+
+
+def assert_round_trips(run):
+    text = run.to_json()
+    json.loads(text, parse_constant=pytest.fail)
+    loaded = Result.from_json(text)
+    for field in dataclasses.fields(run):
+        before, after = getattr(run, field.name), getattr(loaded, field.name)
+        if isinstance(before, np.ndarray):
+            assert (after.shape, after.tobytes(), after.flags.writeable) == (before.shape, before.tobytes(), False)
+        else:
+            assert after == before
+    return loaded
+
+
+@pytest.mark.parametrize("loss", [*LOSSES, *MORE_LOSSES], ids=str)
+def test_every_field_is_restored_to_the_bit(loss):
+    model = Model.random(60, 2, loss)
+    assert_round_trips(model.solve(fit, np.c_[model.X, model.X[:, 0]], covariance="robust"))
+    assert_round_trips(model.solve(fastgd.gradient_descent, max_iter=3, grad_tol=0, record_path=True))
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=4, max_size=4))
+def test_any_float_is_restored(values):
+    assert_round_trips(dataclasses.replace(fitted(), theta=np.array(values), cost=values[0]))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [False, True],
+        [1, "1"],
+        [0.5, np.inf],
+        ["nan", '"\ud800'],
+        [b"a", b"\xff"],
+        [decimal.Decimal("0.1"), decimal.Decimal(2)],
+        [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
+        pd.to_datetime(["2020-01-01", "2021-01-01"]).tz_localize("UTC"),
+        pd.to_timedelta([1, 2], "h"),
+        pd.interval_range(0.0, 3.0, 2),
+        pd.interval_range(pd.Timestamp("2020"), periods=2),
+    ],
+    ids=lambda levels: type(levels[0]).__name__,
+)
+def test_names_and_levels_keep_their_types(levels):
+    column = pd.Categorical.from_codes([0, 1, 1, 0, 0, 1], pd.Index(list(levels), object))
+    frame = pd.DataFrame({("x", 1): FRAME["hours"], 7: column})
+    run = fit(frame, SCORES)
+    assert_array_equal(assert_round_trips(run).predict(frame), run.predict(frame))
+
+
+def test_what_json_cannot_hold_is_refused_by_name():
+    with pytest.raises(TypeError, match=r"fastgd\.Loss.*pickle"):
+        dataclasses.replace(fitted(), loss=fastgd.Loss(max)).to_json()
+    with pytest.raises(TypeError, match="level frozenset"):
+        dataclasses.replace(fitted(), feature_names=(frozenset(), "desk")).to_json()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (dict(format="other"), "not a fastgd Result"),
+        (dict(format_version=99), "newer fastgd"),
+        (dict(format_version="2"), "'format_version'"),
+        (dict(theta=[1, 2]), "'feature_names' does not agree"),
+        (dict(theta=[1, "2", 3, 4]), "'theta' cannot be read"),
+        (dict(theta=[[1], [2, 3]]), "'theta' cannot be read"),
+        (dict(covariance=[[1]]), "'covariance' does not agree"),
+        (dict(loss={"Loss": {"f": "print"}}), "'loss' cannot be read"),
+        (dict(loss={"Tweedie": {"power": 3}}), "'loss' cannot be read"),
+        (dict(feature_names=[{"eval": "1"}, "desk"]), "'feature_names' cannot be read"),
+        (dict(status="fine"), "'status' is not one"),
+    ],
+)
+def test_a_damaged_file_is_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
+        Result.from_json(json.dumps(json.loads(fitted().to_json()) | changes))
+
+
+def test_every_field_is_needed_and_checked():
+    text = fitted().to_json()
+    document = json.loads(text)
+    with pytest.raises(ValueError, match="cut short"):
+        Result.from_json(text[:-9])
+    with pytest.raises(TypeError, match="read the file first"):
+        Result.from_json(STORED / "result-format-2.json")
+    for key in set(document) - {"format"}:
+        for damaged in ({name: document[name] for name in document if name != key}, document | {key: [[[[None]]]]}):
+            with pytest.raises(ValueError, match=f"damaged: '{key}'"):
+                Result.from_json(json.dumps(damaged))
+
+
+@pytest.mark.parametrize(("suffix", "load"), [("json", Result.from_json), ("pickle", pickle.loads)])
+def test_stored_files_open_whole(suffix, load):
+    run, fresh = load((STORED / f"result-format-2.{suffix}").read_bytes()), fitted()
+    assert set(vars(run)) == set(vars(fresh))
+    assert_allclose(run.predict(FRAME), fresh.predict(FRAME))
+    assert_allclose(run.covariance, fresh.covariance)
+    assert str(run.summary()) == str(fresh.summary())
+
+
+def test_a_released_pickle_has_a_summary_and_json():
+    run = assert_round_trips(pickle.loads((STORED / "result-0.1.0.pickle").read_bytes()))
+    assert [row["name"] for row in run.summary().rows] == ["intercept", "hours", "naps"]
+    assert run.std_error is None
