@@ -20,6 +20,7 @@ PACKAGES = [
     "scikit-learn",
     "scikit-learn-intelex",
     "glum",
+    "statsmodels",
     "skglm",
     "celer",
     "python-glmnet",

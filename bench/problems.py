@@ -22,6 +22,9 @@ def draw(rng, z, loss):
         "squared": lambda: z + rng.standard_normal(m),
         "logistic": lambda: rng.random(m) < expit(z),
         "poisson": lambda: rng.poisson(np.exp(z)),
+        "gamma": lambda: rng.gamma(2, np.exp(z) / 2),
+        "Tweedie": lambda: rng.gamma(rng.poisson(2 * np.exp(z / 2)), np.exp(z / 2) / 2),  # of power 1.5
+        "negative binomial": lambda: rng.negative_binomial(1, expit(-z)),
         "softmax": lambda: (rng.random((m, 1)) > softmax(z, axis=1).cumsum(axis=1)[:, :-1]).sum(axis=1),
     }
     return targets[loss]().astype(float)

@@ -4,14 +4,35 @@ import warnings
 
 import numpy as np
 import scipy.sparse
-from scipy.special import expit
+from scipy.special import expit, xlogy
 from sklearn.linear_model import LogisticRegression
+
+
+def gamma(z, y):
+    ratio = y * np.exp(-z)
+    return ratio - 1 - np.log(ratio), 1 - ratio, ratio
+
+
+def tweedie(z, y):
+    """Of power 1.5."""
+    root = np.exp(z / 2)
+    return 2 * (root - np.sqrt(y)) ** 2 / root, root - y / root, (root + y / root) / 2
+
+
+def negative_binomial(z, y):
+    """With a dispersion of 1."""
+    p = expit(z)
+    return xlogy(y, y) - y * z + (y + 1) * (np.logaddexp(0, z) - np.log1p(y)), (y + 1) * p - y, (y + 1) * p * (1 - p)
+
 
 # loss: its value (up to a constant), slope and curvature at z
 LOSSES = {
     "squared": lambda z, y: ((z - y) ** 2 / 2, z - y, np.ones_like(z)),
     "logistic": lambda z, y: (np.logaddexp(0, (1 - 2 * y) * z), (p := expit(z)) - y, p * (1 - p)),
     "poisson": lambda z, y: ((mean := np.exp(z)) - y * z, mean - y, mean),
+    "gamma": gamma,
+    "Tweedie": tweedie,
+    "negative binomial": negative_binomial,
 }
 ROUNDING = 1e-14
 

@@ -73,6 +73,10 @@ def outputs(results):
     return races(results, "outputs", PASSES | MEMORY)
 
 
+def glm(results):
+    return races(results, "glm", PASSES)
+
+
 def sparse(results):
     return races(results, "sparse", PASSES)
 
@@ -114,4 +118,4 @@ def softmax_pass(results):
     return results.page("softmax pass", table(head, rows))
 
 
-TABLES = [hardware, headline, optimum, wide, small, tables, sweep, groups, paths, outputs, softmax_pass, sparse]
+TABLES = [hardware, headline, optimum, wide, small, tables, sweep, groups, paths, outputs, softmax_pass, glm, sparse]
