@@ -7,8 +7,9 @@ import numpy as np
 from fastgd._data import load, options
 from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
+from fastgd._inference.request import Request
 from fastgd._kernels.blas import blas_threads
-from fastgd._losses import Loss
+from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes.gram import Gram
 from fastgd._result import Callback, Result
@@ -21,7 +22,7 @@ def fit(
     X: Any,
     y: Any,
     *,
-    loss: str | Loss = "squared",
+    loss: AnyLoss = "squared",
     l2: float = 0.0,
     l1: float = 0.0,
     fit_intercept: bool = True,
@@ -36,12 +37,16 @@ def fit(
     penalty_weights: Any = None,
     standardize: bool = False,
     bounds: tuple[Any, Any] = (None, None),
+    covariance: Literal["model", "robust"] | None = None,
+    clusters: Any = None,
+    weight_type: Literal["frequency", "precision"] | None = None,
 ) -> Result:
     """Minimise J(θ) = (Σ w·loss + l2/2·Σθⱼ² + l1·Σ|θⱼ|) / Σw, by the fastest route. Features need no scaling.
 
     Args:
         X, y: the features, (m, n) or (m,), and the targets. X may be an array, a data frame, sparse or a Dask array.
-        loss: "squared", "logistic", "poisson", "softmax" or a convex `Loss`.
+        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or `Huber`, or a
+            convex `Loss`.
         l2, l1: the penalties, in the units of X. They spare the intercept. With `l1`, zeros are exact.
         fit_intercept: whether θ has a θ₀.
         sample_weight, offset: a weight for each row, and a known amount to add to each score.
@@ -54,6 +59,9 @@ def fit(
         penalty_weights: multiplies both penalties, column by column. 0 spares a column.
         standardize: whether to penalise the coefficients that the features would have at a variance of 1.
         bounds: (lower, upper) for the coefficients, in the units of X. None is no bound.
+        covariance: asks for standard errors: the "model"'s own, or "robust" ones (HC1). Not with a penalty or bounds.
+        clusters: a label for each row. Robust errors then allow the rows of a cluster to be correlated.
+        weight_type: what a weight means for the errors: the "frequency" of its row, or that row's "precision".
 
     A penalty weight or a bound is a number, one for each column, or a dict by column name.
     """
@@ -61,10 +69,13 @@ def fit(
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     data = load(X, y, loss, sample_weight, offset, n_threads)
     model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)._replace(is_penalised=bool(l1 or l2))
+    request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
     with rules.watchers:
         outcome = solve(data, model, rules, l1, l2, start)
+        if request:
+            outcome = outcome.with_covariance(data, model, request, rules.tol)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)
