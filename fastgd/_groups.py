@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd._data import grouping
-from fastgd._result import Floats, Result, standard_errors
+from fastgd._result import Result, standard_errors
 from fastgd._solvers.prediction import Predictor
 from fastgd._stored import Stored
+from fastgd._types import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)

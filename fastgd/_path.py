@@ -6,8 +6,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from fastgd._result import Floats, Result
+from fastgd._result import Result
 from fastgd._stored import Stored
+from fastgd._types import Floats
 
 _ROWS_SHOWN = 8
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastgd import _columns, _json
 from fastgd._losses import AnyLoss
+from fastgd._stored import Stored
 from fastgd._summary import Summary, summarise
+from fastgd._types import Floats
 
 # Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
 FORMAT_VERSION = 2
 
-Floats = NDArray[np.float64]
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
 
 
@@ -37,7 +37,7 @@ def standard_errors(covariance: Floats | None, theta: Floats) -> Floats | None:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Stored):
     """A fitted model, with the record of the run that found it. It is immutable, and holds no reference to X.
 
     Attributes:
@@ -55,6 +55,7 @@ class Result:
     """
 
     __module__ = "fastgd"
+    _FORMAT = FORMAT_VERSION
 
     theta: Floats
     cost: float
@@ -81,19 +82,9 @@ class Result:
     _rows: int | None = None
     format_version: int = FORMAT_VERSION
 
-    def __post_init__(self) -> None:
-        for array in (self.theta, self.cost_history, self.path, self.covariance, self._degrees_of_freedom):
-            if array is not None:
-                array.flags.writeable = False
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"this Result has format {state['format_version']}, from a newer fastgd: upgrade to open it"
-            )
-        added = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows"))
-        self.__dict__.update(added | {"categories": {}} | state | {"format_version": FORMAT_VERSION})
-        self.__post_init__()
+        added = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows")) | {"categories": {}}
+        super().__setstate__(added | state)
 
     @property
     def converged(self) -> bool:

@@ -20,5 +20,5 @@ class Stored:
             raise ValueError(
                 f"this {type(self).__name__} has format {version}, from a newer fastgd: upgrade to open it"
             )
-        self.__dict__.update(state)
+        self.__dict__.update(state, format_version=self._FORMAT)
         self.__post_init__()

@@ -14,7 +14,8 @@ from fastgd._losses import Loss
 from fastgd._text import format_table
 
 if TYPE_CHECKING:
-    from fastgd._result import Floats, Result
+    from fastgd._result import Result
+    from fastgd._types import Floats
 
 _FORMATS = dict(estimate=".6g", std_error=".4g", statistic=".2f", p_value=".3g", lower=".4g", upper=".4g")
 _MOST_ROWS_SHOWN = 200

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 import fastgd
 from fastgd._data import arrays, categories_of, options
 from fastgd._data.labels import encode_classes
-from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss
 from fastgd._solvers.prediction import Predictor
+from fastgd._types import Array
 
 __all__ = ["GLMClassifier", "GLMClassifierCV", "GLMRegressor", "GLMRegressorCV"]
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._columns import Names as Names
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 _REMEDIES = {
     "c": "complex numbers: pass the real and imaginary parts as separate columns",

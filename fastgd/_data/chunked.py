@@ -23,8 +23,8 @@ from fastgd._data.coded import pace_of
 from fastgd._data.dataset import Dataset, Ledger, add_parts
 from fastgd._data.dense import Dense
 from fastgd._data.rows import Rows
-from fastgd._kernels.jit import Array
 from fastgd._losses import Family
+from fastgd._types import Array
 
 _FAN_IN = 16
 _UNORDERED = re.compile("^(diskshuffle|p2pshuffle|hashjoinp2p)")  # the tasks whose rows come in no fixed order

@@ -10,8 +10,8 @@ import numpy as np
 from fastgd._columns import Categories, Names
 from fastgd._data import arrays
 from fastgd._data.matrix import Pace
-from fastgd._kernels.jit import Array
 from fastgd._losses import Family
+from fastgd._types import Array
 
 
 class Targets(NamedTuple):

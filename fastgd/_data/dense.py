@@ -13,10 +13,10 @@ from fastgd._data import arrays
 from fastgd._data.arrays import Names
 from fastgd._data.matrix import Matrix, Pace
 from fastgd._kernels import column_major, crossproduct, row_major
-from fastgd._kernels.jit import Array
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
 from fastgd._kernels.simd import LANES
+from fastgd._types import Array
 
 _SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
 _ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads

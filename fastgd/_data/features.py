@@ -11,7 +11,7 @@ from fastgd._data import arrays, frames, levels
 from fastgd._data.coded import Coded, code_type
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import NUMERIC, Matrix
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def from_frame(

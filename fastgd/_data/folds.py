@@ -11,7 +11,7 @@ from fastgd._data import options
 from fastgd._data.dataset import Dataset
 from fastgd._data.rows import Rows
 from fastgd._data.targets import totals
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 class Fold(NamedTuple):

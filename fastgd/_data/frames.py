@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd._columns import Names
 from fastgd._data import arrays
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def wrapped(name: str, value: Any) -> nw.DataFrame[Any] | nw.Series[Any] | None:

@@ -6,7 +6,7 @@ from fastgd._data import passes
 from fastgd._data.dataset import Dataset
 from fastgd._data.rows import Rows
 from fastgd._errors import TOO_LARGE
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 MAX_FEATURES = 20_000
 

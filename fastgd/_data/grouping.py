@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import arrays
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def factorise(name: str, value: Any, m: int) -> tuple[Array, Array]:

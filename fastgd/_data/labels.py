@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastgd._data import arrays, options
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 class Encoding(NamedTuple):

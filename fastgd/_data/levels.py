@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd._columns import Categories, Names, spans
 from fastgd._data.matrix import NUMERIC
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 class Labelled(NamedTuple):

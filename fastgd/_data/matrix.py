@@ -6,9 +6,9 @@ from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 from fastgd._columns import Categories, Names
-from fastgd._kernels.jit import Array
 from fastgd._kernels.layouts import Stages
 from fastgd._kernels.problem import Footprint
+from fastgd._types import Array
 
 NUMERIC = -1  # the factor of a column that is no level
 

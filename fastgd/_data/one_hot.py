@@ -5,7 +5,7 @@ import numpy as np
 from fastgd._data.coded import Coded, code_type
 from fastgd._data.matrix import NUMERIC, Matrix
 from fastgd._kernels import one_hot
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 # Outside these, the search would cost more than it could save, if only in compiling.
 _LONGEST_ROW, _FEWEST_ELEMENTS = 48, 1 << 16

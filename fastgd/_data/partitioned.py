@@ -17,7 +17,7 @@ import pandas as pd
 
 from fastgd._columns import Categories
 from fastgd._data import arrays, frames, levels
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 # Dask has no public test for this, but its steps have long had such names.
 _SHUFFLE = re.compile("Shuffle|P2P")

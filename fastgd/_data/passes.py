@@ -10,12 +10,12 @@ from fastgd._data.arrays import read_only
 from fastgd._data.coded import Coded
 from fastgd._data.rows import ABSENT, Rows
 from fastgd._kernels import losses, threads
-from fastgd._kernels.jit import Array
 from fastgd._kernels.ladder import blocked
 from fastgd._kernels.losses import LossHandle
 from fastgd._kernels.problem import Plan, Problem, make_plan, round_up
 from fastgd._kernels.simd import LANES
 from fastgd._losses import SQUARED
+from fastgd._types import Array
 
 _BLOCK_ELEMENTS = 1 << 17
 # With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.

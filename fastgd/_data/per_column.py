@@ -9,7 +9,7 @@ import numpy as np
 from fastgd._columns import spans
 from fastgd._data import arrays
 from fastgd._data.dataset import Dataset
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | float:

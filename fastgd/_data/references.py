@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._columns import spans
 from fastgd._data.dataset import Dataset
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def is_level(data: Dataset) -> Array:

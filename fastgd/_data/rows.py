@@ -14,9 +14,9 @@ from fastgd._data.arrays import read_only
 from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import Matrix
-from fastgd._kernels.jit import Array
 from fastgd._kernels.simd import LANES
 from fastgd._losses import Family
+from fastgd._types import Array
 
 ABSENT = read_only(np.empty(0))
 _PILOT_ROWS = 63

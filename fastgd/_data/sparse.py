@@ -12,9 +12,9 @@ from fastgd._data import arrays, one_hot
 from fastgd._data.arrays import Names
 from fastgd._data.matrix import Matrix, Pace
 from fastgd._kernels import csr
-from fastgd._kernels.jit import Array
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
+from fastgd._types import Array
 
 _GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastgd._data import arrays
 from fastgd._data.dataset import Dataset, Targets
 from fastgd._data.rows import Rows
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def totals(data: Dataset) -> Targets:

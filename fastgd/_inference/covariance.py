@@ -11,10 +11,10 @@ from fastgd._inference import gradients
 from fastgd._inference.information import Information
 from fastgd._inference.request import Request
 from fastgd._kernels.blas import blas_threads
-from fastgd._kernels.jit import Array
 from fastgd._optimum import separation
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.problem import Model, Problem
+from fastgd._types import Array
 
 
 class Covariance(NamedTuple):

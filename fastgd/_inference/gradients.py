@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 _CLUSTER_SUMS = 1 << 22  # held at a time
 

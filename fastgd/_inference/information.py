@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data import Rows, passes
-from fastgd._kernels.jit import Array
 from fastgd._optimum.factor import Factor
 from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.objective import Objective
+from fastgd._types import Array
 
 # A smaller part of a flat direction than this, on columns of unit length, is its rounding.
 _NEGLIGIBLE = 1e-6

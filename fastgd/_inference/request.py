@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, grouping, options
 from fastgd._data.gram import MAX_FEATURES
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 class Request(NamedTuple):

@@ -8,7 +8,8 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 import math
 from typing import NamedTuple
 
-from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked, reduction
+from fastgd._kernels.jit import Kernel, helper, keep_small, linked, reduction
+from fastgd._types import Array
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
 INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0

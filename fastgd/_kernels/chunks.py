@@ -3,11 +3,12 @@
 from typing import Any
 
 from fastgd._kernels.calls import check_signals, for_each
-from fastgd._kernels.jit import Array, inlined, keep_small
+from fastgd._kernels.jit import inlined, keep_small
 from fastgd._kernels.problem import Plan, Problem
 from fastgd._kernels.samples import Samples
 from fastgd._kernels.simd import LANES, full
 from fastgd._kernels.simd_memory import add_to, load, store
+from fastgd._types import Array
 
 
 @inlined

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._kernels.calls import for_each
-from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.jit import Kernel, keep_small, linked
 from fastgd._kernels.simd import LANES, full, total
 from fastgd._kernels.simd_memory import add_to, load, load_padded
+from fastgd._types import Array
 
 
 class Codes(NamedTuple):

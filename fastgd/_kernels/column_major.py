@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastgd._kernels import matrix_product
-from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.jit import helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
 from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_one, load_padded, load_tile, prefetch, spread
+from fastgd._types import Array
 
 
 @helper

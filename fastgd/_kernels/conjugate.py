@@ -6,10 +6,11 @@ holds for any convex loss, and the curvature only suggests where to look. It is 
 
 import math
 
-from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.jit import Kernel, keep_small, linked
 from fastgd._kernels.losses import call_table
 from fastgd._kernels.pointers import Pointer, read, start_of, write
 from fastgd._kernels.simd import LANES, full, total, where
+from fastgd._types import Array
 
 # The rows of the work space, which are padded. The first three are given, with the loss's table at z after them.
 SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._kernels.calls import for_each
-from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.jit import Kernel, keep_small, linked
 from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.problem import aligned_zeros, round_up
 from fastgd._kernels.simd import LANES, zero_tile
 from fastgd._kernels.simd_memory import add_to, load, spread
+from fastgd._types import Array
 
 _DEPTH = 128  # rows packed at a time
 _CACHED_PANELS = 256 // LANES  # panels multiplied while they are in cache

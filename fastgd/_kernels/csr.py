@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, keep_small
+from fastgd._kernels.jit import keep_small
+from fastgd._types import Array
 
 
 class Csr(NamedTuple):

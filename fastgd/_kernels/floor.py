@@ -1,9 +1,10 @@
 """The machine's two limits: the fastest ways found to read an array, and to multiply and add."""
 
 from fastgd._kernels.calls import for_each
-from fastgd._kernels.jit import Array, Kernel, helper, linked
+from fastgd._kernels.jit import Kernel, helper, linked
 from fastgd._kernels.simd import LANES, column_sums, full, total
 from fastgd._kernels.simd_memory import load, prefetch, spread
+from fastgd._types import Array
 
 # One stream leaves a core waiting on each page in turn.
 _STREAMS = 4

@@ -17,7 +17,6 @@ from fastgd._kernels import cache
 from fastgd._kernels.forks import cached_property, hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Array = np.ndarray[Any, Any]
 
 # Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would fight over.
 # Fast-math is a named subset because the full set deletes NaN checks.

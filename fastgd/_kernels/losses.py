@@ -10,10 +10,11 @@ import numba
 from numba import types
 
 from fastgd._kernels.calls import caller
-from fastgd._kernels.jit import Array, Callback, Kernel, helper
+from fastgd._kernels.jit import Callback, Kernel, helper
 from fastgd._kernels.pointers import Pointer, read, start_of, write
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_memory import load, load_padded, prefetch, prefetch_address, store
+from fastgd._types import Array
 
 # The logistic block multiplies a factor of up to 2 into each lane for each vector, which must not overflow.
 MAX_BLOCK_ROWS = 1000 * LANES

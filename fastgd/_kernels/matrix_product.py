@@ -14,9 +14,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgd._kernels.jit import Array, helper, keep_small, linked
+from fastgd._kernels.jit import helper, keep_small, linked
 from fastgd._kernels.simd import LANES, VECTOR_IR, Vector, full, splat, transposed
 from fastgd._kernels.simd_memory import load, load_padded, load_tile, prefetch, spread, stack_table, store
+from fastgd._types import Array
 
 # Six outputs by this many vectors leave just enough registers for the operands.
 _HEIGHT, _VECTORS = 6, 4 if LANES == 8 else 2

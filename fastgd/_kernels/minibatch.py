@@ -1,13 +1,14 @@
 """One epoch of mini-batch descent, on the blocked stages."""
 
 from fastgd._kernels.calls import check_signals
-from fastgd._kernels.jit import Array, Kernel, helper
+from fastgd._kernels.jit import Kernel, helper
 from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import SLAB_ELEMENTS, Plan, Problem
 from fastgd._kernels.simd import full
 from fastgd._kernels.simd_memory import store
 from fastgd._kernels.step import GRADIENT, TRIAL, Run, find_direction
+from fastgd._types import Array
 
 
 @helper

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from numba import intp
 
 from fastgd._kernels import conjugate
-from fastgd._kernels.jit import Array, Kernel, keep_small, linked
+from fastgd._kernels.jit import Kernel, keep_small, linked
 from fastgd._kernels.losses import call_table
 from fastgd._kernels.pointers import Pointer, read, read_spread, read_tile, start_of, write
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, where, zero_tile
 from fastgd._kernels.simd_memory import load_one
+from fastgd._types import Array
 
 STATUSES = ("", "optimal", "separated")
 UNPROVEN, OPTIMAL, SEPARATED = range(len(STATUSES))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastgd._kernels.csr import Csr
-from fastgd._kernels.jit import Array, Kernel, keep_small
+from fastgd._kernels.jit import Kernel, keep_small
+from fastgd._types import Array
 
 
 @Kernel

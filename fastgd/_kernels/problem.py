@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._kernels import matrix_product
-from fastgd._kernels.jit import Array
 from fastgd._kernels.losses import MAX_BLOCK_ROWS, LossHandle
 from fastgd._kernels.simd import LANES
 from fastgd._kernels.simd_memory import CACHE_LINE
+from fastgd._types import Array
 
 # Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
 MAX_CHUNKS = 128

@@ -6,9 +6,10 @@ The last tile of a row runs on into the next row. Those lanes meet a coefficient
 from typing import Any
 
 from fastgd._kernels import matrix_product
-from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.jit import helper
 from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
 from fastgd._kernels.simd_memory import add_to, load, load_padded, load_tile, prefetch, spread, store
+from fastgd._types import Array
 
 # Each stage fetches half of the next block, so that memory is busy all the time.
 _HALF_TILE = LANES * LANES // 2

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from numba.extending import overload
 
 from fastgd._kernels.calls import check_signals
-from fastgd._kernels.jit import HELPER_OPTIONS, Array, helper
+from fastgd._kernels.jit import HELPER_OPTIONS, helper
 from fastgd._kernels.losses import call_sample
+from fastgd._types import Array
 
 # The rungs that make n passes an iteration listen for Ctrl-C after each, if it has this many elements.
 _LONG_PASS = 1 << 17

@@ -18,7 +18,8 @@ import numpy as np
 from numba import types
 
 from fastgd._kernels.calls import caller
-from fastgd._kernels.jit import Array, Callback, Kernel, helper, keep_small
+from fastgd._kernels.jit import Callback, Kernel, helper, keep_small
+from fastgd._types import Array
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))

@@ -16,9 +16,10 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array, compiling
+from fastgd._kernels.jit import compiling
 from fastgd._kernels.losses import Forms, LossHandle, scalar_forms
 from fastgd._losses.family import Family
+from fastgd._types import Array
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastgd._kernels import conjugate, losses
-from fastgd._kernels.jit import Array, Callback, Kernel
+from fastgd._kernels.jit import Callback, Kernel
 from fastgd._kernels.losses import Forms, LossHandle
 from fastgd._kernels.problem import round_up
 from fastgd._kernels.simd import LANES
+from fastgd._types import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.jit import helper
 from fastgd._kernels.simd import Vector, where
 from fastgd._kernels.simd_math import exp, log
 from fastgd._losses.log_link import LogLink, excess
+from fastgd._types import Array
 
 
 @helper

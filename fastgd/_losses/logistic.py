@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, Callback, helper
+from fastgd._kernels.jit import Callback, helper
 from fastgd._kernels.losses import BLOCK, Block, targets_from
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_math import exp, log1p
 from fastgd._kernels.simd_memory import load, store
 from fastgd._losses.family import Family
+from fastgd._types import Array
 
 _LEAST_SHARE = 1e-12
 _RARE = 0.1

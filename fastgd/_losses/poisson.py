@@ -1,9 +1,10 @@
 """Poisson regression. The loss is half the deviance."""
 
-from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.jit import helper
 from fastgd._kernels.simd import Vector, where
 from fastgd._kernels.simd_math import exp, log
 from fastgd._losses.log_link import LogLink, excess
+from fastgd._types import Array
 
 
 @helper

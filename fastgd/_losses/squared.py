@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, helper
+from fastgd._kernels.jit import helper
 from fastgd._kernels.simd import Vector
 from fastgd._losses.family import Family
+from fastgd._types import Array
 
 
 @helper

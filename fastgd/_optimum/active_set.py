@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastgd._kernels import active_set as kernel
-from fastgd._kernels.jit import Array
 from fastgd._optimum.solver import RESOLUTION, DualPoint, Quadratic, Solver
+from fastgd._types import Array
 
 _NO_ROOT = np.empty((0, 0))
 _WORK_A_CALL = 1 << 28  # between returns to Python, which listens for Ctrl-C

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data import Rows, passes
-from fastgd._kernels.jit import Array
 from fastgd._optimum.hessian import Hessian
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.solver import EPSILON
+from fastgd._types import Array
 
 
 class Certificate(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastgd._data import Rows, passes
-from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
+from fastgd._types import Array
 
 _STEP, _TOLERANCE, _LOSS_ROUNDING = 1e-5, 1e-4, 1e-14
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.solver import EPSILON, RESOLUTION, DualPoint, Quadratic, Solver, inverse_or_zero
+from fastgd._types import Array
 
 # Past this, the rounding in a Gram matrix reaches its small eigenvalues.
 _MAX_CONDITION = 1e10

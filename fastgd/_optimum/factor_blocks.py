@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.preconditioner import Diagonal
 from fastgd._optimum.solver import inverse_or_zero
+from fastgd._types import Array
 
 
 class FactorBlocks(Diagonal):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import ElasticNet
 from fastgd._optimum.problem import Problem
 from fastgd._optimum.search import Search
+from fastgd._types import Array
 
 # The weakest lasso as a share of the strongest, on tall data and on wide, as in glmnet.
 _TALL_SPAN, _WIDE_SPAN = 1e-4, 1e-2

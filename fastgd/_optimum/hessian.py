@@ -10,10 +10,10 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
 from fastgd._errors import TOO_LARGE
-from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.solver import EPSILON, Solver
+from fastgd._types import Array
 
 # Enough to give a curvature to every row that has a slope, and too little to slow Newton's method.
 LEAST_DAMPING = 1e-10

@@ -10,7 +10,6 @@ from fastgd._data import Dataset, Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
 from fastgd._optimum.factor_blocks import FactorBlocks
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
@@ -18,6 +17,7 @@ from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.preconditioner import Diagonal, Kronecker, Preconditioner
 from fastgd._optimum.solver import RESOLUTION, DualPoint, Solver, inverse_or_zero
+from fastgd._types import Array
 
 _MAX_PRODUCTS = 1000
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.solver import Solver
+from fastgd._types import Array
 
 _FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _CACHED_VALUES = 10, 120, 24, 1 << 19
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.hessian import Hessian
 from fastgd._optimum.objective import Objective, Point
+from fastgd._types import Array
 
 _MAX_TRIALS = 40
 _ARMIJO = 1e-4

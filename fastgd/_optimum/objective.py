@@ -8,8 +8,8 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
+from fastgd._types import Array
 
 
 class Point(NamedTuple):

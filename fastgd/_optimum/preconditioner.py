@@ -5,9 +5,9 @@ import abc
 import numpy as np
 import scipy.linalg
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.solver import inverse_or_zero
+from fastgd._types import Array
 
 
 class Preconditioner(abc.ABC):

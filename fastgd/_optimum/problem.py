@@ -9,9 +9,9 @@ from fastgd._columns import coef_names
 from fastgd._data import Dataset, Rows, options, passes, per_column
 from fastgd._data.references import References, is_level
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import ElasticNet, Penalty, Ridge
+from fastgd._types import Array
 
 _NAMED_COLUMNS = 5
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data import Dataset, Rows
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 
 def gather(data: Dataset, share: float) -> Rows:

@@ -13,11 +13,11 @@ from scipy.linalg import lapack
 from fastgd._data import Rows, passes
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.solver import RESOLUTION, DualPoint, Solver, inverse_or_zero
+from fastgd._types import Array
 
 # On columns of unit length, a smaller pivot could be the rounding of the subtraction.
 _LEAST_PIVOT = 1e-12

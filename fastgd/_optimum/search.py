@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fastgd._errors import OVERFLOW_AT_START
-from fastgd._kernels.jit import Array
 from fastgd._optimum import separation
 from fastgd._optimum.certificate import Certificate, allowance, certify
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian
@@ -14,6 +13,7 @@ from fastgd._optimum.lbfgs import Memory
 from fastgd._optimum.line_search import line_search
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.penalties import Penalty
+from fastgd._types import Array
 
 # Sees the cost at the start and after each iteration, with a way to get θ. It may return a status to stop with.
 Observer = Callable[[float, Callable[[], Array]], str | None]

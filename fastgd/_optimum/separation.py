@@ -13,12 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
-from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, certify
 from fastgd._optimum.factor import Factor
 from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.solver import inverse_or_zero
+from fastgd._types import Array
 
 _BINADES = 64
 # A margin this small, beside the length of its row, is the rounding of the direction.

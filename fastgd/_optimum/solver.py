@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 # What sums over the rows can resolve, as a share of the lengths of what they multiply.

@@ -11,13 +11,13 @@ import numpy as np
 
 from fastgd._data import Dataset, options
 from fastgd._kernels import threads
-from fastgd._kernels.jit import Array
 from fastgd._profiling.race import MOST_ITERATIONS, Lap
 from fastgd._profiling.timing import with_seconds
 from fastgd._result import Result
 from fastgd._solvers import variants as ladder
 from fastgd._solvers.descent import gradient_descent
 from fastgd._solvers.driving import STEPPING_LOG, Stepping
+from fastgd._types import Array
 
 Function = Callable[..., Any]
 USAGE = "(X, y, theta, learning_rate, iterations)"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from fastgd._kernels.jit import Array
 from fastgd._profiling.timing import multiplier, with_seconds
+from fastgd._types import Array
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 7
 # A turn repeats a quick run for this long, because the first run after another entrant's finds the caches cold.

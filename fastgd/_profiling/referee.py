@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Dataset, Rows, options
-from fastgd._kernels.jit import Array
 from fastgd._profiling.entrants import Function, Loop, Rung
 from fastgd._solvers.descent import cost_and_gradient
+from fastgd._types import Array
 
 # How far, relative to the largest parameter, rounding may part two descents, by the bytes in an element of X.
 _AGREEMENT = {8: 1e-6, 4: 1e-3}

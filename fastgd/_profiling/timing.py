@@ -9,8 +9,8 @@ from numba.core import event
 
 from fastgd._data.arrays import read_only
 from fastgd._kernels import floor, threads
-from fastgd._kernels.jit import Array
 from fastgd._kernels.simd import LANES
+from fastgd._types import Array
 
 Answer = TypeVar("Answer")
 

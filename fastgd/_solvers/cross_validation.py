@@ -13,13 +13,13 @@ from fastgd._data import Rows, folds, passes
 from fastgd._data.dataset import add_parts
 from fastgd._data.folds import Fold
 from fastgd._data.gram import centred_gram
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
 from fastgd._optimum.problem import Problem
 from fastgd._optimum.routes.gram import Expansion, Gram
 from fastgd._optimum.routes.route import Route
 from fastgd._solvers.solving import Rules, Solving
 from fastgd._solvers.sweep import sweep
+from fastgd._types import Array
 
 _SCORES_AT_A_TIME = 1 << 21
 

@@ -7,13 +7,13 @@ import numpy as np
 from fastgd._data import Dataset, Rows, load, options, passes
 from fastgd._data.references import References
 from fastgd._errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
-from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss
-from fastgd._result import Callback, Floats, Result
+from fastgd._result import Callback, Result
 from fastgd._solvers import variants
 from fastgd._solvers.driving import Descent, Epochs
 from fastgd._solvers.scaling import Design, Scaling, automatic_rate, standardise
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array, Floats
 
 # How long "auto" expects a run to last when a tolerance may end it.
 _TYPICAL_ITERATIONS = 100

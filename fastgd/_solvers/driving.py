@@ -8,11 +8,11 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
 from fastgd._kernels import minibatch, step
-from fastgd._kernels.jit import Array
 from fastgd._kernels.step import GRADIENT, INVERSE_SCALE, MEAN, THETA, TRIAL, VECTORS, Run
 from fastgd._solvers.scaling import Scaling
 from fastgd._solvers.variants import Engine
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array
 
 _SLICE_SECONDS = 0.1
 _FIRST_SLICE_ELEMENTS = 1 << 24

@@ -17,12 +17,12 @@ from fastgd._inference import stacked
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import Request
 from fastgd._kernels import newton, threads
-from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model
 from fastgd._optimum.routes import small
 from fastgd._solvers.solving import Outcome, Rules, solve_generally
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array
 
 # A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
 _BATCH_PRODUCTS = 1 << 22

@@ -10,7 +10,6 @@ import numpy as np
 from fastgd._data import arrays, folds, load, options
 from fastgd._errors import warn_unconverged
 from fastgd._kernels.blas import blas_threads
-from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss
 from fastgd._optimum import grid
 from fastgd._optimum.problem import Model, Problem
@@ -20,6 +19,7 @@ from fastgd._solvers.cross_validation import CrossValidation
 from fastgd._solvers.solving import Rules, Solving
 from fastgd._solvers.sweep import sweep
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array
 
 
 def fit_path(

@@ -9,8 +9,8 @@ import numpy as np
 from fastgd._columns import Categories, Coding, Names, spans
 from fastgd._data import Rows, arrays, grouping, options, passes
 from fastgd._data.rows import as_matrix
-from fastgd._kernels.jit import Array
 from fastgd._losses import AnyLoss, Family, family_of
+from fastgd._types import Array
 
 _FEW_PRODUCTS = 4096
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, passes
 from fastgd._errors import TOO_LARGE
-from fastgd._kernels.jit import Array
 from fastgd._solvers.spectrum import largest_eigenvalue
+from fastgd._types import Array
 
 
 class Scaling(NamedTuple):

@@ -10,7 +10,6 @@ from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import Request
 from fastgd._kernels import newton
 from fastgd._kernels.blas import blas_threads
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, routes
 from fastgd._optimum.derivative_check import slopes_are_derivatives
 from fastgd._optimum.penalties import Penalty
@@ -20,6 +19,7 @@ from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 from fastgd._result import Result
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array
 
 _MAX_SETTLING_ITERATIONS = 1000
 _ADVICE = {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 _MAX_PRODUCTS = 30
 _MIN_PRODUCTS = 6

@@ -4,10 +4,10 @@ import collections
 import math
 from collections.abc import Iterator, Sequence
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.problem import Problem
 from fastgd._solvers.solving import Outcome, Solving
+from fastgd._types import Array
 
 _KNOTS = 3
 

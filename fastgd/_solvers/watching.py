@@ -7,8 +7,8 @@ import time
 from typing import Any, Self
 
 from fastgd._data import options
-from fastgd._kernels.jit import Array
 from fastgd._result import Callback, State
+from fastgd._types import Array
 
 _PATIENCE_SECONDS = 2.0
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import load, options, passes
-from fastgd._kernels.jit import Array
 from fastgd._result import Result
 from fastgd._solvers.prediction import Predictor
+from fastgd._types import Array
 from fastgd.plot._runs import padded, read_points, scatter
 from fastgd.plot._style import COLOURS, axes, plt, styled
 

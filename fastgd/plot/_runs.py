@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Rows, arrays
-from fastgd._kernels.jit import Array
 from fastgd._losses import SQUARED
 from fastgd._result import Result
 from fastgd._solvers.prediction import Predictor
+from fastgd._types import Array
 from fastgd.plot._polynomial import polynomial_curve
 from fastgd.plot._style import COLOURS, GREY, axes, styled
 

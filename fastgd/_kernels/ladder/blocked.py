@@ -11,13 +11,14 @@ Every stage prefetches part of the next block, so memory never rests while the p
 """
 
 from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
-from fastgd._kernels.jit import Array, Kernel, helper, keep_small, linked
+from fastgd._kernels.jit import Kernel, helper, keep_small, linked
 from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import Plan, Problem
 from fastgd._kernels.simd import LANES, full, total
 from fastgd._kernels.simd_memory import load, load_padded, store
 from fastgd._kernels.step import NO_RUN, Run, advance
+from fastgd._types import Array
 
 
 @helper

@@ -5,8 +5,9 @@ the gradient is part of (AᵀA)v. So once the Gram matrix AᵀA is formed, for m
 is. X and y are centred first, or their means would swamp the rest of AᵀA.
 """
 
-from fastgd._kernels.jit import REORDER_SUMS, Array, Kernel
+from fastgd._kernels.jit import REORDER_SUMS, Kernel
 from fastgd._kernels.step import Run, advance, running
+from fastgd._types import Array
 
 
 def _descend(gram: Array, theta: Array, gradient: Array, run: Run, centre: Array, v: Array) -> None:

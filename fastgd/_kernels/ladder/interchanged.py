@@ -5,10 +5,11 @@ cache when its residual is known, so X is read once, and no residual is ever sto
 """
 
 from fastgd._kernels.chunks import begin_chunk, sum_over_chunks
-from fastgd._kernels.jit import Array, Kernel, reduction
+from fastgd._kernels.jit import Kernel, reduction
 from fastgd._kernels.problem import Plan
 from fastgd._kernels.samples import Samples, loss_and_error, offset
 from fastgd._kernels.step import Run, advance, running
+from fastgd._types import Array
 
 
 @reduction

@@ -9,9 +9,10 @@ m·n² work, and with the cost it reads X n + 2 times. Compiling and threading i
 
 from numba import prange
 
-from fastgd._kernels.jit import Array, parallel_and_serial, reduction
+from fastgd._kernels.jit import parallel_and_serial, reduction
 from fastgd._kernels.samples import Samples, allow_ctrl_c, loss_and_error, offset, weighted
 from fastgd._kernels.step import Run, review, running
+from fastgd._types import Array
 
 
 @reduction

@@ -8,10 +8,11 @@ from typing import Any
 
 from numba import prange
 
-from fastgd._kernels.jit import Array, inlined, parallel_and_serial, reduction
+from fastgd._kernels.jit import inlined, parallel_and_serial, reduction
 from fastgd._kernels.ladder.naive import error, h
 from fastgd._kernels.samples import Samples, allow_ctrl_c, loss_and_error
 from fastgd._kernels.step import Run, review, running
+from fastgd._types import Array
 
 
 @inlined

@@ -6,9 +6,10 @@ its own: X comes from memory twice, and r goes out to memory and back in between
 
 import numpy as np
 
-from fastgd._kernels.jit import Array, Kernel
+from fastgd._kernels.jit import Kernel
 from fastgd._kernels.samples import Samples, loss_and_error, offset
 from fastgd._kernels.step import Run, advance, running
+from fastgd._types import Array
 
 
 def _descend(data: Samples, theta: Array, gradient: Array, run: Run, per_sample: Array, per_feature: Array) -> None:

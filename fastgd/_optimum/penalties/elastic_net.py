@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.active_set import ActiveSet
 from fastgd._optimum.penalties.penalty import Penalty
 from fastgd._optimum.solver import Quadratic, Solver
+from fastgd._types import Array
 
 
 def _shrunk(values: Array, threshold: Array) -> Array:

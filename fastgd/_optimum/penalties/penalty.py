@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.solver import Quadratic, Solver
+from fastgd._types import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.factor import Factor
 from fastgd._optimum.penalties.penalty import Penalty
 from fastgd._optimum.solver import Quadratic, Solver
+from fastgd._types import Array
 
 
 class Ridge(Penalty):

@@ -8,7 +8,6 @@ from scipy.linalg import lapack
 
 from fastgd._data.gram import centred_gram
 from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import Array
 from fastgd._optimum.certificate import Certificate, allowance
 from fastgd._optimum.hessian import DenseHessian, Sizes
 from fastgd._optimum.objective import Objective, Point
@@ -17,6 +16,7 @@ from fastgd._optimum.routes.newton import Newton
 from fastgd._optimum.routes.route import Optima, Route
 from fastgd._optimum.search import Search
 from fastgd._optimum.solver import EPSILON, RESOLUTION, inverse_or_zero
+from fastgd._types import Array
 
 _COST_ACCURACY = 1e-11
 

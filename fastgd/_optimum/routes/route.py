@@ -4,10 +4,10 @@ import abc
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fastgd._kernels.jit import Array
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.search import Search
+from fastgd._types import Array
 
 
 class Optima(NamedTuple):

@@ -18,7 +18,6 @@ from fastgd._data import Rows, passes
 from fastgd._data.dense import Dense
 from fastgd._data.rows import ABSENT
 from fastgd._errors import TOO_LARGE
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
 from fastgd._optimum.implicit import ImplicitHessian
 from fastgd._optimum.objective import Objective, Point
@@ -28,6 +27,7 @@ from fastgd._optimum.routes.in_place import in_place
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 from fastgd._optimum.solver import EPSILON, RESOLUTION, inverse_or_zero
+from fastgd._types import Array
 
 
 class _Basis(abc.ABC):

@@ -12,11 +12,11 @@ from fastgd._data.arrays import read_only
 from fastgd._data.dense import Dense
 from fastgd._data.rows import ABSENT
 from fastgd._kernels import newton
-from fastgd._kernels.jit import Array
 from fastgd._kernels.simd import LANES
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.problem import Model
 from fastgd._optimum.solver import EPSILON
+from fastgd._types import Array
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24

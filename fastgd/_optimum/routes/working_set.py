@@ -7,7 +7,6 @@ is a dual point of the whole problem, with the same gap.
 import numpy as np
 
 from fastgd._data import Rows, passes
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices
 from fastgd._optimum.certificate import shifted_slopes
 from fastgd._optimum.objective import Objective, Point
@@ -16,6 +15,7 @@ from fastgd._optimum.routes.matrix_free import MatrixFree
 from fastgd._optimum.routes.newton import Newton
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
+from fastgd._types import Array
 
 _FIRST_COLUMNS = 32
 # Columns this close to breaking their KKT conditions come in with those that do, which usually saves a round.
