@@ -4,6 +4,8 @@ The pass carries the narrow problem's dual point to every column. If all the oth
 is a dual point of the whole problem, with the same gap.
 """
 
+import math
+
 import numpy as np
 
 from fastgd._data import Rows, passes
@@ -31,6 +33,7 @@ class WorkingSet(Route):
         self.narrow: Objective | None = None
         self.inner: Route = Newton()
         self.whole: Route | None = None
+        self.pruned_at = math.inf
 
     def run(self, search: Search) -> str:
         search.start()
@@ -41,7 +44,7 @@ class WorkingSet(Route):
                 return status
             if search.request:
                 break
-            if not self._admit(objective, search.point.theta, newcomers):
+            if not self._admit(objective, search.point, newcomers):
                 self.whole, search.point = in_place(objective), objective.at(search.point.theta)
             elif violators > len(newcomers):
                 self._approach(search)
@@ -59,19 +62,20 @@ class WorkingSet(Route):
         pressure = objective.table(pressure)[:, 1:].max(axis=0)
         pressure[self.columns] = -np.inf
         wanted = np.flatnonzero(pressure > -_MARGIN)
-        active = int(objective.table(point.theta)[:, 1:].any(axis=0).sum())
-        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, active)
+        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, len(self.columns))
         if len(wanted) > most:
             wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
         if self.narrow is None and len(wanted) == 0:
             wanted = pressure.argmax()[None]
         return wanted, int(np.count_nonzero(pressure > 0))
 
-    def _admit(self, objective: Objective, theta: Array, newcomers: Array) -> bool:
+    def _admit(self, objective: Objective, point: Point, newcomers: Array) -> bool:
         """False if that would copy too much."""
         data = objective.data
-        active = objective.table(theta)[:, self.columns + 1].any(axis=0)
-        is_stale = (~active).sum() > max(2 * int(active.sum()), prices.SCREENED)
+        active = objective.table(point.theta)[:, self.columns + 1].any(axis=0)
+        # Idle columns leave only after real progress, so that they cannot come and go for ever.
+        is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(2 * int(active.sum()), prices.SCREENED)
+        self.pruned_at = point.cost if is_stale else self.pruned_at
         kept = (
             self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
             if is_stale
