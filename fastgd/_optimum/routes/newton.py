@@ -11,12 +11,14 @@ from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 
+_LONGEST_TRIAL = 16  # steps before a Hessian's rate is judged
+
 
 def is_worth_keeping(price: float, decrements: list[float], target: float) -> bool:
     """Whether, at its present rate, a Hessian will reach the target in fewer passes than a new one would cost."""
     if not target > 0:
         return False
-    if len(decrements) <= max(2, price / 4) or not decrements[-1] > target:
+    if len(decrements) <= max(2, min(price / 4, _LONGEST_TRIAL)) or not decrements[-1] > target:
         return True
     digits_per_step = math.log(decrements[-3] / decrements[-1]) / 2 if decrements[-3] > 0 else 0.0
     return math.log(decrements[-1] / target) <= (price + 3) * digits_per_step
