@@ -41,8 +41,9 @@ class Result(Stored):
     """A fitted model, with the record of the run that found it. It is immutable, and holds no reference to X.
 
     Attributes:
-        theta: `[θ₀, θ₁, …, θₙ]`, without θ₀ if there is no intercept. For softmax, one such row for each class.
-        cost: J at `theta`.
+        theta: `[θ₀, θ₁, …, θₙ]`, without θ₀ if there is no intercept. There is one such row for each class of
+            softmax, or for each of many targets.
+        cost: J at `theta`, summed over the targets.
         cost_history: J at the start and after each iteration.
         path: θ at the start and after each update, if `record_path` was set.
         n_iter, n_passes, seconds: the iterations done, the times that all of X was read, and the wall time.
@@ -92,7 +93,7 @@ class Result(Stored):
 
     @property
     def intercept(self) -> Any:
-        """θ₀, or 0 without one: a float, or for softmax an array with one for each class."""
+        """θ₀, or 0 without one: a float, or an array with one for each class or target."""
         values = self.theta[..., 0] if self.fit_intercept else np.zeros(self.theta.shape[:-1])
         return values if values.ndim else float(values)
 

@@ -106,6 +106,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     """Regression under any loss but softmax, with or without penalties. The parameters are those of `fastgd.fit`.
 
     With `warm_start`, each fit starts from the last. Fitting sets `coef_`, `intercept_`, `n_iter_` and `result_`.
+    A y of several columns gets a model for each, and `coef_` a row for each.
     """
 
     def __init__(
@@ -131,6 +132,7 @@ class GLMRegressor(RegressorMixin, _GLM):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = not isinstance(self, _CrossValidated)
         is_parametric = isinstance(self.loss, fastgd.Tweedie | fastgd.NegativeBinomial)
         tags.target_tags.positive_only = is_parametric or self.loss in ("poisson", "gamma")
         return tags
@@ -139,9 +141,11 @@ class GLMRegressor(RegressorMixin, _GLM):
         """`offset` is a known part of each score, such as the logarithm of an exposure."""
         if self.loss == "softmax":
             raise ValueError("loss='softmax' is for classes: use GLMClassifier")
-        y = self._target(y)
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        targets = shape[1] if len(shape) == 2 else 1
+        y = y if targets > 1 else self._target(y)
         X = self._features(X, reset=True)
-        result = self._solve(X, y, self.loss, sample_weight, self._start(X, sample_weight, 1, 1), offset)
+        result = self._solve(X, y, self.loss, sample_weight, self._start(X, sample_weight, targets, targets), offset)
         self.coef_, self.intercept_, self.n_iter_ = result.coef.copy(), result.intercept, result.n_iter
         return self
 

@@ -21,8 +21,20 @@ def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     return {} if arrays.is_plain(X) or arrays.is_dask(X) else as_matrix(X, sample_weight)[0].categories
 
 
-def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = None, n_threads: Any = None) -> Dataset:
-    """Check everything but the values in X. A bad one poisons the first pass, and is looked for only then."""
+def load(
+    X: Any,
+    y: Any,
+    loss: Any,
+    sample_weight: Any = None,
+    offset: Any = None,
+    n_threads: Any = None,
+    *,
+    many: bool = False,
+) -> Dataset:
+    """Check everything but the values in X. A bad one poisons the first pass, and is looked for only then.
+
+    With `many`, y may have several columns.
+    """
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
@@ -32,6 +44,13 @@ def load(X: Any, y: Any, loss: Any, sample_weight: Any = None, offset: Any = Non
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
+    if data.n_targets > 1 and (family.is_coupled or not many):
+        remedy = (
+            "softmax takes each row's class as an integer, and loss='logistic' fits a model to each column"
+            if family.is_coupled
+            else "pass one at a time, or use fit, normal_equation or GLMRegressor, which fit a model to each"
+        )
+        raise ValueError(f"y must have one value for each sample here, but has {data.n_targets} columns: {remedy}")
     data.targets = totals(data)
-    data.bind_offset(data.outputs)
+    data.bind_offset(len(data.targets.mean))
     return data

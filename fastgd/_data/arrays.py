@@ -136,23 +136,43 @@ def as_column(name: str, value: Any, m: int) -> Array:
     return read_only(column if column.flags.aligned else column.copy())
 
 
+def count_targets(shape: tuple[Any, ...], m: int) -> int:
+    """How many columns a y of this shape has."""
+    is_table = len(shape) == 2 and shape[1] > 1
+    check_column_shape("y", shape[:1] if is_table else shape, m)
+    return shape[1] if is_table else 1
+
+
+def as_targets(value: Any, m: int) -> tuple[Array, Names]:
+    """(m,), or for many targets a (targets, m) view, of any dtype and order, with their names."""
+    array, names = as_numbers("y", value)
+    return (as_column("y", array, m), None) if count_targets(array.shape, m) == 1 else (read_only(array.T), names)
+
+
 def as_weights(value: Any, m: int) -> Array:
     """From a number, or from a value for each row."""
     array = as_numbers("sample_weight", value)[0]
     return as_column("sample_weight", array if array.ndim else np.full(m, array), m)
 
 
-def check_offset_shape(shape: tuple[Any, ...], m: int, outputs: int) -> None:
-    if outputs == 1 and shape:
-        check_column_shape("offset", shape, m)
-    elif shape not in ((), (m, outputs)):
-        raise ValueError(f"offset must be ({m}, {outputs}), with a column for each class, but its shape is {shape}")
+def offset_columns(shape: tuple[Any, ...], m: int, outputs: int, is_coupled: bool) -> int:
+    """How many columns an offset of this shape stands for. Targets may share one, but classes may not."""
+    if not is_coupled and (outputs == 1 or shape[1:] in ((), (1,))):
+        if shape:
+            check_column_shape("offset", shape, m)
+        return 1
+    if shape not in ((), (m, outputs)):
+        each = "class" if is_coupled else f"target, or ({m},) for all alike"
+        raise ValueError(f"offset must be ({m}, {outputs}), with a column for each {each}, but its shape is {shape}")
+    return outputs
 
 
-def as_offset(value: Any, m: int, outputs: int, first_row: int = 0, weights: Array | None = None) -> Array:
-    """(outputs, m), from a number or from a value for each score."""
+def as_offset(
+    value: Any, m: int, outputs: int, is_coupled: bool, first_row: int = 0, weights: Array | None = None
+) -> Array:
+    """(outputs, m), or (1, m) if they share it, from a number or from a value for each score."""
     array = as_numbers("offset", value)[0]
-    check_offset_shape(array.shape, m, outputs)
+    outputs = offset_columns(array.shape, m, outputs, is_coupled)
     if array.ndim and weights is not None and not weights.all():  # such a row may well have the offset log(0)
         array = np.where((weights == 0) & ~np.isnan(array.T), 0.0, array.T).T
     refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)

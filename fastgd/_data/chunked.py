@@ -120,7 +120,7 @@ class Chunked(Dataset):
         self._offset = _aligned("offset", offset, lengths)
         if y is None:
             raise TypeError("y must hold numbers, but is None")
-        arrays.check_column_shape("y", y.shape, m)
+        self.n_targets = arrays.count_targets(y.shape, m)
         if weights is not None and weights.ndim:
             arrays.check_column_shape("sample_weight", weights.shape, m)
         if is_frame:
@@ -146,7 +146,7 @@ class Chunked(Dataset):
 
     def bind_offset(self, outputs: int) -> None:
         if self._offset is not None:
-            arrays.check_offset_shape(self._offset.shape, self.shape[0], outputs)
+            arrays.offset_columns(self._offset.shape, self.shape[0], outputs, self.family.is_coupled)
         self._job = replace(self._job, outputs=outputs)
 
     def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
@@ -190,12 +190,12 @@ def categories_of(X: Any, weights: Any) -> Categories:
     return partitions.categories(_pieces(_aligned("sample_weight", weights, partitions.lengths)))
 
 
-def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int) -> Any:
+def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int, is_coupled: bool) -> Any:
     """A lazy array of `function(chunk, its offset, its first row)`, which has a row of `outputs` for each row of X."""
     X = _whole_rows(X)
     offset = _aligned("offset", offset, X.chunks[0])
     if offset is not None:
-        arrays.check_offset_shape(offset.shape, len(X), outputs)
+        arrays.offset_columns(offset.shape, len(X), outputs, is_coupled)
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
     chunks = zip(X.chunks[0], _pieces(X), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False)
     return da.concatenate(

@@ -16,7 +16,7 @@ from fastgd._types import Array
 
 class Targets(NamedTuple):
     total_weight: float
-    mean: Array  # of y, or for softmax of each class's indicator
+    mean: Array  # of each column of y, or for softmax of each class's indicator
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Dataset(abc.ABC):
     n_threads: int | None
     ledger: Ledger
     targets: Targets
+    n_targets: int  # the columns of y. With several, `many` has the views and passes that solvers need.
+    target_names: Names = None
 
     @abc.abstractmethod
     def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
@@ -78,7 +80,7 @@ class Dataset(abc.ABC):
 
     @abc.abstractmethod
     def bind_offset(self, outputs: int) -> None:
-        """Check and take in the offset, whose shape depends on the number of classes in y."""
+        """Check and take in the offset, whose shape depends on the number of classes or targets in y."""
 
     def compact(self) -> Self:
         """See `Matrix.compact`."""
@@ -86,7 +88,8 @@ class Dataset(abc.ABC):
 
     @property
     def outputs(self) -> int:
-        return len(self.targets.mean)
+        """The scores that one model gives a row."""
+        return len(self.targets.mean) // self.n_targets
 
     def zero_theta(self) -> Array:
         return np.zeros((self.outputs, self.shape[1] + 1))
@@ -94,11 +97,11 @@ class Dataset(abc.ABC):
     def public_theta(self, theta: Array, fit_intercept: bool) -> Array:
         """θ, or a stack of them, as users see it."""
         visible = theta if fit_intercept else theta[..., 1:]
-        return np.array(visible if self.outputs > 1 else visible[..., 0, :])
+        return np.array(visible if visible.shape[-2] > 1 else visible[..., 0, :])
 
     def private_theta(self, name: str, value: Any, fit_intercept: bool) -> Array:
-        """A checked copy of a user's θ, which may be flat."""
-        given, theta = arrays.as_numbers(name, value)[0], self.zero_theta()
+        """A checked copy of a user's θ, which may be flat. It has a row for each class or target."""
+        given, theta = arrays.as_numbers(name, value)[0], self.zero_theta().repeat(self.n_targets, axis=0)
         shape = self.public_theta(theta, fit_intercept).shape
         if given.shape not in (shape, (np.prod(shape),)):
             layout = "the intercept and then a value" if fit_intercept else "a value"
@@ -107,5 +110,5 @@ class Dataset(abc.ABC):
             raise ValueError(
                 f"{name} must be finite, but has a NaN or an infinity at {np.argwhere(~np.isfinite(given))[0]}"
             )
-        theta[:, 0 if fit_intercept else 1 :] = given.reshape(self.outputs, -1)
+        theta[:, 0 if fit_intercept else 1 :] = given.reshape(len(theta), -1)
         return theta

@@ -69,6 +69,9 @@ class Dense(Matrix):
     def take(self, rows: Array) -> Dense:
         return Dense(self.dense_rows(rows))
 
+    def stretch(self, start: int, stop: int) -> Dense:
+        return Dense(self.operand[start:stop])
+
     def take_columns(self, columns: Array, centre: Array) -> Dense:
         X = self.operand
         taken = _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T

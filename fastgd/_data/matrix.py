@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from fastgd._columns import Categories, Names
 from fastgd._kernels.layouts import Stages
 from fastgd._kernels.problem import Footprint
@@ -44,6 +46,10 @@ class Matrix(abc.ABC):
 
     @abc.abstractmethod
     def take(self, rows: Array) -> "Matrix": ...
+
+    def stretch(self, start: int, stop: int) -> "Matrix":
+        """Consecutive rows, without a copy where the layout allows."""
+        return self.take(np.arange(start, stop))
 
     @abc.abstractmethod
     def take_columns(self, columns: Array, centre: Array) -> "Matrix":

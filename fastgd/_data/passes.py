@@ -30,7 +30,8 @@ def thread_count(rows: Rows, passes: int = 1) -> int:
 def problem(rows: Rows, loss: LossHandle) -> Problem:
     weights = ABSENT if rows.weights is None else read_only(rows.weights)
     offset = ABSENT[None] if rows.offset is None else read_only(rows.offset)
-    return Problem(rows.matrix.operand, read_only(rows.y), weights, offset, rows.centre, loss)
+    y = read_only(np.ascontiguousarray(rows.y))  # one of many targets may still lie among the others
+    return Problem(rows.matrix.operand, y, weights, offset, rows.centre, loss)
 
 
 def blocked_problem(rows: Rows) -> Problem:

@@ -36,6 +36,11 @@ def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_r
     return Dense(arrays.as_numbers("X", X)[0]), None
 
 
+def _pick(values: Array, picks: Array) -> Array:
+    """Along the last axis. `take` is the quicker, but would first copy the whole of a strided array."""
+    return values.take(picks, axis=-1) if values.flags.c_contiguous else values[..., picks]
+
+
 @dataclass(eq=False)
 class Rows(Dataset):
     """A whole data set, a sample of one, or one chunk of a Dask array. `dataclasses.replace` makes a view."""
@@ -44,7 +49,7 @@ class Rows(Dataset):
     names: Names
     family: Family
     n_threads: int | None = None
-    y: Array = field(default_factory=lambda: ABSENT)
+    y: Array = field(default_factory=lambda: ABSENT)  # (m,), or (targets, m)
     weights: Array | None = None
     offset: Any = None  # (outputs, m), once it is bound
     centre: Array = field(default_factory=lambda: ABSENT)  # padded, and empty for none
@@ -53,9 +58,10 @@ class Rows(Dataset):
     whole: Rows | None = None  # if these are some of its columns
     ledger: Ledger = field(default_factory=Ledger)
     targets: Targets = field(default_factory=lambda: Targets(0.0, ABSENT))
+    target_names: Names = None
 
     def __post_init__(self) -> None:
-        matrix = self.matrix
+        matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
         self.shape, self.elements, self.pace = matrix.shape, matrix.elements, matrix.pace
         self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
         self.categories, self.factor_of = matrix.categories, matrix.factor_of
@@ -73,13 +79,14 @@ class Rows(Dataset):
         first_row: int = 0,
     ) -> Self:
         matrix, names = as_matrix(X, weights, coding, first_row)
-        y = arrays.as_column("y", y, matrix.shape[0])
-        weights = None if weights is None else arrays.as_weights(weights, len(y))
-        return cls(matrix, names, family, n_threads, y, weights, offset, first_row=first_row)
+        y, target_names = arrays.as_targets(y, matrix.shape[0])
+        weights = None if weights is None else arrays.as_weights(weights, matrix.shape[0])
+        return cls(matrix, names, family, n_threads, y, weights, offset, first_row=first_row, target_names=target_names)
 
     def bind_offset(self, outputs: int) -> None:
         if self.offset is not None:
-            self.offset = arrays.as_offset(self.offset, self.shape[0], outputs, self.first_row, self.weights)
+            m, is_coupled = self.shape[0], self.family.is_coupled
+            self.offset = arrays.as_offset(self.offset, m, outputs, is_coupled, self.first_row, self.weights)
 
     def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
         return function(self, *arguments)
@@ -123,7 +130,7 @@ class Rows(Dataset):
     def take(self, picks: Array, matrix: Matrix | None = None) -> Self:
         """A copy of these rows, with their own features or with others."""
         columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "inflation")}
-        taken = {name: column.take(picks, axis=-1) for name, column in columns.items() if column is not None}
+        taken = {name: _pick(column, picks) for name, column in columns.items() if column is not None}
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
 
     def slabs(self, outputs: int) -> Iterator[Self]:

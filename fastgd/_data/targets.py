@@ -20,25 +20,34 @@ def totals(data: Dataset) -> Targets:
     return Targets(total_weight, data.family.checked_sums(sums) / total_weight)
 
 
+def name_target(data: Dataset, k: int) -> str:
+    return "y" if data.n_targets == 1 else f"y's column {data.target_names[k] if data.target_names else k!r}"
+
+
 @np.errstate(all="ignore")
 def _check_and_sum(rows: Rows) -> tuple[float, Array]:
     y, weights, family = rows.y, rows.weights, rows.family
-    total_weight = float(len(y) if weights is None else weights.sum())
+    total_weight = float(rows.shape[0] if weights is None else weights.sum())
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
         arrays.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
     for bad, rule in family.objections(y, weights):
         if bad.any():
-            arrays.refuse_non_finite("y", y, first_row=rows.first_row)
-            _refuse(rows, "y", y, bad, rule)
-    sums = family.target_sums(y, weights)
-    if not math.isfinite(sums.sum()) and math.isfinite(total_weight):
-        arrays.refuse_non_finite("y", y, first_row=rows.first_row)
-        raise ValueError("y is too large: its weighted sum overflows, so rescale it")
+            arrays.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
+            _refuse(rows, "y", y.T, bad.T, rule)
+    if rows.n_targets == 1:
+        sums = family.target_sums(y, weights)
+    else:
+        sums = np.einsum("ki,i", y, rows.each_weight(), dtype=np.float64, casting="same_kind")
+    if not np.isfinite(sums).all() and math.isfinite(total_weight):
+        arrays.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
+        name = name_target(rows, int(np.isfinite(sums).argmin()))
+        raise ValueError(f"{name} is too large: its weighted sum overflows, so rescale it")
     return total_weight, sums
 
 
 def _refuse(rows: Rows, name: str, values: Array, bad: Array, reason: str) -> None:
     if bad.any():
-        row = int(bad.argmax())
-        raise ValueError(f"{name} is {values[row]:g} at row {rows.first_row + row}, but {reason}")
+        index = np.argwhere(bad)[0].tolist()
+        place = arrays.position(index, rows.target_names, rows.first_row)
+        raise ValueError(f"{name} is {values[tuple(index)]:g} at {place}, but {reason}")

@@ -11,5 +11,6 @@ cost passes but never correctness, because only `certificate` can call a point o
     line_search    how far to go
     certificate    the duality gap; `separation` is for when no finite optimum exists
     search         the loop that all routes share
+    together       the work that the searches for many targets can share
     routes         which Hessians are worth their `prices`, and `sampling`, which rows stand in for the rest
 """

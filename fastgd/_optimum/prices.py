@@ -90,6 +90,12 @@ def affords_gram_for_path(data: Dataset) -> bool:
     return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= FIRST_HESSIAN
 
 
+def affords_gram_for_targets(data: Dataset) -> bool:
+    """The same, when it serves every column of y."""
+    m, n = data.shape
+    return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= WHOLE_GRAM * data.n_targets
+
+
 def affords_kronecker(data: Dataset) -> bool:
     """Whether the features' whole Gram matrix, and its eigenvectors, are cheap beside passes for every class."""
     size = data.shape[1] + 1

@@ -1,12 +1,13 @@
 """From a user's data and options to an `Objective`, and from its θ back to the user's."""
 
+import copy
 import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastgd._columns import coef_names
-from fastgd._data import Dataset, Rows, options, passes, per_column
+from fastgd._data import Dataset, Rows, many, options, passes, per_column
 from fastgd._data.references import References, is_level
 from fastgd._kernels.forks import cached_property
 from fastgd._optimum.objective import Objective
@@ -68,6 +69,12 @@ class Problem:
                 self.lasso_weights * np.sqrt(variances),
                 self.ridge_weights * variances,
             )
+
+    def of_target(self, k: int, is_copied: bool = False) -> Self:
+        """The same for one column of y."""
+        problem = copy.copy(self)
+        problem.view = many.target(self.view, k, is_copied)
+        return problem
 
     def _by_entry(self, values: Array | float, for_intercept: float) -> Array:
         table = self.view.zero_theta()

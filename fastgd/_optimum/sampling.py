@@ -47,7 +47,7 @@ def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
     One is drawn from each of equal stretches of cumulative importance, so sorted or periodic rows are covered evenly.
     """
     m, generator = rows.shape[0], np.random.default_rng(rows.first_row)
-    importance = rows.family.importance(rows.y, mean)
+    importance = rows.family.importance(rows.y, mean) if rows.n_targets == 1 else None
     importance = rows.weights if importance is None else rows.weighted(importance)
     if importance is None:
         run = rows.matrix.cheap_run

@@ -13,6 +13,7 @@ from fastgd._losses import AnyLoss
 from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes.gram import Gram
 from fastgd._result import Callback, Result
+from fastgd._solvers import targets
 from fastgd._solvers.solving import Rules, Solving, solve
 
 _MAX_REFINEMENTS = 20
@@ -45,6 +46,7 @@ def fit(
 
     Args:
         X, y: the features, (m, n) or (m,), and the targets. X may be an array, a data frame, sparse or a Dask array.
+            A y of (m, K) gets a model for each column, and `theta` a row for each.
         loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or `Huber`, or a
             convex `Loss`.
         l2, l1: the penalties, in the units of X. They spare the intercept. With `l1`, zeros are exact.
@@ -67,15 +69,18 @@ def fit(
     """
     rules = Rules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
-    data = load(X, y, loss, sample_weight, offset, n_threads)
+    data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
     model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)._replace(is_penalised=bool(l1 or l2))
     request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
     with rules.watchers:
-        outcome = solve(data, model, rules, l1, l2, start)
-        if request:
-            outcome = outcome.with_covariance(data, model, request, rules.tol)
+        if data.n_targets > 1:
+            outcome = targets.solve(data, model, rules, l1, l2, start, request)
+        else:
+            outcome = solve(data, model, rules, l1, l2, start)
+            if request:
+                outcome = outcome.with_covariance(data, model, request, rules.tol)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)
@@ -91,7 +96,7 @@ def normal_equation(
     """
     rules = Rules.of(1e-10, _MAX_REFINEMENTS, None, False)
     l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
-    data = load(X, y, "squared", sample_weight)
+    data = load(X, y, "squared", sample_weight, many=True)
     if data.shape[1] > MAX_FEATURES:
         raise ValueError(
             f"normal_equation takes at most {MAX_FEATURES:,} features, not {data.shape[1]:,}: use fastgd.fit"
@@ -99,7 +104,10 @@ def normal_equation(
 
     with blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, Model(fit_intercept, is_penalised=bool(l2)))
-        outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+        if data.n_targets == 1:
+            outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+        else:
+            outcome = targets.solve_exactly(problem, rules, l2)
     outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
     if outcome.advice:
         warn_unconverged(outcome.advice)

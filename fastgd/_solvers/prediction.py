@@ -38,7 +38,7 @@ class Predictor:
 
         self._check_width(arrays.matrix_shape(X.shape)[1])
         predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
-        return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)))
+        return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)), family_of(self.loss).is_coupled)
 
     def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
         """A series, or a frame: an array could not stay with its rows through a shuffle."""
@@ -110,6 +110,6 @@ class Predictor:
 @np.errstate(over="ignore")
 def _predictions(family: Family, z: Array, offset: Any, first_row: int = 0) -> Array:
     if offset is not None:
-        z += arrays.as_offset(offset, z.shape[1], len(z), first_row)
+        z += arrays.as_offset(offset, z.shape[1], len(z), family.is_coupled, first_row)
     predictions = family.hypothesis(z)
     return predictions[0] if len(z) == 1 else np.ascontiguousarray(predictions.T)

@@ -51,12 +51,13 @@ class Outcome(NamedTuple):
     n_passes: int
     culprits: str | None = None  # if the data are separable, the columns that make it so
     covariance: Covariance | None = None
+    subject: str = ""  # of many targets, those that have the status
 
     @property
     def advice(self) -> str | None:
         """What to warn of."""
         advice = _ADVICE.get(self.status)
-        return advice and advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
+        return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
 
     def with_covariance(self, data: Dataset, model: Model, request: Request, tol: float) -> Self:
         before = data.ledger.passes
@@ -138,15 +139,22 @@ class Solving:
 
     def solve(self, penalty: Penalty, init: Array | None = None, guess: Array | None = None) -> Outcome:
         """`init` is a user's θ to start from, and `guess` one of the objective's that is worth a try."""
+        self.begin(penalty, init).guess = guess
+        return self.finish()
+
+    def begin(self, penalty: Penalty, init: Array | None = None) -> Search:
         problem, self._costs = self.problem, []
         if self.search is None:
             self.search = Search(problem.objective(penalty), self.rules.tol, self._observe, polish=self.polish)
         else:
             self.search.repenalise(penalty, self._observe)
-        search, objective = self.search, self.search.objective
         if init is not None:
-            search.start_from(problem.private(objective, init))
-        search.guess = guess
+            self.search.start_from(problem.private(self.search.objective, init))
+        return self.search
+
+    def finish(self) -> Outcome:
+        assert self.search is not None
+        problem, search, objective = self.problem, self.search, self.search.objective
         self.route = self.route or routes.choose(objective)
         status, point = self.route.run(search), search.point
 

@@ -1,5 +1,6 @@
 """Least squares from one pass. The cost is a quadratic, so its Gram matrix gives its value and gradient anywhere."""
 
+import copy
 import math
 from collections.abc import Iterable
 
@@ -36,6 +37,13 @@ class Expansion:
     def of(cls, objective: Objective) -> "Expansion":
         level = objective.baseline()[0]
         return cls(objective, level, *centred_gram(objective.data, level))
+
+    def of_another(self, level: float, products: Array, squares: float) -> "Expansion":
+        """For another y, from its residuals' products with [1, X] and with themselves. The Hessian is shared."""
+        other = copy.copy(self)
+        other.origin = np.zeros_like(self.origin)
+        other.origin[0], other.losses, other.gradient = level, squares / 2, -products * self.hessian.objective.free
+        return other
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         """The losses and their gradient, for one θ or for each of a stack."""

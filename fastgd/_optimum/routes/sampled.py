@@ -8,8 +8,10 @@ import math
 from dataclasses import replace
 
 from fastgd._data import Dataset
+from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, sampling
 from fastgd._optimum.hessian import DenseHessian
+from fastgd._optimum.objective import Objective
 from fastgd._optimum.routes.newton import Newton, is_worth_keeping
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
@@ -80,18 +82,25 @@ def _misses_a_column(search: Search, hessian: DenseHessian) -> bool:
     return bool((penalty.pressure(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any())
 
 
-def _start_from_sample(search: Search, sample: Dataset) -> None:
-    """At the sample's optimum, found only as closely as it deserves."""
-    objective, baseline = search.objective, search.objective.baseline()
+def sample_optimum(objective: Objective, sample: Dataset, baseline: Array) -> tuple[Array, float] | None:
+    """The sample's optimum, found only as closely as it deserves, and its cost at the baseline, if that is finite."""
     sampling_error = objective.size / sample.shape[0]
     inner = Search.limited(replace(objective, data=sample), sampling_error / 20, _MAX_SAMPLE_ITERATIONS, rough=True)
     start = inner.objective.at(baseline)
     if start.cost == math.inf:
-        return
+        return None
     inner.accept(start)
     share = _fewest_rows(sample) / sample.shape[0]
     (Sampled(share, is_copied=False) if share <= 0.5 else Newton()).run(inner)
-    point = objective.at(inner.point.theta)
-    if not point.cost < start.cost:  # the sample has misled
+    return inner.point.theta, start.cost
+
+
+def _start_from_sample(search: Search, sample: Dataset) -> None:
+    objective, baseline = search.objective, search.objective.baseline()
+    if (found := sample_optimum(objective, sample, baseline)) is None:
+        return
+    theta, cost_to_beat = found
+    point = objective.at(theta)
+    if not point.cost < cost_to_beat:  # the sample has misled
         point = min(point, objective.at(baseline), key=lambda choice: choice.cost)
     search.accept(point)

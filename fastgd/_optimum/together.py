@@ -1,0 +1,132 @@
+"""The work that the searches for many targets can share. Each is then finished, and proven, by its own route."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastgd._data import Dataset, Rows, many
+from fastgd._data.targets import name_target
+from fastgd._errors import TOO_LARGE
+from fastgd._kernels.jit import Array
+from fastgd._optimum import prices, sampling
+from fastgd._optimum.certificate import allowance
+from fastgd._optimum.hessian import DenseHessian, Sizes
+from fastgd._optimum.objective import Objective, Point
+from fastgd._optimum.routes.gram import Expansion, Gram
+from fastgd._optimum.routes.newton import is_worth_keeping
+from fastgd._optimum.routes.sampled import Sampled, sample_optimum
+from fastgd._optimum.search import Search
+
+# With fewer targets or shorter rows, a joint pass saves less than it costs to take the losses out of the kernel.
+_FEWEST_TARGETS, _SHORTEST_ROW = 4, 48
+_WOLFE = 0.9
+
+
+def gram_routes(data: Dataset, first: Objective) -> Iterator[Gram]:
+    """For least squares: a route for each target in turn, all on one Gram matrix and one factorisation of it.
+
+    `first` is the objective of the first target. Each route must be run before the next is asked for.
+    """
+    offset_sums, offset_squares = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
+    levels = (data.targets.mean - offset_sums / data.targets.total_weight) * first.fit_intercept
+    products, squares = data.reduce(many.cross_products, levels)
+    if not np.isfinite(squares).all():
+        raise ValueError(TOO_LARGE.replace("X", name_target(data, int(np.isfinite(squares).argmin()))))
+    expansion = Expansion.of(first)
+    for k in range(data.n_targets):
+        # Each is made from the last, and so inherits the `flatness` once that is known.
+        expansion = expansion.of_another(levels[k], products[k], squares[k])
+        expansion.hessian.sizes = Sizes(offset_squares=offset_squares[k])
+        yield Gram(expansion)
+
+
+@dataclass
+class Member:
+    """One target of a `LockStep`."""
+
+    k: int
+    search: Search
+    route: Sampled
+    decrements: list[float] = field(default_factory=list)
+
+    def next_step(self, price: float) -> Array | None:
+        """An L-BFGS step, or None once it is time for a proof or for a Hessian of this price."""
+        search, hessian = self.search, self.route.hessian
+        if hessian is None or search.request:
+            return None
+        objective, point = search.objective, search.point
+        step = search.memory.step(objective, hessian.solver(objective.penalty), point, hessian.slope_length(point))
+        self.decrements.append(objective.decrement(point, step))
+        target = allowance(hessian, point, search.tol) * self.route.share
+        return step if self.decrements[-1] > target and is_worth_keeping(price, self.decrements, target) else None
+
+    def accepts(self, trial: Point) -> bool:
+        """Only a whole step that meets the strong Wolfe conditions. Any other is left to the route's line search."""
+        search = self.search
+        slope = search.objective.slope_on_arrival(trial, trial.theta - search.point.theta)
+        if not (trial.cost < search.point.cost and abs(slope) <= _WOLFE * self.decrements[-1]):
+            return False
+        search.memory.learn(search.objective, search.point, trial)
+        search.accept(trial)
+        return True
+
+
+class LockStep:
+    """The `Sampled` route for several targets at once, with one pass over X for a step of them all."""
+
+    def __init__(self, data: Dataset, share: float) -> None:
+        self.data, self.share = data, share
+        self._common_sample: Rows | None = None
+
+    @staticmethod
+    def pays(data: Dataset) -> bool:
+        is_dear_to_read = not isinstance(data, Rows) or data.elements >= _SHORTEST_ROW * data.shape[0]
+        return data.n_targets >= _FEWEST_TARGETS and is_dear_to_read
+
+    def advance(self, members: Sequence[Member]) -> None:
+        """Start these searches, and take each as far as plain steps will."""
+        self._start(members)
+        price = prices.in_passes(prices.of_hessian(self.data), self.data)
+        while True:
+            moves = [
+                (member, member.search.objective.penalty.feasible(member.search.point.theta + step))
+                for member in members
+                if (step := member.next_step(price)) is not None
+            ]
+            if len(moves) < _FEWEST_TARGETS:
+                return
+            members = [member for member, trial in self._evaluate(moves) if member.accepts(trial)]
+
+    def _start(self, members: Sequence[Member]) -> None:
+        """From each sample's optimum. A search that its sample has misled is left for its route to start."""
+        samples, moves, costs_to_beat = {member.k: self._sample(member) for member in members}, [], {}
+        for member in members:
+            objective = member.search.objective
+            if not member.search.has_started and (
+                found := sample_optimum(objective, samples[member.k], objective.baseline())
+            ):
+                theta, costs_to_beat[member.k] = found
+                moves.append((member, theta))
+        for member, point in self._evaluate(moves) if moves else ():
+            if point.cost < costs_to_beat[member.k]:
+                member.search.accept(point)
+        for member in members:
+            search, rows = member.search, samples[member.k]
+            if search.has_started:
+                member.route.hessian = DenseHessian.measure(
+                    search.objective, search.point.theta, rows=rows, share=self.share
+                )
+
+    def _sample(self, member: Member) -> Dataset:
+        """The common one, unless the rows that matter depend on y, as a rare class's do."""
+        data = member.search.objective.data
+        if data.family.importance(data.targets.mean, data.targets.mean) is not None:
+            return sampling.gather(data, self.share)
+        self._common_sample = self._common_sample or sampling.gather(self.data, self.share)
+        return many.target(self._common_sample, member.k, is_copied=True)
+
+    def _evaluate(self, moves: list[tuple[Member, Array]]) -> Iterator[tuple[Member, Point]]:
+        chosen, thetas = np.array([member.k for member, _ in moves]), np.array([theta for _, theta in moves])
+        for (member, theta), *sums in zip(moves, *self.data.reduce(many.evaluate, chosen, thetas), strict=True):
+            yield member, member.search.objective.point(theta, *sums)
