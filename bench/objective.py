@@ -68,3 +68,16 @@ class Problem:
     def standardised(self):
         """The problem that a rival solves when it scales the features first."""
         return replace(self, units=self.X.std(axis=0))
+
+
+class ManyTargets(Problem):
+    """Ridge regression of each column of y. There is a cost, and so a gap, for each."""
+
+    def total_loss(self, z):
+        return ((z - self.y.T) ** 2).sum(axis=-1) / 2
+
+    def least(self):
+        means, levels = self.X.mean(axis=0), self.y.mean(axis=0)
+        U, values, V = np.linalg.svd(self.X - means, full_matrices=False)
+        coef = (self.y - levels).T @ U * (values / (values**2 + self.l2)) @ V
+        return self.cost(levels - coef @ means, coef).tolist()

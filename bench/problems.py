@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from objective import Problem
+from objective import ManyTargets, Problem
 from scipy.special import expit, softmax
 
 CLASSES = 10
@@ -43,6 +43,13 @@ def synthetic(m, n, loss, hard, **penalties):
         X += rng.uniform(0, 3, n)
         X *= 10 ** rng.uniform(-1, 2, n)
     return Problem(X, draw(rng, z, loss), loss, **penalties)
+
+
+def many_targets(m, n, targets):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((m, n))
+    z = X @ rng.standard_normal((n, targets))
+    return ManyTargets(X, z * (2 / z.std(axis=0)) + rng.standard_normal(z.shape), "squared")
 
 
 def smooth(m, n, loss):

@@ -1,10 +1,10 @@
-"""Softmax with many classes: whole fits, and one pass beside the machine's limits."""
+"""Many classes or many targets: whole fits, and one softmax pass beside the machine's limits."""
 
 import numpy as np
 import pytest
 import rivals
 from contest import Case, entrants
-from problems import digits, embeddings, label
+from problems import digits, embeddings, label, many_targets
 from scipy.special import softmax
 
 import fastgd
@@ -21,6 +21,11 @@ SQUARE = 1500  # large enough for `dgemm` to reach its full rate
     ]
 )
 def test_softmax(compete):
+    compete("outputs", weigh=True)
+
+
+@entrants([Case("ridge 100k×100, 100 targets", lambda rows: many_targets(rows(100_000), 100, 100), [rivals.RIDGE])])
+def test_targets(compete):
     compete("outputs", weigh=True)
 
 
