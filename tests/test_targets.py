@@ -46,7 +46,7 @@ def assert_optimal(run, X, Y, **options):
 @settings(max_examples=30)
 @given(
     st.sampled_from(SCALAR_LOSSES),
-    st.sampled_from([(80, 3), (8000, 60), (30, 50)]),
+    st.sampled_from([(80, 3), (8000, 60), (30, 200)]),
     st.integers(2, 5),
     st.sampled_from([0.0, 2.0]),
     st.sampled_from([None, "number", "column", "table"]),

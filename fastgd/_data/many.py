@@ -8,7 +8,7 @@ import numpy as np
 from fastgd._data import passes
 from fastgd._data.dataset import Dataset, Targets
 from fastgd._data.rows import Rows
-from fastgd._kernels.jit import Array
+from fastgd._types import Array
 
 _SLAB_SCORES, _FEWEST_SLAB_ROWS = 1 << 17, 256
 

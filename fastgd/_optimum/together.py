@@ -8,7 +8,6 @@ import numpy as np
 from fastgd._data import Dataset, Rows, many
 from fastgd._data.targets import name_target
 from fastgd._errors import TOO_LARGE
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, sampling
 from fastgd._optimum.certificate import allowance
 from fastgd._optimum.hessian import DenseHessian, Sizes
@@ -17,6 +16,7 @@ from fastgd._optimum.routes.gram import Expansion, Gram
 from fastgd._optimum.routes.newton import is_worth_keeping
 from fastgd._optimum.routes.sampled import Sampled, sample_optimum
 from fastgd._optimum.search import Search
+from fastgd._types import Array
 
 # With fewer targets or shorter rows, a joint pass saves less than it costs to take the losses out of the kernel.
 _FEWEST_TARGETS, _SHORTEST_ROW = 4, 48

@@ -13,18 +13,20 @@ from fastgd._data.targets import name_target
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import Request
 from fastgd._kernels.blas import blas_threads
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, routes
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.problem import Model, Problem
 from fastgd._optimum.routes import small
 from fastgd._optimum.routes.gram import Gram
+from fastgd._optimum.routes.route import Route
+from fastgd._optimum.routes.row_space import RowSpace
 from fastgd._optimum.routes.sampled import Sampled
 from fastgd._optimum.together import LockStep, Member, gram_routes
 from fastgd._result import State
 from fastgd._solvers import solving
 from fastgd._solvers.solving import Outcome, Rules, Solving
 from fastgd._solvers.watching import Watchers
+from fastgd._types import Array
 
 _BEST_TO_WORST = ("optimal", "separated", "max_iter", "stalled")
 # Enough for a matrix product to run at speed. Each target in a team holds a Hessian, and perhaps a sample.
@@ -91,7 +93,16 @@ def _solve_large(problem: Problem, penalty: Penalty, targets: list[_Target]) -> 
         return _on_one_gram(problem, penalty, targets, polish=is_small)
     if isinstance(route, Sampled) and route.is_copied and LockStep.pays(data):
         return _in_lock_step(problem, penalty, targets, route.share)
-    return (Solving(problem.of_target(k, is_copied=True), rules).solve(penalty, init) for k, rules, init, _ in targets)
+    return _one_by_one(problem, penalty, targets)
+
+
+def _one_by_one(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
+    last: Route | None = None
+    for k, rules, init, _ in targets:
+        own = problem.of_target(k, is_copied=True)
+        run = Solving(own, rules, last.for_another(own.objective(penalty)) if isinstance(last, RowSpace) else None)
+        yield run.solve(penalty, init)
+        last = run.route
 
 
 def _on_one_gram(problem: Problem, penalty: Penalty, targets: list[_Target], polish: bool) -> Iterator[Outcome]:

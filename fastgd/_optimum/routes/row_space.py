@@ -6,6 +6,7 @@ from a QR factorisation of Xᵀ is exact but for rounding.
 """
 
 import abc
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from scipy.linalg import lapack
 
 from fastgd._data import Rows, passes
 from fastgd._data.dense import Dense
+from fastgd._data.matrix import Matrix
 from fastgd._data.rows import ABSENT
 from fastgd._errors import TOO_LARGE
 from fastgd._optimum import prices
@@ -45,7 +47,13 @@ class _Basis(abc.ABC):
         spared = rows.with_columns(self.spared).matrix.dense_rows(self.live) if len(self.spared) else None
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
         matrix = Dense(np.ascontiguousarray(features if spared is None else np.hstack([spared, features])))
-        self.data = replace(rows.take(self.live, matrix), centre=ABSENT)
+        self.aim(objective, matrix)
+
+    def aim(self, objective: Objective, matrix: Matrix) -> None:
+        """Pose the reduced problem for this objective's y."""
+        assert isinstance(objective.data, Rows)
+        self.rows = objective.data
+        self.data = replace(self.rows.take(self.live, matrix), centre=ABSENT)
         self.route: Route | None = None
 
     @abc.abstractmethod
@@ -147,6 +155,14 @@ class RowSpace(Route):
     def __init__(self) -> None:
         self.basis: _Basis | None = None
         self.fallback: Route | None = None
+
+    def for_another(self, objective: Objective) -> "RowSpace":
+        """For another y, on the same basis."""
+        other = RowSpace()
+        if self.basis is not None:
+            other.basis = copy.copy(self.basis)
+            other.basis.aim(objective, self.basis.data.matrix)
+        return other
 
     def run(self, search: Search) -> str:
         objective, rows = search.objective, search.objective.data

@@ -8,13 +8,13 @@ import math
 from dataclasses import replace
 
 from fastgd._data import Dataset
-from fastgd._kernels.jit import Array
 from fastgd._optimum import prices, sampling
 from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.routes.newton import Newton, is_worth_keeping
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
+from fastgd._types import Array
 
 _FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
 _MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23
