@@ -42,7 +42,7 @@ class _Basis(abc.ABC):
         self.rows, self.live, self.fit_intercept = rows, rows.live_rows(), objective.fit_intercept
         ridge = objective.table(objective.penalty.ridge)[0, 1:]
         self.spared = np.flatnonzero((ridge == 0) & ridge.any())
-        self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else passes.squares(rows)[1:]))
+        self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else self._spreads()))
         self._factorise()
         spared = rows.with_columns(self.spared).matrix.dense_rows(self.live) if len(self.spared) else None
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
@@ -55,6 +55,11 @@ class _Basis(abc.ABC):
         self.rows = objective.data
         self.data = replace(self.rows.take(self.live, matrix), centre=ABSENT)
         self.route: Route | None = None
+
+    def _spreads(self) -> Array:
+        """Without a penalty, the optimum chosen is the shortest on standardised features."""
+        sums, squares = passes.moments(self.rows)
+        return np.maximum(squares - self.fit_intercept * np.square(sums) / sums[0], EPSILON * squares)[1:]
 
     @abc.abstractmethod
     def _factorise(self) -> None: ...
