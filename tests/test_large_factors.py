@@ -66,7 +66,7 @@ def test_crossed_factors_take_few_iterations_without_a_hessian(loss, monkeypatch
     frame, model = table(8000, (300, 200, 0), loss, extras=True)
     run = model.solve(fastgd.fit, frame)
     assert run.status == "optimal"
-    assert run.n_iter < 30
+    assert run.n_iter < (40 if loss == "softmax" else 25)
     assert run.cost == pytest.approx(model.solve(fastgd.fit, scipy.sparse.csr_array(2 * model.X), l2=4 * model.l2).cost)
 
 

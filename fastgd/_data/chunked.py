@@ -113,7 +113,7 @@ class Chunked(Dataset):
         else:
             _refuse_separate_shuffles(X, y, weights, offset)
             X = _whole_rows(X)
-            pieces, lengths, shape = _pieces(X), X.chunks[0], X.shape
+            pieces, lengths, shape = _pieces(X, fuse=True), X.chunks[0], X.shape
         m, n = self.shape = arrays.matrix_shape(shape)
         self.elements = m * n
         y, weights = _aligned("y", y, lengths), _aligned("sample_weight", weights, lengths)
@@ -197,7 +197,9 @@ def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int) 
     if offset is not None:
         arrays.check_offset_shape(offset.shape, len(X), outputs)
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
-    chunks = zip(X.chunks[0], _pieces(X), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False)
+    chunks = zip(
+        X.chunks[0], _pieces(X, fuse=True), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False
+    )
     return da.concatenate(
         [
             da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width))
@@ -262,5 +264,6 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     return array.rechunk(chunks) if arrays.is_dask(array) else da.from_array(array, chunks, name=False)
 
 
-def _pieces(value: Any) -> Any:
-    return value.to_delayed().ravel() if arrays.is_dask(value) else itertools.repeat(value)
+def _pieces(value: Any, fuse: bool = False) -> Any:
+    """Only X is worth fusing. Dask can lose a task if it fuses an array that was made from a frame's partitions."""
+    return value.to_delayed(optimize_graph=fuse).ravel() if arrays.is_dask(value) else itertools.repeat(value)
