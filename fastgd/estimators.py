@@ -193,8 +193,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if arrays.is_dask_frame(y):
             from fastgd._data import partitioned
 
-            X, y, sample_weight = partitioned.settled(X, y, sample_weight)
-            y = partitioned.as_labels(y)
+            X, labels, sample_weight = partitioned.settled(X, y, sample_weight)  # a cluster keeps these while we do
+            y = partitioned.as_labels(labels)
         classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
         outputs = _outputs(weighted.sum())
         init = self._start(X, weights, _outputs(len(classes)), outputs)

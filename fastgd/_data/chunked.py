@@ -104,7 +104,8 @@ class Chunked(Dataset):
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
         self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
-        X, y, weights, offset = settled(X, y, weights, offset)
+        # A cluster forgets what was persisted as soon as nothing here refers to it.
+        X, y, weights, offset = self._sources = settled(X, y, weights, offset)
         if is_frame := arrays.is_dask_frame(X):
             from fastgd._data.partitioned import Partitions
 
