@@ -104,7 +104,8 @@ class Chunked(Dataset):
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
         self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
-        X, y, weights, offset = settled(X, y, weights, offset)
+        # A cluster forgets what was persisted as soon as nothing here refers to it.
+        X, y, weights, offset = self._sources = settled(X, y, weights, offset)
         if is_frame := arrays.is_dask_frame(X):
             from fastgd._data.partitioned import Partitions
 
@@ -113,7 +114,7 @@ class Chunked(Dataset):
         else:
             _refuse_separate_shuffles(X, y, weights, offset)
             X = _whole_rows(X)
-            pieces, lengths, shape = _pieces(X), X.chunks[0], X.shape
+            pieces, lengths, shape = _pieces(X, fuse=True), X.chunks[0], X.shape
         m, n = self.shape = arrays.matrix_shape(shape)
         self.elements = m * n
         y, weights = _aligned("y", y, lengths), _aligned("sample_weight", weights, lengths)
@@ -197,7 +198,9 @@ def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int, 
     if offset is not None:
         arrays.offset_columns(offset.shape, len(X), outputs, is_coupled)
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
-    chunks = zip(X.chunks[0], _pieces(X), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False)
+    chunks = zip(
+        X.chunks[0], _pieces(X, fuse=True), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False
+    )
     return da.concatenate(
         [
             da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width))
@@ -262,5 +265,6 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     return array.rechunk(chunks) if arrays.is_dask(array) else da.from_array(array, chunks, name=False)
 
 
-def _pieces(value: Any) -> Any:
-    return value.to_delayed().ravel() if arrays.is_dask(value) else itertools.repeat(value)
+def _pieces(value: Any, fuse: bool = False) -> Any:
+    """Only X is worth fusing. Dask can lose a task if it fuses an array that was made from a frame's partitions."""
+    return value.to_delayed(optimize_graph=fuse).ravel() if arrays.is_dask(value) else itertools.repeat(value)
