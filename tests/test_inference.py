@@ -3,6 +3,7 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,6 +139,17 @@ def test_categories_have_the_errors_of_their_dummies(fit_intercept, kind):
     known = ~np.isnan(run.std_error)
     assert list(column(run, "name")[~known]) == ["a[0]", "b[0]"][1 - fit_intercept :]
     assert_allclose(run.covariance[known][:, known], model.solve(fit, dummies, **options).covariance, atol=1e-9)
+
+
+def test_the_clusters_of_a_shuffled_dask_frame_stay_with_their_rows():
+    model = Model.random(M, 1)
+    table = pd.DataFrame({"x": model.X[:, 0], "a": pd.Categorical(np.arange(M) % 3), "y": model.y, "id": CLUSTERS})
+    table["id"] = table["id"].astype(str)
+    eager, lazy = (
+        fit(each[["x", "a"]], each["y"], covariance="robust", clusters=each["id"])
+        for each in (table, dd.from_pandas(table, npartitions=3).shuffle("y"))
+    )
+    assert_allclose(lazy.covariance, eager.covariance)
 
 
 @every_kind

@@ -68,6 +68,12 @@ def as_labels(y: Any) -> Any:
     return partitions.as_array(lambda piece: piece.to_numpy(dtype), dtype)
 
 
+def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
+    """The labels as a NumPy array, and the other values with their rows in the same order."""
+    labels, *others = settled(labels, *values)
+    return labels.compute().to_numpy(), *others
+
+
 def _survey(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, list[Any]]]:
     """For each column, the order that it declares, if any, and the labels in rows with weight."""
     piece, weights = pd.DataFrame(piece), None if weights is None else arrays.as_weights(weights, len(piece))
