@@ -1,0 +1,79 @@
+"""The L-BFGS step, against the BFGS formula applied to a whole matrix."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgd._data import load
+from fastgd._optimum.hessian import DenseHessian
+from fastgd._optimum.lbfgs import Memory
+from fastgd._optimum.problem import Model, Problem
+
+
+def prepared(rng, l1=0.0):
+    """An objective, and a Hessian from somewhere else as a matrix and as a solver."""
+    problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), "logistic"), Model(fit_intercept=True))
+    objective = problem.objective(problem.penalty(l1, 1.0))
+    hessian = DenseHessian.measure(objective, rng.normal(0, 0.3, 15))
+    return objective, hessian.matrix + np.diag(objective.penalty.ridge), hessian.solver(objective.penalty)
+
+
+def remembered(objective, points):
+    memory, pairs = Memory(objective), []
+    for before, after in itertools.pairwise(points):
+        memory.learn(objective, before, after)
+        move = after.theta - before.theta
+        pairs.append((move, after.gradient - before.gradient + objective.penalty.ridge * move))
+    return memory, pairs
+
+
+def bfgs_inverse(matrix, pairs):
+    inverse = np.linalg.inv(matrix)
+    for move, change in pairs[-1:]:
+        inverse *= move @ change / (change @ inverse @ change)
+    for move, change in pairs:
+        projection = np.eye(len(move)) - np.outer(move, change) / (move @ change)
+        inverse = projection @ inverse @ projection.T + np.outer(move, move) / (move @ change)
+    return inverse
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4, 10, 11, 25])
+def test_the_step_is_that_of_bfgs_on_the_latest_pairs(steps):
+    rng = np.random.default_rng(steps)
+    objective, matrix, solver = prepared(rng)
+    points = [objective.at(rng.normal(size=15)) for _ in range(steps + 1)]
+    (memory, pairs), last = remembered(objective, points), points[-1]
+    assert len(memory) == min(steps, 10)
+    expected = -bfgs_inverse(matrix, pairs[-10:]) @ (last.gradient + objective.penalty.ridge * last.theta)
+    assert_allclose(memory.step(objective, solver, last, 1.0), expected, rtol=1e-9)
+
+
+def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
+    rng = np.random.default_rng(0)
+    objective, matrix, solver = prepared(rng, l1=1.5)
+    theta = np.zeros(15)
+    for _ in range(8):
+        newton = DenseHessian.measure(objective, theta).solver(objective.penalty)
+        theta = theta + newton.step(theta, objective.at(theta).gradient, 1.0)
+    face = theta != 0
+    assert 2 < face.sum() < 14
+    points = [objective.at(theta * rng.uniform(0.98, 1.02, 15)) for _ in range(4)]
+    (memory, pairs), last = remembered(objective, points), points[-1]
+    gradient = last.gradient + (last.theta + 1.5 * np.sign(theta)) * (np.arange(15) > 0)
+    inverse = bfgs_inverse(matrix[np.ix_(face, face)], [(move[face], change[face]) for move, change in pairs])
+    step = memory.step(objective, solver, last, 1.0)
+    assert_allclose(step[face], -inverse @ gradient[face], rtol=1e-8)
+    assert not step[~face].any()
+
+
+def test_a_pair_without_curvature_is_not_kept_and_clearing_forgets_the_rest():
+    rng = np.random.default_rng(0)
+    objective, _, solver = prepared(rng)
+    first, second = (objective.at(rng.normal(size=15)) for _ in range(2))
+    concave = second._replace(theta=second.theta + 1, gradient=second.gradient - 5)
+    memory, _ = remembered(objective, [first, second, second, concave])
+    assert len(memory) == 1
+    memory.clear()
+    assert_array_equal(memory.step(objective, solver, second, 1.0), solver.step(second.theta, second.gradient, 1.0))
