@@ -1,6 +1,7 @@
 """The active-set solver on quadratics alone, against brute force and SciPy's bounded least squares."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ class Squares:
     def minimum(self, ridge, lasso, lower, upper, start, solver=None):
         """In one step."""
         penalty = [np.full(len(start), each, float) for each in (ridge, lasso, lower, upper)]
-        gradient, length = self.A.T @ (self.A @ start - self.b), (2 * self.cost(start)) ** 0.5
+        gradient, length = self.A.T @ (self.A @ start - self.b), math.sqrt(2 * self.cost(start))
         return start + (solver or ActiveSet(self)).aim(*penalty).step(start, gradient, length)
 
     def least_cost(self, ridge, lasso, lower, upper):
