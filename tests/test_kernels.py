@@ -16,6 +16,8 @@ from fastgd._kernels import problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
 LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
+# (rows, features, outputs), each just large enough for a matrix product, around the edges of its tiles and panels.
+MANY = [(1024, 16, 4), (967, 17, 5), (531, 31, 6), (499, 33, 7), (173, 95, 9), (171, 97, 13), (13, 1301, 12)]
 FORMS = {
     "C": np.ascontiguousarray,
     "F": np.asfortranarray,
@@ -57,6 +59,33 @@ def check_gram(shape, form):
         with mock.patch.object(dense, "_FEW_PRODUCTS", threshold):
             assert_allclose(passes.gram(rows, model.y), expected, atol=1e-12 * expected.max())
     assert_allclose(passes.moments(rows), [expected[0, :-1], expected.diagonal()[:-1]], atol=1e-12 * expected.max())
+
+
+def check_matrix_product(shape, form):
+    (m, n, outputs), rng = shape, np.random.default_rng(2)
+    X = rng.normal(size=(m, n)).astype(np.float32).astype(float)
+    model = Model(X, np.arange(m) % outputs, "softmax", sample_weight=rng.uniform(0.2, 3, m))
+    theta, values = rng.normal(size=(outputs, n + 1)) / n**0.5, rng.normal(size=(outputs, m))
+    cost, gradient = fastgd.cost_and_gradient(theta, FORMS[form](X), model.y, **model.options)
+    assert cost == pytest.approx(model.cost(theta), rel=1e-12)
+    assert_allclose(gradient, model.gradient(theta), atol=1e-12)
+
+    rows, A = load(FORMS[form](X), model.y, "softmax").centred_on(X[0]), np.c_[np.ones(m), X - X[0]]
+    assert_allclose(passes.scores(rows, theta)[0], theta @ A.T, atol=1e-12)
+    assert_allclose(passes.transposed(rows, values), values @ A, atol=1e-13 * m)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_many_outputs_at_once(form):
+    for shape in [*MANY, (20_011, 19, 4)]:
+        check_matrix_product(shape, form)
+
+
+def test_those_shapes_are_large_enough_for_the_matrix_product():
+    for m, n, outputs in MANY:
+        assert outputs >= passes._MANY_OUTPUTS
+        assert n >= passes._MANY_FEATURES
+        assert m * n >= passes._MANY_ELEMENTS
 
 
 @pytest.mark.parametrize("extras", [False, True])
@@ -104,6 +133,8 @@ for form in {forms}:
         X = t.FORMS[form](model.X)
         run = model.solve(fastgd.gradient_descent, X, batch_size=2, max_iter=1, grad_tol=0, learning_rate=1e-5)
         assert np.allclose(run.predict(X, offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
+    for shape in t.MANY:
+        t.check_matrix_product(shape, form)
 for variant in {variants}:
     t.check_pass((17, 3), "C", "squared", True, variant)
 print("done")
