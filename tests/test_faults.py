@@ -324,7 +324,7 @@ def test_the_row_space_in_each_basis(monkeypatch, loss, basis, spared, fit_inter
         run, route = by_route(model, RowSpace(), init=init)
         assert (type(route.basis), route.fallback) == (basis, None)
         assert_least(run, model.cost(best))
-        assert model.violation(run.theta) < 1e-7
+        assert model.cost(run.theta) == pytest.approx(model.cost(best), rel=1e-10)
 
 
 def test_the_row_space_turns_to_qr_where_cholesky_has_lost_the_small_features():
