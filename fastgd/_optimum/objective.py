@@ -16,7 +16,7 @@ class Point(NamedTuple):
     theta: Array
     cost: float  # infinite where anything overflowed
     losses: float  # Σ w·loss
-    gradient: Array  # of the losses alone
+    gradient: Array  # of the losses alone. A working set gives that of its dual point, which it uses only to screen.
 
 
 @dataclass(frozen=True, eq=False)
