@@ -29,7 +29,10 @@ def settled(*values: Any) -> tuple[Any, ...]:
     steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
     if not any(_SHUFFLE.search(kind.__name__) for step in steps for kind in type(step).__mro__):
         return values
-    [kept] = dask.persist([each.to_delayed(optimize_graph=False) for each in lazy.values()], optimize_graph=False)
+    # Dask takes equal names for equal data, so without new ones it could hand back the X of an earlier shuffle.
+    renamed = dask.delayed(lambda piece: piece, pure=False)
+    fresh = [list(map(renamed, each.to_delayed(optimize_graph=False))) for each in lazy.values()]
+    [kept] = dask.persist(fresh, optimize_graph=False)
     for (k, value), pieces in zip(lazy.items(), kept, strict=True):
         lazy[k] = dd.from_delayed(pieces, meta=dd.utils.make_meta(value), verify_meta=False)
     return tuple(lazy.get(k, value) for k, value in enumerate(values))
