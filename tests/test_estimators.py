@@ -12,10 +12,11 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastgd
-from fastgd.estimators import GLMClassifier, GLMRegressor, GLMRegressorCV
+from fastgd.estimators import GLMClassifier, GLMClassifierCV, GLMRegressor, GLMRegressorCV
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
@@ -48,7 +49,20 @@ EQUIVALENTS = [
 
 
 @pytest.mark.filterwarnings("ignore:the data are separable")
-@parametrize_with_checks([GLMRegressor(), GLMRegressor(loss="poisson", l2=1.0), GLMClassifier()])
+@parametrize_with_checks(
+    [
+        GLMRegressor(),
+        GLMRegressor(loss="poisson", l2=1.0),
+        GLMClassifier(),
+        GLMRegressorCV(penalties=4, l1_ratio=0.5),
+        GLMClassifierCV(penalties=4),
+    ],
+    expected_failed_checks=lambda estimator: (
+        {"check_regressor_multioutput": "it gives negative targets, whatever the tags say"}
+        if get_tags(estimator).target_tags.positive_only
+        else {}
+    ),
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
