@@ -2,6 +2,7 @@
 
 import abc
 import math
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -46,7 +47,8 @@ class Hessian(abc.ABC):
     def diagonal(self) -> Array: ...
 
     @abc.abstractmethod
-    def _new_solver(self, penalty: Penalty) -> Solver: ...
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        """It refers to this weakly, since a cycle would keep X alive after the fit."""
 
     @abc.abstractmethod
     def known_form(self, step: Array) -> float | None:
@@ -119,7 +121,7 @@ class DenseHessian(Hessian):
         return self.matrix.diagonal()
 
     def _new_solver(self, penalty: Penalty) -> Solver:
-        return penalty.solver(self, self._solver)
+        return penalty.solver(weakref.proxy(self), self._solver)
 
     def known_form(self, step: Array) -> float:
         return float(step @ self.matrix @ step if self._root is None else np.square(self._root @ step).sum())

@@ -1,6 +1,7 @@
 """A Hessian too large to form. It is applied by a pass, and approximated by a `Preconditioner`."""
 
 import functools
+import weakref
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,9 +67,13 @@ class ImplicitHessian(Hessian):
     def _new_solver(self, penalty: Penalty) -> Solver:
         factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
         if factor_of is not None and self.moments.ndim == 1 and penalty.is_smooth and fit_intercept:
-            return _ConjugateGradients(self, penalty, FactorBlocks(self.classes, self.moments, penalty, factor_of))
+            return _ConjugateGradients(
+                weakref.proxy(self), penalty, FactorBlocks(self.classes, self.moments, penalty, factor_of)
+            )
         kind = Kronecker if self.moments.ndim == 2 else Diagonal
-        return _ConjugateGradients(self, penalty, kind(self.classes, self.moments, penalty, fit_intercept))
+        return _ConjugateGradients(
+            weakref.proxy(self), penalty, kind(self.classes, self.moments, penalty, fit_intercept)
+        )
 
 
 class _ConjugateGradients(Solver):

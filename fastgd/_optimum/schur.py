@@ -4,6 +4,7 @@ No row has two levels of one factor, so the factor's own block D is diagonal. Wi
 columns, and A for theirs, Newton's step needs only the Schur complement A − BᵀD⁻¹B, which is as small as A.
 """
 
+import weakref
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,7 +66,7 @@ class BlockHessian(Hessian):
         return float(step @ self.multiply(step))
 
     def _new_solver(self, penalty: Penalty) -> Solver:
-        return _Complement(self, penalty.ridge)
+        return _Complement(weakref.proxy(self), penalty.ridge)
 
 
 class _Complement(Solver):

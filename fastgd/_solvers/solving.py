@@ -12,6 +12,7 @@ from fastgd._kernels import newton
 from fastgd._kernels.blas import blas_threads
 from fastgd._optimum import prices, routes
 from fastgd._optimum.derivative_check import slopes_are_derivatives
+from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.problem import Model, Problem, name_columns
 from fastgd._optimum.routes import small
@@ -143,11 +144,13 @@ class Solving:
         return self.finish()
 
     def begin(self, penalty: Penalty, init: Array | None = None) -> Search:
-        problem, self._costs = self.problem, []
+        problem, objective = self.problem, self.problem.objective(penalty)
+        history = _History(problem, objective, self.rules)
+        self._costs = history.costs
         if self.search is None:
-            self.search = Search(problem.objective(penalty), self.rules.tol, self._observe, polish=self.polish)
+            self.search = Search(objective, self.rules.tol, history, polish=self.polish)
         else:
-            self.search.repenalise(penalty, self._observe)
+            self.search.repenalise(penalty, history)
         if init is not None:
             self.search.start_from(problem.private(self.search.objective, init))
         return self.search
@@ -195,12 +198,19 @@ class Solving:
         self.search.tol = self.rules.tol
         return self.search
 
-    def _observe(self, cost: float, theta: Callable[[], Array]) -> str | None:
-        assert self.search is not None
-        iteration, watchers = len(self._costs), self.rules.watchers
-        self._costs.append(cost := cost / self.problem.data.targets.total_weight)
+
+class _History:
+    """The observer of one search. It holds nothing that holds it, so X is let go as soon as the fit ends."""
+
+    def __init__(self, problem: Problem, objective: Objective, rules: Rules) -> None:
+        self.problem, self.objective, self.rules = problem, objective, rules
+        self.costs: list[float] = []
+
+    def __call__(self, cost: float, theta: Callable[[], Array]) -> str | None:
+        iteration, watchers = len(self.costs), self.rules.watchers
+        self.costs.append(cost := cost / self.problem.data.targets.total_weight)
         watchers.show(iteration, cost)
         is_watched = iteration and watchers.callback
-        if is_watched and watchers.asks_to_stop(iteration, self.problem.public(self.search.objective, theta()), cost):
+        if is_watched and watchers.asks_to_stop(iteration, self.problem.public(self.objective, theta()), cost):
             return "callback"
         return "max_iter" if iteration >= self.rules.max_iter else None
