@@ -158,7 +158,6 @@ def test_a_bad_value_is_found_whether_or_not_the_sample_has_it(row):
         (dict(offset=Y[:5]), "offset has 5"),
         (dict(init=np.ones(3)), r"init must have shape \(4,\)"),
         (dict(init=[0, 0, np.inf, 0]), "init must be finite"),
-        (dict(init=[0, 1e300, 0, 0]), "not finite at the start"),
         (dict(X=X * 1e200), "rescale"),
         (dict(y=Y * 1e200), "rescale"),
         (dict(max_iter=2.5), "max_iter"),
@@ -172,6 +171,12 @@ def test_a_bad_value_is_found_whether_or_not_the_sample_has_it(row):
 def test_a_bad_option_of_either_solver(solve, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         solve(**dict(X=X, y=Y) | options)
+
+
+def test_a_start_that_overflows_stops_a_descent_but_not_a_fit():
+    with pytest.raises(ValueError, match="not finite at the start"):
+        fastgd.gradient_descent(X, Y, init=[0, 1e300, 0, 0])
+    np.testing.assert_allclose(fastgd.fit(X, Y, init=[0, 1e300, 0, 0]).theta, fastgd.fit(X, Y).theta, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from reference import LOSSES, Model
 from fastgd import fit
 
 
-def solved(model, X=None):
-    run = model.solve(fit, X)
+def solved(model, X=None, **options):
+    run = model.solve(fit, X, **options)
     assert run.status == "optimal"
     assert model.l1_violation(run.theta) < 1e-3
     assert run.cost == pytest.approx(model.cost(run.theta))
@@ -49,4 +49,4 @@ def test_a_strong_penalty_leaves_the_intercept_from_any_start():
 def test_thousands_of_active_sparse_columns(loss):
     model = Model.random(9000, 2600, loss, l1=0.2)
     model.X[abs(model.X) < 2.6] = 0
-    assert 2000 < np.count_nonzero(solved(model, scipy.sparse.csr_array(model.X)).coef) < 2600
+    assert 2000 < np.count_nonzero(solved(model, scipy.sparse.csr_array(model.X), tol=1e-13).coef) < 2600
