@@ -84,8 +84,8 @@ class Result(Stored):
     format_version: int = FORMAT_VERSION
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        added = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows")) | {"categories": {}}
-        super().__setstate__(added | state)
+        added: dict[str, Any] = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows"))
+        super().__setstate__(added | {"categories": {}} | state)
 
     @property
     def converged(self) -> bool:
