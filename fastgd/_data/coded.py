@@ -103,7 +103,7 @@ class Coded(Matrix):
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             tally = coded.Tally(rows[part], weights[part], response[part], middle, slots.view(np.uintp), table)
             coded.tabulate(team, self.operand, tally)
-        table = table.take(np.r_[0, slots[kept], 1], axis=1)
+        table = table.take([0, *slots[kept], 1], axis=1)
 
         gram = np.zeros((size, size))
         gram[1:-1] = table[kept]

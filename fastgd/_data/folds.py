@@ -39,7 +39,9 @@ def _shuffled(count: int, data: Dataset, generator: np.random.Generator) -> list
     live = generator.permutation(np.flatnonzero(is_live))
     live = live[np.bincount(strata[live])[strata[live]] > 1]
     if count > len(live):
-        raise ValueError(f"cv is {count}, but there are only {len(live)} rows with weight to hold out")
+        raise ValueError(
+            f"cv is {count}, but there are only {len(live)} rows with weight to hold out, of n_samples={len(strata)}"
+        )
     owners = np.full(data.shape[0], -1)
     owners[live[np.argsort(strata[live], kind="stable")]] = np.arange(len(live)) % count
     return [Fold(owners != k, owners == k) for k in range(count)]
