@@ -89,7 +89,7 @@ def race(benchmark, full):
             return
         time.sleep(min(SETTLE_SECONDS, seconds))
         if took < seconds / 3:  # a short first run says little about the later ones
-            took = timing.seconds(work)
+            took = timing.with_seconds(work)[1]
         benchmark.pedantic(work, setup=between, rounds=min(max(2, math.ceil(seconds / took)), MOST_ROUNDS))
 
     return run

@@ -9,7 +9,7 @@ from problems import label
 
 import fastgd
 from fastgd._kernels import threads
-from fastgd._profiling.timing import floor_reader, seconds
+from fastgd._profiling.timing import floor_reader, with_seconds
 
 SHAPES = [(16_000_000, 1), (8_000_000, 4), (2_000_000, 20), (500_000, 100), (50_000, 1000)]
 # fastgd is timed on one call of `gradient_descent` that makes this many evaluations, and a rival on one evaluation.
@@ -113,7 +113,7 @@ def test_iteration(race, rows, full, shape, loss, order, contender):
         assert read() == pytest.approx(X.sum() + y.sum())
 
         def read_floor():
-            floors.extend(seconds(read) for _ in range(EVALUATIONS // 2))
+            floors.extend(with_seconds(read)[1] for _ in range(EVALUATIONS // 2))
 
         facts = dict(evaluations=EVALUATIONS, floors=floors)
         race(group, contender, *descent(X, y, theta, loss, expected), seconds=BUDGET, between=read_floor, **facts)

@@ -37,7 +37,7 @@ def test_pass(race, rows, m, n, classes):
 
     def measure_limit():
         arithmetic = timing.seconds(lambda: square @ square) * 4 * X.size * classes / (2 * SQUARE**3)
-        limits.append([arithmetic, timing.seconds(read)])
+        limits.append([arithmetic, timing.with_seconds(read)[1]])
 
     def check(answer):
         slopes = softmax(X @ theta[:, 1:].T + theta[:, 0], axis=1) - np.eye(classes)[y.astype(int)]

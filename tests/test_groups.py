@@ -240,23 +240,23 @@ def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
     code = """
     import fastgd, numpy as np, os, signal, threading
     from concurrent.futures import ThreadPoolExecutor
-    from fastgd._optimum.routes.small import Small
+    from fastgd._optimum.routes import small
     X, y = fastgd.datasets.make_problem(60_000, 28)
     groups = np.arange(60_000) // 100
     expected = fastgd.fit_groups(X, y, groups).theta
-    solve, shutdown, heard, solved = Small.solve, ThreadPoolExecutor.shutdown, threading.Event(), []
-    def interrupted(route, spans, *others):
+    solve, shutdown, heard, solved = small.solve, ThreadPoolExecutor.shutdown, threading.Event(), []
+    def interrupted(task, records, *others):
         if not solved:
             os.kill(os.getpid(), signal.SIGINT)
             heard.wait(600)
-        solved.extend(spans)
-        return solve(route, spans, *others)
+        solved.extend(records)
+        return solve(task, records, *others)
     def hear(pool, **options):
         shutdown(pool, wait=False, **options)
         heard.set()
         shutdown(pool)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    Small.solve, ThreadPoolExecutor.shutdown = interrupted, hear
+    small.solve, ThreadPoolExecutor.shutdown = interrupted, hear
     try:
         fastgd.fit_groups(X, y, groups, n_threads=1)
     except KeyboardInterrupt:

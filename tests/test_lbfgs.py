@@ -55,7 +55,8 @@ def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
     objective, matrix, solver = prepared(rng, l1=1.5)
     theta = np.zeros(15)
     for _ in range(8):
-        newton = DenseHessian.measure(objective, theta).solver(objective.penalty)
+        hessian = DenseHessian.measure(objective, theta)
+        newton = hessian.solver(objective.penalty)
         theta = theta + newton.step(theta, objective.at(theta).gradient, 1.0)
     face = theta != 0
     assert 2 < face.sum() < 14

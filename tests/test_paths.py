@@ -39,7 +39,7 @@ def checked_path(model, X=None, l1_ratio=1.0, penalties=8, **options):
     for penalty, run in zip(path.penalties, path, strict=True):
         here = at(model, penalty, l1_ratio)
         assert (run.status, run.l1, run.l2) == ("optimal", here.l1, here.l2)
-        assert here.violation(run.theta) < 2e-6
+        assert here.violation(run.theta) < 2e-6 * max(1.0, run.cost) ** 0.5  # tol is a share of the cost
         assert run.cost == pytest.approx(here.cost(run.theta), rel=1e-9, abs=1e-20)
     return path
 

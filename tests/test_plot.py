@@ -123,3 +123,15 @@ def test_what_cannot_be_drawn_says_what_to_do(draw):
     if draw is not plot.line:
         with pytest.raises(ValueError, match="record_path=True"):
             draw(narrow.X, narrow.y, narrow.solve(fastgd.gradient_descent))
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_a_path_draws_each_coefficient_and_marks_the_best_penalty(loss):
+    model = Model.random(90, 2, loss)
+    path = fastgd.fit_path(pd.DataFrame(model.X, columns=["a", "b"]), model.y, loss=loss, penalties=6, cv=3)
+    lines = {line.get_label(): line for line in plot.path(path).get_lines()}
+    label, drawn = ("a", path.theta[:, 1]) if loss == "squared" else ("a, class 1", path.theta[:, 1, 1])
+    assert_array_equal(lines[label].get_ydata(), drawn)
+    assert lines["best"].get_xdata()[0] == path.best.l1
+    with pytest.raises(TypeError, match="fit_path"):
+        plot.path(path[0])

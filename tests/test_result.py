@@ -123,3 +123,15 @@ def test_columns_are_matched_by_name_across_libraries():
     ]:
         with pytest.raises(ValueError, match=message):
             run.predict(wrong)
+
+
+@pytest.mark.parametrize("name", ["path", "groups"])
+def test_stored_paths_and_groups_open_whole(name):
+    stored = pickle.loads((STORED / f"{name}-format-1.pickle").read_bytes())
+    x, y = np.arange(12.0), np.arange(12.0) % 5
+    if name == "path":
+        assert_allclose(stored.cv_cost, fastgd.fit_path(x, y, penalties=[2, 1], cv=[(range(8), range(8, 12))]).cv_cost)
+        assert_allclose(stored[1].theta, fastgd.fit(x, y, l1=1.0).theta)
+    else:
+        assert_allclose(stored["b"].predict(x), fastgd.fit(x[6:], y[6:]).predict(x))
+        assert stored.theta.shape == (2, 2)
