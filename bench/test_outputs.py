@@ -36,7 +36,7 @@ def test_pass(race, rows, m, n, classes):
     square, read, limits = rng.standard_normal((SQUARE, SQUARE)), timing.floor_reader(X, y), []
 
     def measure_limit():
-        arithmetic = timing.seconds(lambda: square @ square) * 4 * X.size * classes / (2 * SQUARE**3)
+        arithmetic = timing.with_seconds(np.matmul, square, square)[1] * 4 * X.size * classes / (2 * SQUARE**3)
         limits.append([arithmetic, timing.with_seconds(read)[1]])
 
     def check(answer):

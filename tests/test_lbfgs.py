@@ -13,11 +13,11 @@ from fastgd._optimum.problem import Model, Problem
 
 
 def prepared(rng, l1=0.0):
-    """An objective, and a Hessian from somewhere else as a matrix and as a solver."""
+    """An objective, and a Hessian from somewhere else, as a matrix and as itself."""
     problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), "logistic"), Model(fit_intercept=True))
     objective = problem.objective(problem.penalty(l1, 1.0))
     hessian = DenseHessian.measure(objective, rng.normal(0, 0.3, 15))
-    return objective, hessian.matrix + np.diag(objective.penalty.ridge), hessian.solver(objective.penalty)
+    return objective, hessian.matrix + np.diag(objective.penalty.ridge), hessian
 
 
 def remembered(objective, points):
@@ -42,7 +42,8 @@ def bfgs_inverse(matrix, pairs):
 @pytest.mark.parametrize("steps", [0, 1, 4, 10, 11, 25])
 def test_the_step_is_that_of_bfgs_on_the_latest_pairs(steps):
     rng = np.random.default_rng(steps)
-    objective, matrix, solver = prepared(rng)
+    objective, matrix, hessian = prepared(rng)
+    solver = hessian.solver(objective.penalty)
     points = [objective.at(rng.normal(size=15)) for _ in range(steps + 1)]
     (memory, pairs), last = remembered(objective, points), points[-1]
     assert len(memory) == min(steps, 10)
@@ -52,7 +53,8 @@ def test_the_step_is_that_of_bfgs_on_the_latest_pairs(steps):
 
 def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
     rng = np.random.default_rng(0)
-    objective, matrix, solver = prepared(rng, l1=1.5)
+    objective, matrix, stale = prepared(rng, l1=1.5)
+    solver = stale.solver(objective.penalty)
     theta = np.zeros(15)
     for _ in range(8):
         hessian = DenseHessian.measure(objective, theta)
@@ -71,7 +73,8 @@ def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
 
 def test_a_pair_without_curvature_is_not_kept_and_clearing_forgets_the_rest():
     rng = np.random.default_rng(0)
-    objective, _, solver = prepared(rng)
+    objective, _, hessian = prepared(rng)
+    solver = hessian.solver(objective.penalty)
     first, second = (objective.at(rng.normal(size=15)) for _ in range(2))
     concave = second._replace(theta=second.theta + 1, gradient=second.gradient - 5)
     memory, _ = remembered(objective, [first, second, second, concave])
