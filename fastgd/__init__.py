@@ -20,7 +20,7 @@ from fastgd._solvers.groups import fit_groups
 from fastgd._solvers.paths import fit_path
 from fastgd._solvers.variants import VARIANTS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "VARIANTS",
     "Comparison",
