@@ -11,6 +11,8 @@ ROW_CURVATURE = 2e-8
 MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11
 FACTOR_ENTRY = 1e-9  # in a change to an active set
 
+# A few passes shorter than this gain less from threads than the work between them loses to their spinning.
+BRIEF_PASS = 3 * CALL
 # A problem whose Hessian takes no longer than this is small, and is solved to rounding.
 SMALL = 5e-3
 # A working set gets a dense Hessian if that takes no longer than this.

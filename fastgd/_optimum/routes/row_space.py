@@ -172,6 +172,8 @@ class RowSpace(Route):
     def run(self, search: Search) -> str:
         objective, rows = search.objective, search.objective.data
         assert isinstance(rows, Rows)
+        if prices.of_pass(rows) < prices.BRIEF_PASS:
+            rows.n_threads = 1
         if self.basis is None and objective.penalty.ridge.any():
             self.basis = _CholeskyBasis(objective, rows)
         if isinstance(self.basis, _CholeskyBasis) and not self.fallback and (status := self._solve(search, self.basis)):
