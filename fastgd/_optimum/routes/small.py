@@ -20,6 +20,7 @@ from fastgd._types import Array
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24
+_ITERATED = 4  # times those limits, for a loss that costs the general routes a Hessian at each step
 _IN_ORDER = read_only(np.empty(0, np.intp))
 
 
@@ -30,7 +31,8 @@ def most_rows(data: Dataset, model: Model, l1: float) -> int:
         return 0
     if type(data) is not Rows or type(data.matrix) is not Dense:
         return 0
-    return min(_MAX_ELEMENTS // (p + LANES), _MAX_PRODUCTS // (p * p))
+    room = 1 if family.is_quadratic else _ITERATED
+    return min(room * _MAX_ELEMENTS // (p + LANES), room * _MAX_PRODUCTS // (p * p))
 
 
 def task_for(
