@@ -14,7 +14,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 7
 _TURN_SECONDS = 0.01
 # Iterations that take less in all are lost among the calls that start them, so they are timed in a longer run.
 _RESOLVED_SECONDS, MOST_ITERATIONS = 0.002, 1 << 20
-_PROBE_STEPS = 1 << 21  # about 10 ms of arithmetic
+_PROBE_STEPS = 1 << 23  # about 40 ms of arithmetic: other threads' processor time is counted only every few
 _NAP_SECONDS, _MOST_NAPS = 0.005, 30
 # On a quiet machine the threads get nearly all of their cores' time, and rounds differ by a few percent.
 _LEAST_CPU_SHARE, _MOST_SPREAD = 0.75, 0.2
