@@ -13,6 +13,7 @@ from sklearn.datasets import load_iris
 import fastgd
 from fastgd import fit, normal_equation
 from fastgd._optimum import prices
+from fastgd._optimum.routes import small
 
 
 def assert_optimal(model, tolerance=2e-10, **options):
@@ -125,6 +126,7 @@ def test_optimal_can_be_trusted_on_any_mixture_of_hazards(hazards, loss, seed, l
     model = hazardous(hazards, loss, seed, 70_000, l2, uneven)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(prices, "SMALL", 0.0)  # so that even this size starts from a sample
+        patch.setattr(small, "_MAX_PARAMETERS", 0)
         run = model.solve(fit)
     assert run.status == "optimal" or (run.status == "separated" and not l2)
     assert model.gap(run.theta) < 2e-10

@@ -34,9 +34,11 @@ class WorkingSet(Route):
         self.inner: Route = Newton()
         self.whole: Route | None = None
         self.pruned_at = math.inf
+        self.runs = 0
 
     def run(self, search: Search) -> str:
         search.start()
+        self.runs += 1
         objective, status = search.objective, None
         while self.whole is None and search.request != "callback":
             newcomers, violators = self._screen(objective, search.point)
@@ -119,7 +121,9 @@ class WorkingSet(Route):
     def _solve(self, search: Search) -> str:
         """One iteration of the whole search, which may be its last."""
         objective, entries = search.objective, search.objective.entries(self.columns)
-        inner, status = self._narrow_search(search, search.tol, polish=search.polish)
+        # A small working set is solved to rounding, as any small problem is, except along a path.
+        is_small = self.runs == 1 and self.narrow is not None and prices.is_small(self.narrow.data)
+        inner, status = self._narrow_search(search, search.tol, polish=search.polish or is_small)
         narrow, status = inner.objective, status.replace("max_iter", "stalled")
         theta = _embedded(inner.point.theta, entries, objective.size)
         if status == "stalled":
