@@ -20,7 +20,7 @@ def survey(X: Csr, neighbours: Array, is_number: Array) -> None:
                 neighbours[j] = before
             if values[k] != 1:
                 is_number[j] = True
-            before = np.intp(j)
+            before = np.intp(j)  # type: ignore[assignment]
 
 
 @Kernel
