@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import scipy.optimize
 import scipy.sparse
 from scipy.special import expit, xlogy
 from sklearn.linear_model import LogisticRegression
@@ -38,6 +39,8 @@ ROUNDING = 1e-14
 
 
 def solve(problem):
+    if scipy.sparse.issparse(problem.X) and problem.l1:
+        return by_splitting(problem)
     if problem.loss == "softmax" or scipy.sparse.issparse(problem.X):
         return by_library(problem)
     X, y, basis = problem.X, problem.y, None
@@ -105,15 +108,37 @@ def newton(columns, y, loss, l1, l2, theta):
     raise ArithmeticError("the reference solver did not converge")
 
 
+def by_splitting(problem):
+    """A sparse lasso by L-BFGS-B, with each coefficient the difference of two that are at least 0."""
+    X, y, l1 = problem.X, problem.y, problem.l1
+    scale = 1 / np.sqrt(np.maximum(X.power(2).sum(axis=0), 1e-300))
+    theta, columns = np.zeros(X.shape[1] + 1), np.empty(0, int)
+
+    def evaluate(parts):
+        coef = (parts[1::2] - parts[2::2]) * scale[columns]
+        losses, slopes, _ = LOSSES[problem.loss](narrow @ coef + parts[0] / len(y) ** 0.5, y)
+        gradient = (l1 + np.outer(slopes @ narrow, [1, -1])) * scale[columns, None]
+        penalty = l1 * (parts[1::2] + parts[2::2]) @ scale[columns]
+        return losses.sum() + penalty, np.r_[slopes.sum() / len(y) ** 0.5, gradient.ravel()]
+
+    while True:  # until no column that is left out breaks its KKT condition
+        pull = abs(LOSSES[problem.loss](X @ theta[1:] + theta[0], y)[1] @ X)
+        if not np.delete(pull > l1, columns).any():
+            return theta[0], theta[1:]
+        columns = np.union1d(columns, np.flatnonzero(pull > 0.8 * l1))
+        narrow, coef = X[:, columns], theta[1 + columns] / scale[columns]
+        start = np.r_[theta[0] * len(y) ** 0.5, np.maximum(np.outer(coef, [1, -1]), 0).ravel()]
+        bounds = scipy.optimize.Bounds(np.r_[-np.inf, np.zeros(len(start) - 1)])
+        limits = dict(ftol=ROUNDING / 10, gtol=0, maxcor=5)
+        parts = scipy.optimize.minimize(evaluate, start, jac=True, bounds=bounds, options=limits).x
+        theta[0], theta[1 + columns] = parts[0] / len(y) ** 0.5, (parts[1::2] - parts[2::2]) * scale[columns]
+
+
 def by_library(problem):
     """Where a dense Hessian is out of reach, or the classes are many."""
     X, y = problem.X.astype(float), problem.y
-    if problem.l1:  # at this scaling, the penalty on the intercept moves the cost by less than rounding
-        options = dict(solver="liblinear", intercept_scaling=1e4, tol=1e-5, max_iter=1000, random_state=0)
-        model = LogisticRegression(C=1 / problem.l1, l1_ratio=1.0, **options)
-    else:
-        solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"
-        model = LogisticRegression(C=1 / problem.l2, solver=solver, tol=1e-10, max_iter=1000)
+    solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"
+    model = LogisticRegression(C=1 / problem.l2, solver=solver, tol=1e-10, max_iter=1000)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # line searches fail once they reach rounding
         model.fit(X, y)

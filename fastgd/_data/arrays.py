@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._columns import Names as Names
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 _REMEDIES = {
     "c": "complex numbers: pass the real and imaginary parts as separate columns",
@@ -44,13 +44,6 @@ def is_dask_frame(value: Any) -> bool:
 def is_plain(value: Any) -> bool:
     """Whether it is surely no frame, so that Narwhals need not be imported to find out."""
     return isinstance(value, np.ndarray | list | tuple | numbers.Number)
-
-
-def read_only(array: Array) -> Array:
-    """A view that no kernel can write through. Numba would also compile separately for a writable one."""
-    view = array.view(np.ndarray)
-    view.setflags(write=False)
-    return view
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:

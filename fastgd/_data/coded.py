@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastgd._columns import Names
-from fastgd._data.arrays import read_only
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import NUMERIC, Matrix, Pace
 from fastgd._kernels import coded
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import Footprint
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 _BLOCK_ROWS = 512
 _TALLY_SUMS = 1 << 27  # between returns to Python, which listens for Ctrl-C

@@ -16,7 +16,7 @@ from fastgd._kernels import column_major, crossproduct, row_major
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
 from fastgd._kernels.simd import LANES
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 _SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
 _ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads
@@ -40,7 +40,7 @@ class Dense(Matrix):
         array = array.reshape(arrays.matrix_shape(array.shape))
         dtype = np.float32 if array.dtype.char == "f" else np.float64
         order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
-        self.operand = arrays.read_only(np.asarray(array, dtype, order))
+        self.operand = read_only(np.asarray(array, dtype, order))
         self.shape, self.elements = array.shape, array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.cheap_run = 1 if self.operand.flags.c_contiguous else 8
@@ -51,7 +51,7 @@ class Dense(Matrix):
         """As the stages take it."""
         [padded] = aligned_zeros((round_up(len(centre), LANES),))
         padded[: len(centre)] = centre
-        return arrays.read_only(padded)
+        return read_only(padded)
 
     @property
     def stages(self) -> Stages:
@@ -63,7 +63,7 @@ class Dense(Matrix):
     def footprint(self) -> Footprint:
         X, n = self.operand, self.shape[1]
         # Memory delivers short pieces of many columns slowly.
-        long_pieces = max(32, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
+        long_pieces = max(512 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
         return Footprint(self.shape, n, 0 if X.flags.c_contiguous else long_pieces, X.ctypes.data, X.strides[0])
 
     def take(self, rows: Array) -> Dense:

@@ -1,6 +1,5 @@
 """Data whose y has many columns: a view of each, and the passes that serve several at once."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +8,6 @@ from fastgd._data import passes
 from fastgd._data.dataset import Dataset, Targets
 from fastgd._data.rows import Rows
 from fastgd._types import Array
-
-_SLAB_SCORES, _FEWEST_SLAB_ROWS = 1 << 17, 256
 
 
 def target(data: Dataset, k: int, is_copied: bool = False) -> Dataset:
@@ -25,19 +22,8 @@ def _target(rows: Rows, k: int, is_copied: bool) -> Rows:
     return replace(rows, y=y, offset=offset if offset is None else np.ascontiguousarray(offset), target_names=None)
 
 
-def _offset_of(rows: Rows, chosen: Array | slice, part: slice = slice(None)) -> Array | None:
-    return None if rows.offset is None else rows.offset[chosen if len(rows.offset) > 1 else slice(None), part]
-
-
-def _slabs(rows: Rows, chosen: Array | slice, count: int) -> Iterator[Rows]:
-    """One pass, for the `count` chosen targets, in pieces whose scores stay in cache."""
-    m, step = rows.shape[0], max(_SLAB_SCORES // count, _FEWEST_SLAB_ROWS)
-    rows.ledger.passes += 1
-    for start in range(0, m, step):
-        part = slice(start, min(start + step, m))
-        weights = None if rows.weights is None else rows.weights[part]
-        columns = dict(y=rows.y[chosen, part], weights=weights, offset=_offset_of(rows, chosen, part))
-        yield rows.with_matrix(rows.matrix.stretch(part.start, part.stop), **columns)
+def _offset_of(rows: Rows, chosen: Array | slice) -> Array | None:
+    return None if rows.offset is None else rows.offset[chosen if len(rows.offset) > 1 else slice(None)]
 
 
 def offset_moments(rows: Rows) -> Array:
@@ -51,7 +37,7 @@ def offset_moments(rows: Rows) -> Array:
 def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     """rᵀWA and rᵀWr for each target's residuals, r = y − offset − level."""
     products, squares = np.zeros((len(levels), rows.shape[1] + 1)), np.zeros(len(levels))
-    for slab in _slabs(rows, slice(None), len(levels)):
+    for slab in rows.slabs(len(levels)):
         residuals = np.array(slab.y, np.float64, order="C")
         if slab.offset is not None:
             residuals -= slab.offset
@@ -65,8 +51,8 @@ def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
 def evaluate(rows: Rows, chosen: Array, thetas: Array) -> tuple[Array, Array]:
     """Σ w·loss and its gradient for each of the chosen targets, at its own row of `thetas`."""
     totals, gradients = np.zeros(len(chosen)), np.zeros(thetas.shape)
-    for slab in _slabs(rows, chosen, len(chosen)):
-        z, y = passes.live_scores(slab, thetas)[0], np.asarray(slab.y, np.float64, "C")
+    for slab in rows.slabs(len(chosen)):
+        [z], y = passes.live_scores(replace(slab, offset=_offset_of(slab, chosen)), thetas), slab.y[chosen]
         losses, slopes = (
             slab.weighted(terms.reshape(z.shape)) for terms in rows.family.tabulate(z.ravel(), y.ravel())[:2]
         )

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._data.arrays import read_only
 from fastgd._data.coded import Coded
 from fastgd._data.rows import ABSENT, Rows
 from fastgd._kernels import losses, threads
@@ -15,7 +14,7 @@ from fastgd._kernels.losses import LossHandle
 from fastgd._kernels.problem import Plan, Problem, make_plan, round_up
 from fastgd._kernels.simd import LANES
 from fastgd._losses import SQUARED
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 _BLOCK_ELEMENTS = 1 << 17
 # With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.
@@ -29,7 +28,7 @@ def thread_count(rows: Rows, passes: int = 1) -> int:
 
 def problem(rows: Rows, loss: LossHandle) -> Problem:
     weights = ABSENT if rows.weights is None else read_only(rows.weights)
-    offset = ABSENT[None] if rows.offset is None else read_only(rows.offset)
+    offset = ABSENT[None] if rows.offset is None else read_only(np.ascontiguousarray(rows.offset))
     y = read_only(np.ascontiguousarray(rows.y))  # one of many targets may still lie among the others
     return Problem(rows.matrix.operand, y, weights, offset, rows.centre, loss)
 
@@ -40,9 +39,10 @@ def blocked_problem(rows: Rows) -> Problem:
 
 def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:
     """The plan for a blocked pass, and the threads to run it on. With `singly`, its stages take one output each."""
-    plans, key = rows.ledger.plans, (outputs, gradient, singly)
+    stages = rows.matrix.stages
+    plans, key = rows.ledger.plans, (stages, outputs, gradient, singly)
     if key not in plans:
-        stages, count = rows.matrix.stages, thread_count(rows, outputs)
+        count = thread_count(rows, outputs)
         is_product = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
         at_once = is_product and not singly and bool(stages.for_many)
         add_scores, add_gradient = stages.for_many if at_once else (stages.add_scores, stages.add_gradient)
@@ -85,12 +85,19 @@ def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
     return z
 
 
-def live_scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
-    """`scores`, with a harmless 0 for each row that has no weight."""
-    z = scores(rows, *thetas, moves=moves)
+def live_scores(rows: Rows, *thetas: Array, moves: int = 0) -> list[Array]:
+    """`scores` for a solver, with a harmless 0 for each row that has no weight. X is read only for what needs it."""
+    points, found = len(thetas) - moves, {}
+    firsts = [0 if k < points and np.array_equal(theta, thetas[0]) else k for k, theta in enumerate(thetas)]
+    if needed := [k for k in dict.fromkeys(firsts) if thetas[k][:, 1:].any()]:
+        z = scores(rows, *(thetas[k] for k in needed), moves=sum(k >= points for k in needed))
+        found = dict(zip(needed, z, strict=True))
+    for k in set(firsts) - set(needed):
+        found[k] = thetas[k][:, :1] + (np.zeros(rows.shape[0]) if k >= points or rows.offset is None else rows.offset)
     if rows.weights is not None and not rows.weights.all():
-        z[..., rows.weights == 0] = 0.0
-    return z
+        for z in found.values():
+            z[:, rows.weights == 0] = 0.0
+    return [found[k] for k in firsts]
 
 
 def transposed(rows: Rows, values: Array) -> Array:
@@ -104,7 +111,7 @@ def transposed(rows: Rows, values: Array) -> Array:
 def squares(rows: Rows) -> Array:
     """The weighted sum of the squares of each column of A."""
     plan, count = blocked_plan(rows, 1)
-    plan = plan._replace(add_gradient=rows.matrix.stages.add_squares.address)
+    plan = plan._replace(add_scores=0, add_gradient=rows.matrix.stages.add_squares.address)
     work = _given_slopes(rows, rows.each_weight()[None])
     return rows.screened(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
 

@@ -10,13 +10,12 @@ import numpy as np
 
 from fastgd._columns import Coding, Names
 from fastgd._data import arrays
-from fastgd._data.arrays import read_only
 from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import Matrix
 from fastgd._kernels.simd import LANES
 from fastgd._losses import Family
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 ABSENT = read_only(np.empty(0))
 _PILOT_ROWS = 63
@@ -129,18 +128,30 @@ class Rows(Dataset):
 
     def take(self, picks: Array, matrix: Matrix | None = None) -> Self:
         """A copy of these rows, with their own features or with others."""
-        columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "inflation")}
-        taken = {name: _pick(column, picks) for name, column in columns.items() if column is not None}
+        taken = {name: _pick(column, picks) for name, column in self.by_row().items()}
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
 
     def slabs(self, outputs: int) -> Iterator[Self]:
         """All the rows, in pieces if they have many scores each, so that those are never held together."""
-        m, step = self.shape[0], _SLAB_SCORES // outputs + LANES
-        if outputs == 1 or m <= step:
+        m = self.shape[0]
+        count = -(-m // (_SLAB_SCORES // outputs + LANES))
+        if outputs == 1 or count == 1:
             yield self
             return
         self.ledger.passes += 1
-        yield from (self.take(np.arange(start, min(start + step, m))) for start in range(0, m, step))
+        step, plans = -(-m // count), self.ledger.plans.setdefault(("slabs", count), {})
+        for start in range(0, m, step):
+            part, columns = slice(start, min(start + step, m)), self.by_row()
+            slab = self.with_matrix(
+                self.matrix.stretch(part.start, part.stop), **{name: each[..., part] for name, each in columns.items()}
+            )
+            slab.ledger.plans = plans  # the first is the longest, so its plans serve them all
+            yield slab
+
+    def by_row(self) -> dict[str, Array]:
+        """What else has a value for each row, along its last axis."""
+        columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "inflation")}
+        return {name: column for name, column in columns.items() if column is not None}
 
     def weighted(self, values: Any) -> Any:
         """The values times the weights. A row without weight gives 0, whatever its value."""

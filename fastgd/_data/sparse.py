@@ -14,8 +14,9 @@ from fastgd._data.matrix import Matrix, Pace
 from fastgd._kernels import csr
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
+_TRIAL_ROWS = 2048  # enough to rule out a column that is merely common, such as a stop word's
 _GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
 
 
@@ -29,7 +30,7 @@ class Sparse(Matrix):
             np.require(part, requirements=["C", "A"]) for part in (tidy.data, tidy.indices, tidy.indptr)
         )
         unsigned = (index.view(f"u{tidy.indices.itemsize}") for index in indices)
-        self.operand = csr.Csr(*map(arrays.read_only, (values, *unsigned)))
+        self.operand = csr.Csr(*map(read_only, (values, *unsigned)))
 
     @classmethod
     def of(cls, matrix: Any) -> Sparse:
@@ -80,8 +81,11 @@ class Sparse(Matrix):
         """Medians for the columns that every row stores. A centre would fill the others in."""
         few, typical = self.csr[rows], np.zeros(self.shape[1])
         full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
+        starts = self.csr.indptr
+        for count in (min(_TRIAL_ROWS, self.shape[0]), self.shape[0]):
+            if full.any():
+                full &= np.bincount(self.csr.indices[: starts[count]], minlength=self.shape[1]) == count
         if full.any():
-            full &= np.bincount(self.csr.indices, minlength=self.shape[1]) == self.shape[0]
             typical[full] = np.sort(few[:, np.flatnonzero(full)].toarray(), axis=0)[len(rows) // 2]
         return typical
 

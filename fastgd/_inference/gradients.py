@@ -15,7 +15,7 @@ _CLUSTER_SUMS = 1 << 22  # held at a time
 @np.errstate(all="ignore")
 def pearson(rows: Rows, table: Array) -> float:
     """Σ w·(y − μ)²/variance(μ). That is the squared slope over the expected curvature, whatever the link."""
-    family, z = rows.family, passes.live_scores(rows, table)[0, 0]
+    family, z = rows.family, passes.live_scores(rows, table)[0][0]
     slopes, information = family.tabulate(z, rows.y)[1], family.tabulate(z, family.hypothesis(z))[2]
     return float(rows.weighted(np.where(slopes == 0, 0.0, np.square(slopes) / information)).sum())
 

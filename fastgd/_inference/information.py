@@ -40,7 +40,7 @@ class Information:
 @np.errstate(all="ignore")
 def _at_expected_targets(rows: Rows, table: Array) -> Rows:
     """A deviance's curvature is linear in y, so its expectation is its value at y = μ."""
-    return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, table)[0, 0]))
+    return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, table)[0][0]))
 
 
 def _moved_by(flat: Array, lengths: Array, objective: Objective) -> Array:

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd._kernels import column
 from fastgd._kernels.calls import for_each
 from fastgd._kernels.jit import Kernel, keep_small, linked
-from fastgd._kernels.simd import LANES, full, total
-from fastgd._kernels.simd_memory import add_to, load, load_padded
+from fastgd._kernels.simd import LANES
+from fastgd._kernels.simd_memory import add_to, gather, load, scatter_add
 from fastgd._types import Array
 
 
@@ -31,29 +32,33 @@ def add_scores(X: Codes, centre: Array, coef: Array, start: int, stop: int, scor
     keep_small()
     numbers, places, codes, _ = X
     for k, j in enumerate(places):
-        middle, factor = centre[j] if len(centre) else 0.0, coef[j]
-        for i in range(start, stop, LANES):
-            add_to(scores, i - start, (load_padded(numbers, (k, i)) - middle) * factor)
+        column.add_scores(numbers[k], centre[j] if len(centre) else 0.0, coef[j], start, stop, scores)
+    whole = stop - (stop - start) % LANES
     for a in range(len(codes)):
-        block = codes[a, start:stop]
-        for i in range(np.uintp(stop - start)):
-            scores[i] += coef[block[i]]
+        levels = codes[a]
+        for i in range(start, whole, LANES):
+            add_to(scores, i - start, gather(coef, levels, i))
+        for i in range(whole, stop):
+            scores[i - start] += coef[levels[i]]
 
 
 def gradient_stage(term: Any) -> Any:
+    column_gradient = column.gradient_of(term)
+
     def add_gradient(X: Codes, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
         numbers, places, codes, _ = X
         for k, j in enumerate(places):
-            middle, column = centre[j] if len(centre) else 0.0, full(0.0)
-            for i in range(start, stop, LANES):
-                column += term(load_padded(numbers, (k, i)) - middle, load(slopes, i - start))
-            sums[j] += total(column)
-        # Row by row, so that in a sorted factor each sum has time to land before the next needs it.
-        for i in range(np.uintp(start), np.uintp(stop)):
-            value = term(1.0, slopes[i - np.uintp(start)])
-            for a in range(np.uintp(len(codes))):
-                sums[codes[a, i]] += value
+            sums[j] += column_gradient(numbers[k], centre[j] if len(centre) else 0.0, slopes, start, stop)
+        # The factors take turns, so that in a sorted one each sum has time to land before the next needs it.
+        whole = stop - (stop - start) % LANES
+        for i in range(start, whole, LANES):
+            terms = term(1.0, load(slopes, i - start))
+            for a in range(len(codes)):
+                scatter_add(sums, codes[a], i, terms)
+        for i in range(whole, stop):
+            for a in range(len(codes)):
+                sums[codes[a, i]] += term(1.0, slopes[i - start])
 
     return add_gradient
 

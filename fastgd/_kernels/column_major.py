@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._kernels import matrix_product
+from fastgd._kernels import column, matrix_product
 from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
-from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_one, load_padded, load_tile, prefetch, spread
+from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS
+from fastgd._kernels.simd import LANES, column_sums, row_sums, zero_tile
+from fastgd._kernels.simd_memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread
 from fastgd._types import Array
 
 
@@ -18,11 +19,18 @@ def _end_of_tiles(X: Array, start: int, stop: int) -> int:
 
 
 @helper
-def _prefetch_alternate_columns(X: Array, row: int, j: int, next_block: int) -> None:
-    """Each stage fetches half of the next block, and each cache line only once."""
-    if row * X.itemsize % CACHE_LINE == 0:
+def _prefetch(X: Array, i: int, j: int, start: int, stop: int, onward: int) -> None:
+    """Each stage fetches alternate columns of the next block, unless that would crowd this one out of the cache. Then
+    it fetches only the tile that it will come to next, `onward` columns on. Each cache line is asked for once."""
+    m, n = X.shape
+    if (i - start) * X.itemsize % CACHE_LINE:
+        return
+    if (stop - start) * n * X.itemsize <= 8 * LARGEST_BLOCK_ELEMENTS:
         for k in range(0, LANES, 2):
-            prefetch(X, (j + k) * len(X) + next_block + row, 1)
+            prefetch(X, (j + k + (onward < 0)) * m + i + stop - start, 1)
+    else:
+        for k in range(LANES):
+            prefetch(X, (j + k + onward) * m + i, 1)
 
 
 @helper
@@ -31,36 +39,31 @@ def _centres(centre: Array, j: int) -> Any:
 
 
 def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
-    (m, n), tiled = X.shape, _end_of_tiles(X, start, stop)
+    n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
     for j in range(0, tiled, LANES):
         centres, factors = _centres(centre, j), spread(coef, j)
         for i in range(start, stop, LANES):
-            _prefetch_alternate_columns(X, i - start, j, stop)
+            _prefetch(X, i, j, start, stop, LANES)
             values = load_tile(X, (i, j))
             add_to(scores, i - start, column_sums((values - centres if len(centre) else values) * factors))
     for j in range(tiled, n):
-        middle, factor = centre[j] if len(centre) else 0.0, coef[j]
-        for i in range(start, stop, LANES):
-            prefetch(X, j * m + stop + (i - start) // 2, 1)
-            add_to(scores, i - start, (load_padded(X, (i, j)) - middle) * factor)
+        column.add_scores(X.T[j], centre[j] if len(centre) else 0.0, coef[j], start, stop, scores)
 
 
 def gradient_stage(term: Any) -> Any:
+    column_gradient = column.gradient_of(term)
+
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
-        (m, n), tiled = X.shape, _end_of_tiles(X, start, stop)
-        for j in range(0, tiled, LANES):
+        n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+        for j in range(tiled - LANES, -1, -LANES):  # the columns read last are the likeliest to be in cache
             centres, products = _centres(centre, j), zero_tile()
             for i in range(start, stop, LANES):
-                _prefetch_alternate_columns(X, i - start, j + 1, stop)
+                _prefetch(X, i, j, start, stop, -LANES)
                 values = load_tile(X, (i, j))
                 products += term(values - centres if len(centre) else values, load(slopes, i - start))
             add_to(sums, j, row_sums(products))
         for j in range(tiled, n):
-            middle, column = centre[j] if len(centre) else 0.0, full(0.0)
-            for i in range(start, stop, LANES):
-                prefetch(X, j * m + stop + (stop - start + i - start) // 2, 1)
-                column += term(load_padded(X, (i, j)) - middle, load(slopes, i - start))
-            sums[j] += total(column)
+            sums[j] += column_gradient(X.T[j], centre[j] if len(centre) else 0.0, slopes, start, stop)
 
     return add_gradient
 

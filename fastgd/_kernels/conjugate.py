@@ -6,11 +6,10 @@ holds for any convex loss, and the curvature only suggests where to look. It is 
 
 import math
 
-from fastgd._kernels.jit import Kernel, keep_small, linked
+from fastgd._kernels.jit import keep_small, linked
 from fastgd._kernels.losses import call_table
-from fastgd._kernels.pointers import Pointer, read, start_of, write
+from fastgd._kernels.pointers import Pointer, read, write
 from fastgd._kernels.simd import LANES, full, total, where
-from fastgd._types import Array
 
 # The rows of the work space, which are padded. The first three are given, with the loss's table at z after them.
 SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
@@ -44,10 +43,3 @@ def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) ->
             missing += gap
         if total(missing) < math.inf:
             return
-
-
-@Kernel
-def bound_gaps(loss: int, state: Array, rows: Array, m: int) -> None:
-    first, stride = start_of(rows), rows.shape[1]
-    call_table(loss, first + SCORE * stride, first + Y * stride, m, first + LOSS * stride, stride, start_of(state))
-    write_gaps(loss, start_of(state), first, stride, m)

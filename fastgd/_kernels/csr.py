@@ -4,8 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._kernels.jit import keep_small
+from fastgd._kernels.jit import helper, keep_small
+from fastgd._kernels.simd import LANES, Vector, full, total
+from fastgd._kernels.simd_memory import gather, load, load_one, prefetch, scatter_add
 from fastgd._types import Array
+
+_AHEAD = 512
 
 
 class Csr(NamedTuple):
@@ -23,28 +27,50 @@ class Csr(NamedTuple):
         return self.values, self.columns
 
 
+@helper
+def _vector(X: Csr, centre: Array, k: int) -> Vector:
+    values = load(X.values, k)
+    return values - gather(centre, X.columns, k) if len(centre) else values
+
+
+@helper
+def _entry(X: Csr, centre: Array, k: int) -> tuple[int, float]:
+    j, value = load_one(X.columns, k), np.float64(load_one(X.values, k))
+    return j, value - centre[j] if len(centre) else value
+
+
 def add_scores(X: Csr, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     keep_small()
-    values, columns, row_starts = X
-    k, one = np.uintp(row_starts[start]), np.uintp(1)
-    for i in range(np.uintp(start), np.uintp(stop)):
-        score, end = 0.0, row_starts[i + one]
+    k = np.intp(X.row_starts[start])
+    for i in range(start, stop):
+        end, score = np.intp(load_one(X.row_starts, i + 1)), 0.0
+        if k + LANES <= end:
+            products = full(0.0)
+            while k + LANES <= end:
+                prefetch(X.values, k + _AHEAD, 1)
+                prefetch(X.columns, k + _AHEAD, 1)
+                products += _vector(X, centre, k) * gather(coef, X.columns, k)
+                k += LANES
+            score = total(products)
         while k < end:
-            score += (values[k] - centre[columns[k]] if len(centre) else values[k]) * coef[columns[k]]
-            k += one
-        scores[i - np.uintp(start)] += score
+            j, value = _entry(X, centre, k)
+            score += value * coef[j]
+            k += 1
+        scores[i - start] += score
 
 
 def gradient_stage(term: Any) -> Any:
     def add_gradient(X: Csr, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
-        values, columns, row_starts = X
-        k, one = np.uintp(row_starts[start]), np.uintp(1)
-        for i in range(np.uintp(start), np.uintp(stop)):
-            slope, end = slopes[i - np.uintp(start)], row_starts[i + one]
+        k = np.intp(X.row_starts[start])
+        for i in range(start, stop):
+            end, slope = np.intp(load_one(X.row_starts, i + 1)), load_one(slopes, i - start)
+            while k + LANES <= end:
+                scatter_add(sums, X.columns, k, term(_vector(X, centre, k), slope))
+                k += LANES
             while k < end:
-                j, value = columns[k], np.float64(values[k])
-                sums[j] += term(value - centre[j] if len(centre) else value, slope)
-                k += one
+                j, value = _entry(X, centre, k)
+                sums[j] += term(value, slope)
+                k += 1
 
     return add_gradient

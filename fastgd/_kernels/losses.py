@@ -10,14 +10,14 @@ import numba
 from numba import types
 
 from fastgd._kernels.calls import caller
-from fastgd._kernels.jit import Callback, Kernel, helper
+from fastgd._kernels.jit import Callback, helper
 from fastgd._kernels.pointers import Pointer, read, start_of, write
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_memory import load, load_padded, prefetch, prefetch_address, store
 from fastgd._types import Array
 
 # The logistic block multiplies a factor of up to 2 into each lane for each vector, which must not overflow.
-MAX_BLOCK_ROWS = 1000 * LANES
+MAX_BLOCK_ROWS = 256 * LANES
 _PREFETCH_AHEAD = 512
 
 
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     weights: Array
     start: int
     stop: int
-    upcoming: int  # the address of the next block of X. If X is narrow, the loss takes long enough to fetch it.
+    upcoming: int  # an address halfway through the next block of X. If X is narrow, the loss has time to fetch on.
 
 
 class LossHandle(NamedTuple):
@@ -68,8 +68,12 @@ def weights_from(weights: Array, i: int, stop: int) -> Vector:
 @helper
 def targets_from(block: Block, i: int) -> Vector:
     prefetch(block.y, i + _PREFETCH_AHEAD, LANES)
-    prefetch_address(block.upcoming + 8 * (i - block.start))
     return load_padded(block.y, i)
+
+
+@helper
+def fetch_ahead(block: Block, i: int) -> None:
+    prefetch_address(block.upcoming + 8 * (i - block.start))
 
 
 def vector_forms(terms: Any) -> Forms:
@@ -77,12 +81,15 @@ def vector_forms(terms: Any) -> Forms:
 
     def block(block: Block, state: Array) -> float:
         scores, _, weights, start, stop, _ = block
-        parameter, losses = state[0], full(0.0)
+        parameter, losses, plain = state[0], full(0.0), start if len(weights) else stop - LANES
         for i in range(start, stop, LANES):
+            fetch_ahead(block, i)
             value, slope, _curvature = terms(load(scores, (0, i - start)), targets_from(block, i), parameter)
-            weight = weights_from(weights, i, stop)
-            losses += where(weight > 0.0, weight * value, 0.0)
-            store(scores, (0, i - start), where(weight > 0.0, weight * slope, 0.0))
+            if i >= plain:
+                weight = weights_from(weights, i, stop)
+                value, slope = where(weight > 0.0, weight * value, 0.0), where(weight > 0.0, weight * slope, 0.0)
+            losses += value
+            store(scores, (0, i - start), slope)
         return total(losses)
 
     def sample(z: float, y: float, state: Array) -> tuple[float, float]:
@@ -147,10 +154,3 @@ def _leave_as_slopes(block: Block, state: Array) -> float:
 
 # With this for its loss, a pass multiplies Xᵀ by the scores themselves.
 IDENTITY = Callback(_leave_as_slopes, BLOCK)
-
-
-@Kernel
-def tabulate(loss: int, state: Array, rows: Array, m: int) -> None:
-    """From z and y in the first two rows, write the table to the next three."""
-    first, stride = start_of(rows), rows.shape[1]
-    call_table(loss, first, first + stride, m, first + 2 * stride, stride, start_of(state))

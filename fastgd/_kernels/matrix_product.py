@@ -64,7 +64,10 @@ def _add_panel(sums: Array, factors: Array, panel: Array, column: int, first: in
     while k + _HEIGHT <= len(sums):
         _add_tile(sums, factors, panel, (k, column, first, depth), _HEIGHT)
         k += _HEIGHT
-    while k + 2 <= len(sums):
+    if k + 4 <= len(sums):
+        _add_tile(sums, factors, panel, (k, column, first, depth), 4)
+        k += 4
+    if k + 2 <= len(sums):
         _add_tile(sums, factors, panel, (k, column, first, depth), 2)
         k += 2
     if k < len(sums):

@@ -9,17 +9,17 @@ import numpy as np
 from fastgd._kernels import matrix_product
 from fastgd._kernels.losses import MAX_BLOCK_ROWS, LossHandle
 from fastgd._kernels.simd import LANES
-from fastgd._kernels.simd_memory import CACHE_LINE
+from fastgd._kernels.simd_memory import CACHE_LINE, TILE
 from fastgd._types import Array
 
 # Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
-MAX_CHUNKS = 128
+_FEW_CHUNKS, MAX_CHUNKS = 4, 128
 _CHUNK_ELEMENTS = 1 << 14
 # A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
 # Past this many outputs, a block's scores would crowd X out of the cache.
 _FEW_OUTPUTS = 256
-_SCRATCH_VALUES = 1 << 22
+_SCRATCH_VALUES = 1 << 20
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
 # The loss of one sample takes about as long as reading this many elements.
@@ -88,7 +88,8 @@ def make_plan(
     block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
     if outputs > 1:
         block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
-    block_rows = round_up(max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs)), LANES)
+    block_rows = max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs))
+    block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
     step = matrix_product.WIDTH if at_once else LANES
     if at_once:
         block_rows = matrix_product.DEPTH if outputs <= _FEW_OUTPUTS else step
@@ -99,7 +100,8 @@ def make_plan(
     # are several times dearer than the copy's, which lie in a row.
     copy = (32 if row_elements >= n else 8) * n * min(outputs, 4)
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
-    affordable = min(affordable, max(2, _SCRATCH_VALUES // (outputs * (n + block_rows + 2 * step))))
+    scratch = max(_SCRATCH_VALUES, m * row_elements // 32)
+    affordable = min(affordable, max(_FEW_CHUNKS, scratch // (outputs * (n + block_rows + 2 * step))))
     chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
     width = round_up(n, step)

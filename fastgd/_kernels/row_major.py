@@ -6,13 +6,11 @@ The last tile of a row runs on into the next row. Those lanes meet a coefficient
 from typing import Any
 
 from fastgd._kernels import matrix_product
+from fastgd._kernels.column import HALF_TILE
 from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total, zero_tile
+from fastgd._kernels.simd import LANES, column_sums, full, row_sums, total
 from fastgd._kernels.simd_memory import add_to, load, load_padded, load_tile, prefetch, spread, store
 from fastgd._types import Array
-
-# Each stage fetches half of the next block, so that memory is busy all the time.
-_HALF_TILE = LANES * LANES // 2
 
 
 @helper
@@ -30,13 +28,16 @@ def _centred(values: Any, centre: Array, j: int) -> Any:
 
 def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+    ahead = stop * n
     for i in range(start, tiled, LANES):
-        ahead = stop * n + (i - start) * n // 2
-        products = zero_tile()
-        for j in range(0, n, LANES):
-            prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
+        prefetch(X, ahead, HALF_TILE)
+        products, j = _centred(load_tile(X, (i, 0)), centre, 0) * load(coef, 0), LANES
+        while j < n:
+            prefetch(X, ahead + j * (LANES // 2), HALF_TILE)
             products += _centred(load_tile(X, (i, j)), centre, j) * load(coef, j)
+            j += LANES
         add_to(scores, i - start, row_sums(products))
+        ahead += n * (LANES // 2)
     for i in range(tiled, stop):
         row = full(0.0)
         for j in range(0, n, LANES):
@@ -47,12 +48,16 @@ def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scor
 def gradient_stage(term: Any) -> Any:
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+        ahead = stop * n + (stop - start) * n // 2
         for i in range(start, tiled, LANES):
-            ahead = stop * n + (stop - start + i - start) * n // 2
-            factors = spread(slopes, i - start)
-            for j in range(0, n, LANES):
-                prefetch(X, ahead + j * (LANES // 2), _HALF_TILE)
+            factors, j = spread(slopes, i - start), 0
+            while True:
+                prefetch(X, ahead + j * (LANES // 2), HALF_TILE)
                 add_to(sums, j, column_sums(term(_centred(load_tile(X, (i, j)), centre, j), factors)))
+                j += LANES
+                if j >= n:
+                    break
+            ahead += n * (LANES // 2)
         for i in range(tiled, stop):
             for j in range(0, n, LANES):
                 add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j), slopes[i - start]))

@@ -1,10 +1,12 @@
 """Moving vectors and tiles to and from arrays.
 
 A vector runs along the array's contiguous axis, and a tile's rows along the axis next to it. So a tile of an F-ordered
-matrix holds a column in each of its rows. float32 is widened as it is read. `NUMBA_BOUNDSCHECK=1` checks every access.
-No alignment is assumed, not even an element's: a chunk that Dask has sent to a worker starts at any byte.
+matrix holds a column in each of its rows, and one of a flat array holds `TILE` numbers in a row. float32 is widened as
+it is read. `NUMBA_BOUNDSCHECK=1` checks every access. No alignment is assumed, not even an element's: a chunk that Dask
+has sent to a worker starts at any byte.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -15,7 +17,7 @@ from numba.extending import intrinsic
 from fastgd._kernels import simd
 from fastgd._kernels.simd import LANES, VECTOR_IR, tile, vector
 
-CACHE_LINE = 64
+CACHE_LINE, TILE = 64, LANES * LANES
 
 
 class _Place:
@@ -33,7 +35,9 @@ class _Place:
     def pointer(self, lane: int = 0, row: int = 0) -> Any:
         """The address `lane` elements further on in memory, `row` rows down."""
         builder, index = self.builder, list(self.index)
-        if row:
+        if self.kind.ndim == 1:
+            lane += row * LANES
+        elif row:
             index[self.across] = builder.add(index[self.across], cgutils.intp_t(row))
         checked = self.context.enable_boundscheck
         corner = cgutils.get_item_pointer(self.context, builder, self.kind, self.array, index, boundscheck=checked)
@@ -135,6 +139,39 @@ def _writer(accumulate: bool) -> Any:
 
 # `array[index] = value` and `array[index] += value`, for a vector or a tile that lies wholly inside the array.
 store, add_to = _writer(accumulate=False), _writer(accumulate=True)
+
+
+def _indexed(context: Any, builder: Any, signature: Any, values: Any) -> Iterator[Any]:
+    """The addresses of `table[indices[position + lane]]`. Taken one by one, these beat the processor's own gather."""
+    indices = _Place(context, builder, signature.replace(args=signature.args[1:]), values[1:])
+    for lane in range(LANES):
+        index = context.cast(builder, builder.load(indices.pointer(lane)), indices.kind.dtype, types.intp)
+        yield _Place(context, builder, signature, [values[0], index]).pointer()
+
+
+@intrinsic
+def gather(typing: Any, table: Any, indices: Any, position: Any) -> Any:
+    """`table[indices[position : position + LANES]]`, of flat arrays."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        result = VECTOR_IR(ir.Undefined)
+        for lane, pointer in enumerate(_indexed(context, builder, *call)):
+            result = builder.insert_element(result, builder.load(pointer), cgutils.int32_t(lane))
+        return result
+
+    return vector(table, indices, types.intp), emit
+
+
+@intrinsic
+def scatter_add(typing: Any, table: Any, indices: Any, position: Any, value: Any) -> Any:
+    """Add each lane to the number that `gather` would read for it. An index may repeat."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for lane, pointer in enumerate(_indexed(context, builder, signature, values)):
+            term = builder.extract_element(values[3], cgutils.int32_t(lane))
+            builder.store(builder.fadd(builder.load(pointer), term), pointer)
+
+    return types.none(table, indices, types.intp, vector), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgd._kernels import conjugate, losses
+from fastgd._kernels import losses, pointwise
 from fastgd._kernels.jit import Callback, Kernel
 from fastgd._kernels.losses import Forms, LossHandle
 from fastgd._kernels.problem import round_up
 from fastgd._kernels.simd import LANES
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -66,18 +66,15 @@ class Family:
 
     def tabulate(self, z: Array, y: Array) -> Array:
         """The losses, slopes and curvatures of a flat z."""
-        return self._run(losses.tabulate, 5, z, y)[2:]
+        return self._run(pointwise.tabulate, 3, (z, y))
 
-    def _run(self, kernel: Kernel, height: int, *given: Array) -> Array:
-        """Run a kernel on so many padded rows, of which these are the first."""
-        m, handle = len(given[0]), self.handle(self.forms.table)
-        rows = np.empty((height, round_up(m, LANES)))
-        rows[:, m:] = 0.0
-        for row, values in zip(rows, given, strict=False):
-            row[:m] = values
-        kernel(*handle, rows, m)
+    def _run(self, kernel: Kernel, height: int, vectors: tuple[Array, ...], *numbers: float) -> Array:
+        """So many rows of results, from a kernel of `pointwise`."""
+        m, handle = len(vectors[0]), self.handle(self.forms.table)
+        results = np.empty((height, round_up(m, LANES)))
+        kernel(*handle, results, *(read_only(np.ascontiguousarray(each, float)) for each in vectors), *numbers)
         self.raise_fault(handle)
-        return rows[:, :m]
+        return results[:, :m]
 
     # The targets, and the model without features.
 
@@ -131,10 +128,7 @@ class Family:
     def curvature(self, z: Array, y: Array, damping: float) -> Array:
         """The diagonal of each row's Hessian, raised to `damping` times that of the parabola through the row's slope
         that reaches 0. That is the weight of iteratively reweighted least squares, and has no flat stretches."""
-        loss, slope, curvature = self.tabulate(z[0], y)
-        steepness = abs(slope)
-        distance = 2 * abs(loss) / steepness + 1e-9 * abs(z[0])
-        return np.fmax(curvature, damping * steepness / np.where(distance > 0, distance, np.inf))[None]
+        return self._run(pointwise.damped_curvatures, 1, (z[0], y), float(damping))
 
     def hessian_terms(self, z: Array, y: Array, damping: float) -> Iterator[tuple[Array, Array]]:
         """Each row's Hessian as a sum of c·v·vᵀ, with the same v for every row: the pairs (v, c)."""
@@ -144,15 +138,16 @@ class Family:
         """How each row's slopes change as its scores move, to first order."""
         return self.curvature(z, y, damping) * move
 
-    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> Array:
-        """The weighted sum of the rows' Hessians."""
-        return (self.curvature(z, y, damping) @ weights)[None]
+    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> tuple[Array, Array]:
+        """`curvature`, and the weighted sum of the rows' Hessians."""
+        curvature = self.curvature(z, y, damping)
+        return curvature, (curvature @ weights)[None]
 
     # The proof.
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
-        return self._run(conjugate.bound_gaps, conjugate.ROWS, z[0], y, shift[0])[conjugate.GAP]
+        return self._run(pointwise.bound_gaps, 1, (z[0], y, shift[0]))[0]
 
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastgd._kernels.jit import Callback, helper
-from fastgd._kernels.losses import BLOCK, Block, targets_from
+from fastgd._kernels.losses import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
 from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
 from fastgd._kernels.simd_math import exp, log1p
-from fastgd._kernels.simd_memory import load, store
+from fastgd._kernels.simd_memory import load, stack_table, store
 from fastgd._losses.family import Family
 from fastgd._types import Array
 
@@ -15,26 +15,31 @@ _RARE = 0.1
 
 
 @helper
-def _parts(z: Vector, y: Vector) -> tuple[Vector, Vector, Vector, Vector]:
-    """(linear, tail, slope, curvature), where the loss is linear + log(1 + tail). Nothing cancels, however large z."""
-    tail = exp(-abs(z))
+def _parts(z: Vector, y: Vector, tail: Vector) -> tuple[Vector, Vector, Vector]:
+    """(linear, slope, curvature), from tail = exp(−|z|). The loss is linear + log(1 + tail), so nothing cancels."""
     unlikely = tail / (1.0 + tail)
     limit = where(z >= 0.0, 1.0 - y, -y)
-    return limit * z, tail, limit + where(z >= 0.0, -unlikely, unlikely), unlikely * (1.0 - unlikely)
+    return limit * z, limit + where(z >= 0.0, -unlikely, unlikely), unlikely * (1.0 - unlikely)
 
 
 @helper
 def logistic(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
-    linear, tail, slope, curvature = _parts(z, y)
+    tail = exp(-abs(z))
+    linear, slope, curvature = _parts(z, y, tail)
     return linear + log1p(tail), slope, curvature
 
 
 def _unweighted_block(block: Block, state: Array) -> float:
     """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
     scores, start, stop = block.scores, block.start, block.stop
-    linears, product_less_1 = full(0.0), full(0.0)
+    linears, product_less_1, tails = full(0.0), full(0.0), stack_table(1, MAX_BLOCK_ROWS)
+    # In one loop, the exp and the division would make a chain too long for the processor to overlap with the next.
+    for i in range(0, stop - start, LANES):
+        fetch_ahead(block, start + i)
+        store(tails, (0, i), exp(-abs(load(scores, (0, i)))))
     for i in range(start, stop, LANES):
-        linear, tail, slope, _ = _parts(load(scores, (0, i - start)), targets_from(block, i))
+        tail = load(tails, (0, i - start))
+        linear, slope, _ = _parts(load(scores, (0, i - start)), targets_from(block, i), tail)
         if stop - i < LANES:
             inside = first_lanes(stop - i)
             linear, tail, slope = where(inside, linear, 0.0), where(inside, tail, 0.0), where(inside, slope, 0.0)

@@ -119,11 +119,12 @@ class Softmax(Family):
         move = move - move[p.argmax(axis=0), np.arange(len(y))]  # so that a p near 1 cancels exactly
         return p * (move - np.einsum("ki,ki->i", p, move))
 
-    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> Array:
-        roots = self._damped(z, y, damping) * np.sqrt(weights)
+    def coupling(self, z: Array, y: Array, damping: float, weights: Array) -> tuple[Array, Array]:
+        p = self._damped(z, y, damping)
+        roots = p * np.sqrt(weights)
         pairs = roots @ roots.T
         np.fill_diagonal(pairs, 0.0)
-        return np.diag(pairs.sum(axis=0)) - pairs
+        return p * (1 - p), np.diag(pairs.sum(axis=0)) - pairs
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """The shifted slopes belong to other probabilities, whose χ² distance from these bounds the gap."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastgd._kernels import active_set as kernel
-from fastgd._optimum.solver import RESOLUTION, DualPoint, Quadratic, Solver
+from fastgd._optimum.solver import RESOLUTION, DualPoint, Quadratic, Shortfall, Solver
 from fastgd._types import Array
 
 _NO_ROOT = np.empty((0, 0))
@@ -66,11 +66,11 @@ class ActiveSet(Solver):
         result[self._active] = part
         return result
 
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | None:
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
         step = self.step(theta, gradient, slope_length)
         rounding = RESOLUTION * slope_length + 2 * kernel.STEP_ROUNDING * abs(step) @ self._lengths
         dual = self._ridge * (theta + step) - self._state.residual
-        return DualPoint(step, dual, rounding * self._lengths) if self._is_solved else None
+        return DualPoint(step, dual, rounding * self._lengths) if self._is_solved else Shortfall()
 
     def _factorise_support(self, theta: Array) -> None:
         """A warm start's coefficients, all at once and as far as they are independent."""

@@ -16,7 +16,7 @@ import numpy as np
 from fastgd._data import Rows, passes
 from fastgd._optimum.hessian import Hessian
 from fastgd._optimum.objective import Objective, Point
-from fastgd._optimum.solver import EPSILON
+from fastgd._optimum.solver import EPSILON, Shortfall
 from fastgd._types import Array
 
 
@@ -25,6 +25,7 @@ class Certificate(NamedTuple):
     hessian: Hessian
     step: Array | None = None  # that shifts the slopes. None stands for slopes of 0, whose gap is the cost itself.
     direction: Array | None = None  # along which the cost falls for ever, if the data are separable
+    guess: Array | None = None  # a better θ, from a proof that failed
 
 
 def allowance(hessian: Hessian, point: Point, tol: float) -> float:
@@ -38,8 +39,8 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
         return Certificate(point.cost, hessian)
     solver = hessian.solver(objective.penalty)
     dual_point = solver.dual_point(point.theta, point.gradient, hessian.slope_length(point), enough)
-    if dual_point is None:
-        return Certificate(math.inf, hessian)
+    if isinstance(dual_point, Shortfall):
+        return Certificate(dual_point.gap if dual_point.gap > enough else math.inf, hessian, guess=dual_point.guess)
     step, dual, rounding = dual_point
     gap = objective.penalty.gap(point.theta, dual, rounding)
     if gap <= enough and step.any():

@@ -17,7 +17,7 @@ def slopes_are_derivatives(objective: Objective, theta: Array) -> bool:
 @np.errstate(all="ignore")
 def _breach(rows: Rows, table: Array) -> tuple[float, float]:
     """Over any stretch, a convex loss rises by an amount between those that its slopes at the two ends would give."""
-    z, y = passes.live_scores(rows, table)[0, 0], rows.y
+    z, y = passes.live_scores(rows, table)[0][0], rows.y
     size = abs(z) + abs(y)
     reach = _STEP * np.where(size > 0, np.minimum(size, 1.0), 1.0) + 1e-11 * size
     (before, first, _), (after, last, _) = (rows.family.tabulate(end, y) for end in (z - reach, z + reach))

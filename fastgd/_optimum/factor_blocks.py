@@ -15,9 +15,9 @@ class FactorBlocks(Diagonal):
     The penalty is smooth, and there is an intercept.
     """
 
-    def __init__(self, classes: Array, moments: Array, penalty: Penalty, factor_of: Array) -> None:
-        super().__init__(classes, moments, penalty, fit_intercept=True)
-        sums = np.outer(classes.diagonal(), moments[: len(moments) // 2])
+    def __init__(self, classes: Array, sums: Array, squares: Array, penalty: Penalty, factor_of: Array) -> None:
+        super().__init__(classes, sums, squares, penalty, fit_intercept=True)
+        sums = np.outer(classes.diagonal(), sums)
         ridge, inverse = penalty.ridge.reshape(sums.shape), self.inverse.reshape(sums.shape)
         self.blocks = []
         for factor in range(factor_of.max() + 1):

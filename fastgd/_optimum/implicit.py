@@ -12,29 +12,30 @@ from fastgd._data.dataset import add_parts
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
 from fastgd._optimum import prices
+from fastgd._optimum.conjugate_gradients import ConjugateGradients
 from fastgd._optimum.factor_blocks import FactorBlocks
 from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.preconditioner import Diagonal, Kronecker, Preconditioner
-from fastgd._optimum.solver import RESOLUTION, DualPoint, Solver, inverse_or_zero
+from fastgd._optimum.solver import Solver, inverse_or_zero
 from fastgd._types import Array
-
-_MAX_PRODUCTS = 1000
 
 
 @dataclass(eq=False)
 class ImplicitHessian(Hessian):
     coupling: Array  # its block for the intercepts, which also says how the outputs go together
-    moments: Array  # of the rows weighted by their curvature: a Gram matrix, or else its first row and its diagonal
+    # Of the rows weighted by their curvature:
+    sums: Array  # a row for each output, or else one for all
+    squares: Array  # a Gram matrix, or else its diagonal
 
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
         whole = objective.penalty.is_smooth and prices.affords_kronecker(objective.data)
-        coupling, moments, sizes = objective.data.reduce(_summary, objective.table(theta), damping, whole)
-        if not np.isfinite(moments).all():
+        coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.table(theta), damping, whole)
+        if not np.isfinite(squares).all():
             raise ValueError(TOO_LARGE)
-        return cls(objective, objective.data, theta, damping, 1.0, Sizes(*sizes), coupling, moments)
+        return cls(objective, objective.data, theta, damping, 1.0, Sizes(*sizes), coupling, sums, squares)
 
     def remeasured(self, objective: Objective, theta: Array) -> "ImplicitHessian":
         return self.measure(objective, theta, self.damping)
@@ -47,7 +48,7 @@ class ImplicitHessian(Hessian):
 
     @cached_property
     def diagonal(self) -> Array:
-        squares = self.moments.diagonal() if self.moments.ndim == 2 else self.moments[len(self.moments) // 2 :]
+        squares = self.squares.diagonal() if self.squares.ndim == 2 else self.squares
         return np.outer(self.classes.diagonal(), squares).ravel() * self.objective.free
 
     def known_form(self, step: Array) -> None:
@@ -60,80 +61,42 @@ class ImplicitHessian(Hessian):
 
     def multiply(self, vector: Array) -> Array:
         if self.rows.outputs == 1:
-            return self._curved.reduce(passes.gram_product, vector) * self.objective.free
+            product = self._curved.reduce(passes.gram_product, vector) if vector[1:].any() else vector[0] * self.sums[0]
+            return product * self.objective.free
         tables = map(self.objective.table, (self.theta, vector))
         return self.rows.reduce(_product, *tables, self.damping).ravel() * self.objective.free
 
+    def intercept_step(self, gradient: Array) -> Array:
+        table, scale = self.rows.zero_theta(), inverse_or_zero(np.trace(self.coupling)[None])
+        table[:, 0] = -np.linalg.lstsq(self.classes, self.objective.table(gradient)[:, 0] * scale)[0]
+        return table.ravel()
+
     def _new_solver(self, penalty: Penalty) -> Solver:
+        return ConjugateGradients(weakref.proxy(self), penalty, self._preconditioner(penalty))
+
+    def _preconditioner(self, penalty: Penalty) -> Preconditioner:
         factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
-        if factor_of is not None and self.moments.ndim == 1 and penalty.is_smooth and fit_intercept:
-            return _ConjugateGradients(
-                weakref.proxy(self), penalty, FactorBlocks(self.classes, self.moments, penalty, factor_of)
-            )
-        kind = Kronecker if self.moments.ndim == 2 else Diagonal
-        return _ConjugateGradients(
-            weakref.proxy(self), penalty, kind(self.classes, self.moments, penalty, fit_intercept)
-        )
-
-
-class _ConjugateGradients(Solver):
-    """Steps come from the preconditioner. Only the dual point needs the Hessian itself."""
-
-    is_separable = True
-
-    def __init__(self, hessian: ImplicitHessian, penalty: Penalty, preconditioner: Preconditioner) -> None:
-        self.hessian, self.penalty, self.preconditioner = hessian, penalty, preconditioner
-        self.lengths = np.sqrt(hessian.diagonal + penalty.ridge)
-
-    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
-        step, self.face = self.preconditioner.step(theta, gradient + self.penalty.ridge * theta)
-        return step
-
-    def solve(self, vector: Array) -> Array:
-        return self.preconditioner.solve(vector, self.face)
-
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint:
-        """A ridge turns what is left of a gradient into a gap. Without one, nothing but rounding may be left."""
-        objective, penalty = self.hessian.objective, self.penalty
-        rounding, (left, right) = RESOLUTION * slope_length * self.lengths, penalty.derivatives(theta)
-        strict = (penalty.ridge == 0) & (left == right) & objective.free
-        if objective.table(strict)[:, 1:].any():
-            step = self._newton_step(np.where(left == right, gradient + left, 0.0), left == right, strict, rounding / 2)
-        else:
-            table, levelled = np.zeros_like(objective.table(theta)), self.preconditioner.levelled(gradient)
-            if penalty.gap(theta, -levelled, rounding) > 2 * enough:
-                return DualPoint(table.ravel(), -levelled, rounding)
-            scale = inverse_or_zero(np.trace(self.hessian.coupling)[None])
-            table[:, 0] = -np.linalg.lstsq(self.hessian.classes, objective.table(gradient)[:, 0] * scale)[0]
-            step = table.ravel()
-        return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient, rounding)
-
-    def _newton_step(self, gradient: Array, face: Array, strict: Array, tolerance: Array) -> Array:
-        """Hestenes and Stiefel's method, until the strict entries of the residual are within the tolerance."""
-        step, residual, direction, earlier = np.zeros_like(gradient), -gradient, np.zeros_like(gradient), 1.0
-        for _ in range(_MAX_PRODUCTS):
-            if (abs(residual) <= tolerance)[strict].all():
-                break
-            smoothed = self.preconditioner.solve(residual, None if face.all() else face)
-            size = residual @ smoothed
-            direction, earlier = smoothed + size / earlier * direction, float(size)
-            product = (self.hessian.multiply(direction) + self.penalty.ridge * direction) * face
-            if not (curvature := direction @ product) > 0:
-                break
-            step, residual = step + size / curvature * direction, residual - size / curvature * product
-        return step
+        if self.squares.ndim == 2:
+            return Kronecker(self.classes, self.sums, self.squares, penalty, fit_intercept)
+        if factor_of is not None and penalty.is_smooth and fit_intercept:
+            return FactorBlocks(self.classes, self.sums[0], self.squares, penalty, factor_of)
+        return Diagonal(self.classes, self.sums[0], self.squares, penalty, fit_intercept)
 
 
 @np.errstate(all="ignore")
-def _summary(rows: Rows, table: Array, damping: float, whole: bool) -> tuple[Array, Array, Any]:
-    coupling, sizes, traces = np.zeros((len(table),) * 2), (0.0, 0.0), []
-    for slab in rows.slabs(len(table)):
+def _summary(rows: Rows, table: Array, damping: float, whole: bool) -> tuple[Any, ...]:
+    traces = []
+
+    def summary(slab: Rows) -> tuple[Any, ...]:
         z = scores_at(slab, table)
-        coupling += slab.family.coupling(z, slab.y, damping, slab.each_weight())
-        sizes = add_parts(sizes, sizes_of(slab, z, damping))
-        traces.append(slab.family.curvature(z, slab.y, damping).sum(axis=0))
-    curved = replace(rows, weights=rows.weighted(np.concatenate(traces)))
-    return coupling, passes.gram(curved)[:-1, :-1] if whole else np.concatenate(passes.moments(curved)), sizes
+        curvatures, coupling = slab.family.coupling(z, slab.y, damping, slab.each_weight())
+        traces.append(slab.weighted(curvatures.sum(axis=0)))
+        sums = passes.transposed(slab, slab.weighted(curvatures) if whole else traces[-1][None])
+        return coupling, sums, sizes_of(slab, z, damping)
+
+    coupling, sums, sizes = functools.reduce(add_parts, map(summary, rows.slabs(len(table))))
+    curved = replace(rows, weights=np.concatenate(traces))
+    return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), sizes
 
 
 @np.errstate(all="ignore")

@@ -1,13 +1,17 @@
 """Cheap stand-ins for a large Hessian: the Kronecker product of how classes couple and of how features do."""
 
 import abc
+import math
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import blas, cho_factor, lapack
 
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.solver import inverse_or_zero
 from fastgd._types import Array
+
+_BAND = 16.0  # eigenvalues within this ratio count as near
+_ROUNDING = 1e-11  # of a Gram matrix on columns of unit length, with room to spare
 
 
 class Preconditioner(abc.ABC):
@@ -22,7 +26,7 @@ class Preconditioner(abc.ABC):
 
     def levelled(self, gradient: Array) -> Array:
         """About what the gradient becomes if the intercepts alone are fitted."""
-        table = gradient.reshape(-1, len(self.means))
+        table = gradient.reshape(-1, self.means.shape[-1])
         table = table - self.means * table[:, :1]
         table[:, 0] = 0.0
         return table.ravel()
@@ -37,8 +41,7 @@ def _means(sums: Array, fit_intercept: bool) -> Array:
 class Diagonal(Preconditioner):
     """Diagonal once each feature is centred on its mean, so that the penalty's proximal step applies."""
 
-    def __init__(self, classes: Array, moments: Array, penalty: Penalty, fit_intercept: bool) -> None:
-        sums, squares = moments.reshape(2, -1)
+    def __init__(self, classes: Array, sums: Array, squares: Array, penalty: Penalty, fit_intercept: bool) -> None:
         self.penalty, self.means = penalty, _means(sums, fit_intercept)
         spreads = np.maximum(squares - self.means * sums, 1e-12 * squares)
         spreads[0] *= fit_intercept
@@ -70,24 +73,41 @@ class Diagonal(Preconditioner):
 
 
 class Kronecker(Preconditioner):
-    """classes ⊗ gram + ridge, which is diagonal in the eigenvectors of the two. The penalty is smooth."""
+    """classes ⊗ gram + ridge, once each class's features are centred on its own mean. The penalty is smooth.
 
-    def __init__(self, classes: Array, gram: Array, penalty: Penalty, fit_intercept: bool) -> None:
-        outputs, ridge = len(classes), penalty.ridge[: len(gram)]
-        self.means = _means(gram[0], fit_intercept)
-        scale = inverse_or_zero(np.sqrt(gram.diagonal() + outputs * ridge))
-        scale[0] *= fit_intercept
-        scaled = gram * scale * scale[:, None]
-        # The gram and the ridge are diagonal together in the eigenvectors of the one against their sum.
-        together = scaled.copy()
-        np.fill_diagonal(together, 1 + 1e-12)
-        curvatures, features = scipy.linalg.eigh(
-            scaled, together, overwrite_a=True, overwrite_b=True, check_finite=False
-        )
+    A class's curvature lies mostly on its own rows, so a common centre would leave a stiff direction for each class.
+    Along an eigenvector of `classes` the product is eigenvalue·gram + ridge, and near eigenvalues share an inverse.
+    """
+
+    def __init__(self, classes: Array, sums: Array, gram: Array, penalty: Penalty, fit_intercept: bool) -> None:
+        self.means = np.array([_means(row, fit_intercept) for row in sums])
+        within = gram - self.means.T * sums[:, 0] @ self.means
+        within[0, 1:] = within[1:, 0] = 0.0
         couplings, self.classes = np.linalg.eigh(classes)
-        self.features = features * scale[:, None]
-        self.inverse = 1 / np.maximum(couplings[:, None] * curvatures + (1 - curvatures) / outputs, 1e-15)
+        couplings = np.maximum(couplings, 1e-15)
+        bands = np.log(couplings / couplings[-1]) // -math.log(_BAND)
+        self.bands = []
+        for members in (bands == band for band in np.unique(bands)):
+            typical, ridge = np.exp(np.log(couplings[members]).mean()), penalty.ridge[: len(gram)]
+            scale = inverse_or_zero(np.sqrt(typical * gram.diagonal() + ridge))
+            scale[0] *= fit_intercept
+            scaled = within * (typical * scale) * scale[:, None]
+            np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2 + _ROUNDING, 1.0))
+            # Halfway between what is right where the ridge leads, and where the Gram matrix does.
+            gains = np.sqrt(typical / couplings[members])[:, None] * scale
+            root, _ = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
+            self.bands.append((members, scale, gains, lapack.dpotri(root, overwrite_c=True)[0]))
 
     def solve(self, vector: Array, face: Array | None) -> Array:
-        rotated = self.classes.T @ vector.reshape(len(self.classes), -1) @ self.features
-        return (self.classes @ (rotated * self.inverse) @ self.features.T).ravel()
+        table = _balanced(vector.reshape(self.means.shape))
+        rotated = self.classes.T @ (table - self.means * table[:, :1])
+        for members, scale, gains, inverse in self.bands:
+            rotated[members] = blas.dsymm(1.0, inverse, (rotated[members] * scale).T).T * gains
+        step = self.classes @ rotated
+        step[:, 0] -= np.vecdot(step, self.means)
+        return _balanced(step).ravel()
+
+
+def _balanced(table: Array) -> Array:
+    """Without what all the classes share, which changes no probability."""
+    return table - table.mean(axis=0)

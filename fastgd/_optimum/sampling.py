@@ -12,8 +12,7 @@ def gather(data: Dataset, share: float) -> Rows:
     """A copy, in this process, of about this share of the rows."""
     first, *others = parts = data.reduce(_take, share, data.targets.mean)
     if others:
-        names = [name for name in ("y", "weights", "offset", "inflation") if getattr(first, name) is not None]
-        joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in names}
+        joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in first.by_row()}
         first = first.with_matrix(first.matrix.above([part.matrix for part in others]), **joined)
     sample = replace(first, targets=data.targets, n_threads=data.n_threads, first_row=0)
     return sample.centred_on(first.unpadded_centre())

@@ -40,7 +40,7 @@ class Search:
     ) -> None:
         self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
         self.memory, self.has_started = Memory(objective), False
-        self.guess: Array | None = None  # a θ to try before the first step
+        self.guess: Array | None = None  # a θ to try before the next step
         self.damping = LEAST_DAMPING  # for the next Hessian
         self._begin(observe)
 
@@ -145,9 +145,10 @@ class Search:
         if certificate.gap <= enough:
             doubtful = separation.could_hide(objective, certificate)
         else:
-            doubtful = objective.data.family.saturates and hessian.is_exact_at(point)
+            doubtful = objective.data.family.saturates and hessian.is_exact_at(point) and certificate.guess is None
         self.certificate = separation.reconsider(objective, certificate, point, enough) if doubtful else certificate
         if not self.certificate.gap <= enough:
+            self.guess = certificate.guess
             return None
         return "optimal" if self.certificate.direction is None else "separated"
 

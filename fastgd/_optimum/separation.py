@@ -60,8 +60,8 @@ def reconsider(objective: Objective, certificate: Certificate, point: Point, eno
         rest = replace(objective, data=objective.data.map(_without_vanished, table, threshold))
         rest_point = rest.at(point.theta)
         dropped = max(point.losses - rest_point.losses, 0.0)
-        certificate = certify(rest, hessian.remeasured(rest, point.theta), rest_point, enough)
-        if not certificate.gap + dropped <= max(enough, 2 * budget):
+        certificate = certify(rest, hessian.remeasured(rest, point.theta), rest_point, 2 * budget)
+        if not certificate.gap + dropped <= 2 * budget:
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))
     return certificate._replace(direction=_direction(objective, table, threshold))

@@ -1,6 +1,7 @@
 """What minimises a quadratic model of the losses plus a penalty, and what it needs to know of the model."""
 
 import abc
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -42,6 +43,13 @@ class DualPoint(NamedTuple):
     rounding: Array  # the error to allow in that
 
 
+class Shortfall(NamedTuple):
+    """What a solver reports when it can find no dual point, or none that would do."""
+
+    gap: float = math.inf  # an estimate, and no bound
+    guess: Array | None = None  # a better θ, if it came upon one
+
+
 class Solver(abc.ABC):
     """`gradient` is that of the losses. `slope_length` is about √Σ w·slope²/curvature, and sets the rounding."""
 
@@ -61,5 +69,5 @@ class Solver(abc.ABC):
         """Apply the inverse of the Hessian, the penalty's included, on the face."""
 
     @abc.abstractmethod
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | None:
-        """One that is all but optimal for the model, if found. Where the gap is plainly over `enough`, an estimate."""
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
+        """One that is all but optimal for the model. A shortfall's gap is over `enough`."""

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numba.core import event
 
-from fastgd._data.arrays import read_only
 from fastgd._kernels import floor, threads
 from fastgd._kernels.simd import LANES
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 Answer = TypeVar("Answer")
 

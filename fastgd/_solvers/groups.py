@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd._data import Dataset, Rows, grouping, load, options
-from fastgd._data.arrays import read_only
 from fastgd._data.dense import Dense
 from fastgd._data.targets import totals
 from fastgd._errors import warn_unconverged
@@ -22,7 +21,7 @@ from fastgd._optimum.problem import Model
 from fastgd._optimum.routes import small
 from fastgd._solvers.solving import Outcome, Rules, solve_generally
 from fastgd._solvers.watching import Watchers
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 # A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
 _BATCH_PRODUCTS = 1 << 22

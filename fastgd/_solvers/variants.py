@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Dataset, Rows, options, passes
-from fastgd._data.arrays import read_only
 from fastgd._data.gram import MAX_FEATURES, centred_gram
 from fastgd._kernels import step, threads
 from fastgd._kernels.ladder import blocked, gram, interchanged, naive, refactored, vectorized
@@ -18,7 +17,7 @@ from fastgd._kernels.problem import Plan, make_plan
 from fastgd._kernels.samples import Samples, with_loss_in_line
 from fastgd._kernels.step import Run
 from fastgd._solvers.scaling import Design
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
 

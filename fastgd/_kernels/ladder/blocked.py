@@ -15,8 +15,8 @@ from fastgd._kernels.jit import Kernel, helper, keep_small, linked
 from fastgd._kernels.layouts import call_stage
 from fastgd._kernels.losses import Block, call_block
 from fastgd._kernels.problem import Plan, Problem
-from fastgd._kernels.simd import LANES, full, total
-from fastgd._kernels.simd_memory import load, load_padded, store
+from fastgd._kernels.simd import LANES, column_sums, full, total, zero_tile
+from fastgd._kernels.simd_memory import TILE, add_to, load, load_padded, load_tile, store
 from fastgd._kernels.step import NO_RUN, Run, advance
 from fastgd._types import Array
 
@@ -31,6 +31,29 @@ def _stage(address: int, at_once: bool, problem: Problem, source: Array, start: 
             call_stage(address, problem.X, problem.centre, source[k], start, stop, target[k])
 
 
+@helper
+def _fill(scores: Array, count: int, intercept: float) -> None:
+    i, values = 0, zero_tile() + intercept
+    while i + TILE <= count:
+        store(scores, i, values)
+        i += TILE
+    while i < count:
+        store(scores, i, full(intercept))
+        i += LANES
+
+
+@helper
+def _sum(slopes: Array, count: int) -> float:
+    i, sums = 0, full(0.0)
+    while i + TILE <= count:
+        sums += column_sums(load_tile(slopes, i))
+        i += TILE
+    while i < count:
+        sums += load(slopes, i)
+        i += LANES
+    return total(sums)
+
+
 @linked
 def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
@@ -42,9 +65,9 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
         start, stop = stop, min(stop + block_rows, last)
 
         for k in range(outputs):
-            intercept = full(theta[k, 0])
-            for i in range(start, stop, LANES):
-                store(scores, (k, i - start), intercept + load_padded(offset, (k, i)) if offset.size else intercept)
+            _fill(scores[k], stop - start, theta[k, 0])
+            for i in range(start, stop if offset.size else start, LANES):
+                add_to(scores, (k, i - start), load_padded(offset, (k, i)))
         if plan.add_scores:  # a product with Xᵀ alone has its slopes given, as offsets
             _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
         if plan.kept_scores.size:
@@ -53,15 +76,12 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
                     store(plan.kept_scores, (k, i), load(scores, (k, i - start)))
             continue
 
-        upcoming = plan.x_address + stop * plan.row_bytes
+        upcoming = plan.x_address + (stop + block_rows // 2) * plan.row_bytes
         sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
 
         _stage(plan.add_gradient, plan.at_once, problem, scores, start, stop, sums)
         for k in range(outputs):
-            slopes = full(0.0)
-            for i in range(0, stop - start, LANES):
-                slopes += load(scores, (k, i))
-            sums[k, -2] += total(slopes)
+            sums[k, -2] += _sum(scores[k], stop - start)
 
 
 @Kernel

@@ -10,6 +10,8 @@ from fastgd._optimum.penalties.penalty import Penalty
 from fastgd._optimum.solver import Quadratic, Solver
 from fastgd._types import Array
 
+_KINK = np.array([np.inf, 0.0])  # where a piece ends, without a kink on that side and with one
+
 
 def _shrunk(values: Array, threshold: Array) -> Array:
     return values - np.clip(values, -threshold, threshold)
@@ -28,13 +30,15 @@ class ElasticNet(Penalty):
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         smooth, lasso = self.ridge * theta, self.lasso
-        left = np.where(theta > self.lower, smooth + np.where(theta > 0, lasso, -lasso), -np.inf)
-        return left, np.where(theta < self.upper, smooth + np.where(theta < 0, -lasso, lasso), np.inf)
+        # Adding to 0.0 makes any zero positive. `where` would be several times slower on signs that have no pattern.
+        left = np.where(theta > self.lower, smooth - np.copysign(lasso, 0.0 - theta), -np.inf)
+        return left, np.where(theta < self.upper, smooth + np.copysign(lasso, 0.0 + theta), np.inf)
 
     def change(self, theta: Array, step: Array) -> Array:
         # Where no sign changes, |θ + step| − |θ| is formed without the rounding of θ.
-        sign, after = np.sign(theta), theta + step
-        return self.ridge * theta * step + self.lasso * np.where(sign * after > 0, sign * step, abs(after) - abs(theta))
+        sign = np.copysign(1.0, theta)
+        overshoot = np.minimum(sign * (theta + step), 0.0)
+        return self.ridge * theta * step + self.lasso * (sign * step - 2 * overshoot)
 
     def conjugate_gap(self, theta: Array, dual: Array) -> float:
         excess = _shrunk(dual, self.lasso)
@@ -63,8 +67,8 @@ class ElasticNet(Penalty):
     def _piece(self, point: Array) -> tuple[Array, Array]:
         """The ends of the interval around each coefficient on which its penalty is smooth."""
         kinked = self.lasso > 0
-        low = np.where(kinked & (point >= 0), np.maximum(self.lower, 0.0), self.lower)
-        return low, np.where(kinked & (point <= 0), np.minimum(self.upper, 0.0), self.upper)
+        below, above = (_KINK.take(kinked & side) for side in (point >= 0, point <= 0))
+        return np.maximum(self.lower, 0.0 - below), np.minimum(self.upper, above)
 
     def reach(self, theta: Array, step: Array) -> float:
         low, high = self._piece(theta + step)

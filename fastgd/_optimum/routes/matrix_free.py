@@ -1,13 +1,17 @@
 """Too many parameters for a Hessian: L-BFGS with a preconditioner, which is refreshed ever more rarely."""
 
+import functools
 import math
 
 from fastgd._optimum.hessian import LEAST_DAMPING
 from fastgd._optimum.implicit import ImplicitHessian
+from fastgd._optimum.routes.newton import is_worth_keeping
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.search import Search
 
 _MAX_PATIENCE = 200
+_GROWTH = 4  # of the iterations, from one Hessian to the next
+_REFRESH = 3  # about what one costs, in passes
 
 
 class MatrixFree(Route):
@@ -24,10 +28,16 @@ class MatrixFree(Route):
             if self.hessian is None or not is_quadratic:
                 damping = LEAST_DAMPING if is_quadratic else search.damping
                 self.hessian = ImplicitHessian.measure(search.objective, search.point.theta, damping)
-            until = min(math.inf if is_quadratic else max(2 * search.iterations, search.iterations + 2), self.budget)
-            status = search.descend(self.hessian, lambda *_, until=until: search.iterations < until)
+            until = math.inf if is_quadratic else _GROWTH * max(search.iterations, 0.75)
+            status = search.descend(self.hessian, functools.partial(self._is_patient, search, until))
         if self.fallback is None or status not in (None, "stalled"):
             return status or "stalled"
         self.budget = 0
         search.take_heart()
         return self.fallback.run(search)
+
+    def _is_patient(self, search: Search, until: float, decrements: list[float], target: float) -> bool:
+        """A proof that fails outright leaves no target, and may need a fresher Hessian."""
+        if search.iterations >= self.budget or (target == 0 and until < math.inf):
+            return False
+        return search.iterations < until or is_worth_keeping(_REFRESH, decrements, target)

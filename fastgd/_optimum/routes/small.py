@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from fastgd._data import Dataset, Rows
-from fastgd._data.arrays import read_only
 from fastgd._data.dense import Dense
 from fastgd._data.rows import ABSENT
 from fastgd._kernels import newton
@@ -16,7 +15,7 @@ from fastgd._kernels.simd import LANES
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.problem import Model
 from fastgd._optimum.solver import EPSILON
-from fastgd._types import Array
+from fastgd._types import Array, read_only
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24

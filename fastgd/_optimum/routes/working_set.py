@@ -20,9 +20,11 @@ from fastgd._optimum.search import Search
 from fastgd._types import Array
 
 _FIRST_COLUMNS = 32
+# To copy any sparse columns is to read them all, so a round takes in up to one for each so many stored values.
+_VALUES_A_COLUMN = 128
 # Columns this close to breaking their KKT conditions come in with those that do, which usually saves a round.
 _MARGIN = 0.015
-# The columns are copied, so past this share of the memory that a pass reads (or these few values) X is solved in place.
+# The columns are copied, so past this share of them (or about these few values) X is solved in place.
 _MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22
 _MAX_INNER_ITERATIONS, _ROUGH = 1000, 1e-4
 
@@ -48,8 +50,8 @@ class WorkingSet(Route):
                 break
             if not self._admit(objective, search.point, newcomers):
                 self.whole, search.point = in_place(objective), objective.at(search.point.theta)
-            elif violators > len(newcomers):
-                self._approach(search)
+            elif violators > len(newcomers) or (violators and isinstance(self.inner, MatrixFree)):
+                self._approach(search, _ROUGH if violators > min(len(newcomers), _MARGIN * len(self.columns)) else 0.0)
                 status = None
             else:
                 status = self._solve(search)
@@ -64,7 +66,8 @@ class WorkingSet(Route):
         pressure = objective.table(pressure)[:, 1:].max(axis=0)
         pressure[self.columns] = -np.inf
         wanted = np.flatnonzero(pressure > -_MARGIN)
-        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, len(self.columns))
+        cheap = objective.data.elements // _VALUES_A_COLUMN * objective.data.is_sparse
+        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
         if len(wanted) > most:
             wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
         if self.narrow is None and len(wanted) == 0:
@@ -84,7 +87,7 @@ class WorkingSet(Route):
             else self.columns
         )
         self.columns = np.concatenate([kept, newcomers])
-        if len(self.columns) * data.shape[0] > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS) and not data.is_sparse:
+        if len(self.columns) / data.shape[1] > max(_MAX_SHARE, _FEW_ELEMENTS / data.elements):
             return False
 
         if self.narrow is None or is_stale:
@@ -113,9 +116,9 @@ class WorkingSet(Route):
         inner.guess, search.guess = None if guess is None else guess[entries], None
         return inner, self.inner.run(inner)
 
-    def _approach(self, search: Search) -> None:
-        """One iteration of the whole search, done roughly because the working set is sure to grow."""
-        objective, (inner, _) = search.objective, self._narrow_search(search, max(_ROUGH, search.tol), rough=True)
+    def _approach(self, search: Search, tol: float) -> None:
+        """One iteration of the whole search, unproven, because the working set is sure to grow or a proof is dear."""
+        objective, (inner, _) = search.objective, self._narrow_search(search, max(tol, search.tol), rough=True)
         search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
 
     def _solve(self, search: Search) -> str:
@@ -129,7 +132,7 @@ class WorkingSet(Route):
         if status == "stalled":
             search.accept(objective.at(theta))
             return status
-        _, hessian, step, direction = inner.certificate
+        _, hessian, step, direction, _ = inner.certificate
         gradient = np.zeros(objective.size)
         if step is not None:
             tables = map(narrow.table, (hessian.theta, inner.point.theta, step))
