@@ -9,12 +9,15 @@ import numpy as np
 from fastgd._columns import Names
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import NUMERIC, Matrix, Pace
-from fastgd._kernels import coded
+from fastgd._kernels import coded, column_major
+from fastgd._kernels.crossproduct import DEPTH, Operands
 from fastgd._kernels.layouts import Stages, stages_for
-from fastgd._kernels.problem import Footprint
+from fastgd._kernels.problem import Footprint, aligned_zeros, floor_power_of_2, round_up
+from fastgd._kernels.simd import LANES
+from fastgd._kernels.tally import Tally, tabulate
 from fastgd._types import Array, read_only
 
-_BLOCK_ROWS = 512
+_BLOCK_ROWS, _MAX_CHUNKS = 512, 8
 _TALLY_SUMS = 1 << 27  # between returns to Python, which listens for Ctrl-C
 
 
@@ -95,14 +98,8 @@ class Coded(Matrix):
         """`gram` without the levels set `apart`, which are of the first factor, and their products with its columns."""
         kept, middle = np.flatnonzero(~apart), centre[self.places] if len(centre) else np.zeros(len(self.places))
         size = len(kept) + 2
-        slots = np.full(self.shape[1] + 1, size)  # a spare column
-        slots[kept[np.argsort(self.factor_of[kept] != NUMERIC, kind="stable")]] = np.arange(2, size)
-        table, weights = np.zeros((self.shape[1], size + 1)), np.square(roots)
-        step = _TALLY_SUMS // (len(self.codes) * self.elements // self.shape[0]) + 1
-        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-            tally = coded.Tally(rows[part], weights[part], response[part], middle, slots.view(np.uintp), table)
-            coded.tabulate(team, self.operand, tally)
-        table = table.take([0, *slots[kept], 1], axis=1)
+        numbers = Operands(self.operand.numbers.T, Dense.padded(middle), rows, np.square(roots), response)
+        table = self._sums_by_level(kept, numbers, team)
 
         gram = np.zeros((size, size))
         gram[1:-1] = table[kept]
@@ -111,6 +108,25 @@ class Coded(Matrix):
         numeric = np.r_[0, 1 + kept.searchsorted(self.places), size - 1]
         gram[np.ix_(numeric, numeric)] = self._numeric_gram(middle, rows, roots, response, team, threads)
         return gram, table[apart]
+
+    def _sums_by_level(self, kept: Array, numbers: Operands, team: int) -> Array:
+        """A row for each column, with its products with [1, the kept columns, response] if it is a level. Of two
+        factors' levels, only the earlier factor's row has the product."""
+        (m, n), count, levels = self.shape, len(self.places), kept[self.factor_of[kept] != NUMERIC]
+        first = round_up(count + 2, LANES)
+        width = round_up(first + len(levels) + 1, LANES)
+        slots = np.full(n + 1, width - 1, np.uintp)  # a spare column
+        slots[self.places], slots[levels] = np.arange(count), first + np.arange(len(levels))
+        # Each chunk of the rows has a table of its own, which must be small beside the sums that go into it.
+        row_sums = len(self.codes) * self.elements // m
+        chunks = min(_MAX_CHUNKS, floor_power_of_2(len(numbers.rows) * row_sums // (8 * n * width)))
+        packed, tables = aligned_zeros((chunks, first // LANES, DEPTH * LANES), (chunks, n + 1, width))
+        pack, step = stages_for(column_major, numbers.X, layout="F").pack.address, _TALLY_SUMS // row_sums + 1
+        for start in range(0, len(numbers.rows), step):
+            tabulate(team, pack, numbers.stretch(start, start + step), Tally(self.operand.codes, slots, packed, tables))
+        for table in tables[1:]:
+            tables[0] += table
+        return tables[0, :-1].take(np.r_[count + 1, slots[kept].astype(np.intp), count], axis=1)
 
     def _numeric_gram(self, middle: Array, rows: Array, roots: Array, response: Array, *team: int) -> Array:
         if len(self.numbers):

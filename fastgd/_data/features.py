@@ -45,8 +45,11 @@ def from_frame(
         positions, first = each.positions(categories[name]), where[name].start
         if coding.refuses_unseen:
             _refuse_unseen(name, each, positions < 0, first_row)
-        recode = np.where(positions < 0, len(factor_of), first + positions).astype(codes.dtype)
-        recode.take(each.codes, out=codes[factor_of[first]], mode="clip")
+        if np.array_equal(positions, np.arange(len(positions))):  # as they usually are, and far quicker to copy
+            np.add(each.codes, codes.dtype.type(first), out=codes[factor_of[first]], casting="unsafe")
+        else:
+            recode = np.where(positions < 0, len(factor_of), first + positions).astype(codes.dtype)
+            recode.take(each.codes, out=codes[factor_of[first]], mode="clip")
 
     numeric = {name: column for name, column in columns.items() if name not in labelled}
     matrix: Matrix

@@ -1,5 +1,6 @@
 """The levels of categorical columns: which there are, and which rows have them."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from fastgd._columns import Categories, Names, spans
 from fastgd._data.matrix import NUMERIC
 from fastgd._types import Array
 
+_GLANCE = 61  # so many rows apart, which usually meets every level
+
 
 class Labelled(NamedTuple):
     """A column as its library holds it. Labels may repeat, or go unused."""
@@ -19,8 +22,11 @@ class Labelled(NamedTuple):
     is_ordered: bool  # whether the order of the labels was declared, and is no accident of the rows'
 
     def used(self, weights: Array | None) -> list[Any]:
-        counts = np.bincount(self.codes if weights is None else self.codes[weights != 0], minlength=len(self.labels))
-        return [self.labels[code] for code in np.flatnonzero(counts).tolist()]
+        codes, is_used = self.codes if weights is None else self.codes[weights != 0], np.zeros(len(self.labels), bool)
+        is_used[codes[::_GLANCE]] = True
+        if not is_used.all():
+            is_used[codes] = True
+        return list(itertools.compress(self.labels, is_used.tolist()))
 
     def positions(self, levels: Sequence[Hashable]) -> Array:
         """Where each label is among the levels, or −1."""

@@ -129,13 +129,17 @@ def gram_product(rows: Rows, vector: Array) -> Array:
 def _live_roots(rows: Rows) -> tuple[Array, Array]:
     live = rows.live_rows()
     rows.ledger.passes += 2 * len(live) > rows.shape[0]
-    return live, np.ones(len(live)) if rows.weights is None else np.sqrt(rows.weights[live])
+    return live, np.ones(len(live)) if rows.weights is None else np.sqrt(_among(rows.weights, live))
+
+
+def _among(values: Array, live: Array) -> Array:
+    return values if len(live) == len(values) else values[live]
 
 
 def gram(rows: Rows, response: Array | None = None) -> Array:
     """[A, response]ᵀW[A, response]. Rows without weight are not read."""
     count, (live, roots) = thread_count(rows, 1 + rows.shape[1] // LANES), _live_roots(rows)
-    response = np.zeros(len(live)) if response is None else response[live]
+    response = np.zeros(len(live)) if response is None else _among(response, live)
     with threads.running_on(count):
         return rows.screened(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
 

@@ -161,7 +161,7 @@ class Rows(Dataset):
         return np.ones(self.shape[0]) if self.weights is None else self.weights
 
     def live_rows(self) -> Array:
-        return np.arange(self.shape[0]) if self.weights is None else np.flatnonzero(self.weights)
+        return np.arange(self.shape[0]) if self.weights is None else np.flatnonzero(self.weights != 0)
 
     def typical_row(self) -> Array:
         """From rows evenly spaced by weight. NaN throughout if no row has any."""

@@ -1,12 +1,9 @@
-"""The stages of a blocked pass over numeric columns and factors, and the sums by level that make their Gram matrix."""
+"""The stages of a blocked pass over numeric columns and factors."""
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastgd._kernels import column
-from fastgd._kernels.calls import for_each
-from fastgd._kernels.jit import Kernel, keep_small, linked
+from fastgd._kernels.jit import keep_small
 from fastgd._kernels.simd import LANES
 from fastgd._kernels.simd_memory import add_to, gather, load, scatter_add
 from fastgd._types import Array
@@ -61,37 +58,3 @@ def gradient_stage(term: Any) -> Any:
                 sums[codes[a, i]] += term(1.0, slopes[i - start])
 
     return add_gradient
-
-
-class Tally(NamedTuple):
-    rows: Array  # which rows to take
-    weights: Array  # and for each of them
-    response: Array
-    centre: Array  # of the numeric columns
-    slots: Array  # for each code, its column in the table
-    table: Array  # with a row for each column of X
-
-
-@linked
-def _tabulate_factor(a: int, X: Codes, tally: Tally) -> None:
-    keep_small()
-    rows, weights, response, centre, slots, table = tally
-    numbers, own, later = X.numbers, X.codes[a], X.codes[a + 1 :]
-    for at in range(np.uintp(len(rows))):
-        i = np.uintp(rows[at])
-        if own[i] < X.width:
-            sums, weight = table[own[i]], weights[at]
-            sums[0] += weight
-            sums[1] += weight * response[at]
-            for k in range(np.uintp(len(numbers))):
-                sums[k + np.uintp(2)] += weight * (numbers[k, i] - centre[k])
-            for b in range(np.uintp(len(later))):
-                sums[slots[later[b, i]]] += weight
-
-
-@Kernel
-def tabulate(team: int, X: Codes, tally: Tally) -> None:
-    """Add to each level's row of the table its weighted sums of 1, of the response, of the numeric columns and of the
-    later factors' levels. Each factor has rows of its own, so threads share out the factors."""
-    keep_small()
-    for_each(team, len(X.codes), _tabulate_factor, (X, tally))

@@ -58,8 +58,8 @@ def damped_curvatures(loss: int, state: Array, results: Array, z: Array, y: Arra
     for start in range(0, len(z), _PIECE):
         for i in range(0, _tabulate_piece(loss, state, piece, z, y, start), LANES):
             steepness, curvature = abs(load(piece, (SLOPE, i))), load(piece, (CURVATURE, i))
-            distance = 2.0 * abs(load(piece, (LOSS, i))) / steepness + 1e-9 * abs(load(piece, (SCORE, i)))
-            least = damping * steepness / where(distance > 0.0, distance, math.inf)
+            fall = 2.0 * abs(load(piece, (LOSS, i))) + 1e-9 * abs(load(piece, (SCORE, i))) * steepness
+            least = damping * steepness * (steepness / where(fall > 0.0, fall, math.inf))
             larger = where(least > curvature, least, curvature)
             store(results, (0, start + i), where(curvature >= 0.0, larger, least))  # a NaN in either gives the other
 

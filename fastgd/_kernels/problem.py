@@ -72,6 +72,11 @@ def round_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
+def floor_power_of_2(count: int) -> int:
+    """At least 1. So many chunks divide evenly among the usual numbers of threads."""
+    return 1 << (max(count, 1).bit_length() - 1)
+
+
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
     """Scratch arrays that each start on a cache line, so that no vector straddles two."""
     sizes = [round_up(8 * math.prod(shape), CACHE_LINE) for shape in shapes]
@@ -102,7 +107,7 @@ def make_plan(
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
     scratch = max(_SCRATCH_VALUES, m * row_elements // 32)
     affordable = min(affordable, max(_FEW_CHUNKS, scratch // (outputs * (n + block_rows + 2 * step))))
-    chunks = min(MAX_CHUNKS, 1 << (max(affordable, 1).bit_length() - 1))
+    chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
     width = round_up(n, step)
     coef, scores, sums = aligned_zeros(
