@@ -21,7 +21,7 @@ from fastgd._types import Array
 
 # Six outputs by this many vectors leave just enough registers for the operands.
 _HEIGHT, _VECTORS = 6, 4 if LANES == 8 else 2
-WIDTH, DEPTH = _VECTORS * LANES, 96
+WIDTH, DEPTH = _VECTORS * LANES, 32
 
 
 @intrinsic(prefer_literal=True)
@@ -124,10 +124,12 @@ def stages(by_rows: bool) -> tuple[Any, Any]:
         keep_small()
         panel, edge, n = _empty_panel(stack_table(DEPTH, WIDTH)), stack_table(LANES, LANES), X.shape[1]
         for column in range(0, n, WIDTH):
-            for i in range(start, stop, LANES):
-                for j in range(column, min(column + WIDTH, n), LANES):
-                    values = read(X, centre, i, j, start - stop, edge)
-                    store(panel, (i - start, j - column), values if by_rows else transposed(values))
-            _add_panel(sums, slopes, panel, column, 0, stop - start)
+            for first in range(start, stop, DEPTH):
+                last = min(first + DEPTH, stop)
+                for i in range(first, last, LANES):
+                    for j in range(column, min(column + WIDTH, n), LANES):
+                        values = read(X, centre, i, j, start - stop, edge)
+                        store(panel, (i - first, j - column), values if by_rows else transposed(values))
+                _add_panel(sums, slopes, panel, column, first - start, last - first)
 
     return add_scores, add_gradient

@@ -17,8 +17,7 @@ _FEW_CHUNKS, MAX_CHUNKS = 4, 128
 _CHUNK_ELEMENTS = 1 << 14
 # A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
-# Past this many outputs, a block's scores would crowd X out of the cache.
-_FEW_OUTPUTS = 256
+_MOST_PRODUCT_ROWS = 96
 _SCRATCH_VALUES = 1 << 20
 # A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
 SLAB_ELEMENTS = 1 << 27
@@ -97,7 +96,9 @@ def make_plan(
     block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
     step = matrix_product.WIDTH if at_once else LANES
     if at_once:
-        block_rows = matrix_product.DEPTH if outputs <= _FEW_OUTPUTS else step
+        block_rows = round_up(
+            min(max(least_block_rows, _BLOCK_ELEMENTS // n, 1), _MOST_PRODUCT_ROWS), matrix_product.DEPTH
+        )
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
