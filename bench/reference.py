@@ -7,6 +7,7 @@ import scipy.optimize
 import scipy.sparse
 from scipy.special import expit, xlogy
 from sklearn.linear_model import LogisticRegression
+from spelling import penalised
 
 
 def gamma(z, y):
@@ -138,7 +139,7 @@ def by_library(problem):
     """Where a dense Hessian is out of reach, or the classes are many."""
     X, y = problem.X.astype(float), problem.y
     solver = "newton-cholesky" if X.shape[1] <= 100 else "newton-cg"
-    model = LogisticRegression(C=1 / problem.l2, solver=solver, tol=1e-10, max_iter=1000)
+    model = penalised(LogisticRegression, problem.l2, solver=solver, tol=1e-10, max_iter=1000)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # line searches fail once they reach rounding
         model.fit(X, y)

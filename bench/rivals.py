@@ -7,6 +7,7 @@ from importlib import import_module
 
 import numpy as np
 from sklearn import linear_model
+from spelling import penalised
 
 MANY = 10_000
 # liblinear penalises the intercept as the coefficient of a constant column. A large constant makes that negligible.
@@ -25,6 +26,7 @@ class Rival:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.filterwarnings("error", category=FutureWarning, module="sklearn")  # a deprecated spelling
+            warnings.filterwarnings("ignore", "(?s).*(liblinear|intercept_scaling)")  # which have no new one
             return self.solve(problem, tol)
 
     def scaled(self):
@@ -61,9 +63,9 @@ def estimator(name, package, make, guess=1e-4):
 
 def logistic(solver, library="scikit-learn", module="sklearn", guess=1e-4, **options):
     def make(problem, tol):
-        penalty = dict(C=1 / (problem.l1 + problem.l2), l1_ratio=float(problem.l1 > 0))
+        settings = dict(l1_ratio=float(problem.l1 > 0), solver=solver, tol=tol, max_iter=MANY)
         model = import_module(f"{module}.linear_model").LogisticRegression
-        return model(solver=solver, tol=tol, max_iter=MANY, **penalty, **options)
+        return penalised(model, problem.l1 + problem.l2, **settings, **options)
 
     package = "scikit-learn-intelex" if library == "intelex" else library
     return estimator(f"{library} {solver}", package, make, guess)

@@ -10,6 +10,7 @@ from objective import Problem
 from problems import common_factor, label, synthetic
 from rivals import MANY, Rival, column_means, per_row
 from sklearn import linear_model
+from spelling import penalised
 
 import fastgd
 
@@ -95,16 +96,16 @@ def lasso_cv(problem, tol):
 
 def logistic_cv(solver, guess):
     def solve(problem, tol):
-        # Its own refit would keep a fold's C, which suits only that share of the rows.
+        # Its own refit would keep a fold's penalty, which suits only that share of the rows.
         X, y, options = problem.X, problem.y, dict(solver=solver, tol=tol, max_iter=MANY)
-        choices = dict(Cs=FOLDS / (FOLDS - 1) / problem.l2, l1_ratios=(0.0,), cv=problem.folds(), refit=False)
-        search = linear_model.LogisticRegressionCV(
-            scoring="neg_log_loss", use_legacy_attributes=False, **choices, **options
-        ).fit(X, y)
+        strengths = problem.l2 * (FOLDS - 1) / FOLDS
+        choices = dict(l1_ratios=(0.0,), cv=problem.folds(), refit=False)
+        search = penalised(linear_model.LogisticRegressionCV, strengths, scoring="neg_log_loss", **choices, **options)
+        search.fit(X, y)
         held_out = -search.scores_[:, 0]
         best = held_out.mean(axis=0).argmin()
         start = search.coefs_paths_[:, 0, best].mean(axis=0)
-        model = linear_model.LogisticRegression(C=1 / problem.l2[best], warm_start=True, **options)
+        model = penalised(linear_model.LogisticRegression, problem.l2[best], warm_start=True, **options)
         model.coef_, model.intercept_ = start[:, :-1], start[:, -1]
         model.fit(X, y)
         return held_out, model.intercept_[0], model.coef_[0]

@@ -19,8 +19,8 @@ from fastgd._solvers.fitting import fit, normal_equation
 from fastgd._solvers.groups import fit_groups
 from fastgd._solvers.paths import fit_path
 from fastgd._solvers.variants import VARIANTS
+from fastgd._version import __version__ as __version__
 
-__version__ = "0.2.0"
 __all__ = [
     "VARIANTS",
     "Comparison",

@@ -39,3 +39,8 @@ def warn_unconverged(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+def require_offset(offset: object, had_offset: bool) -> None:
+    if offset is None and had_offset:
+        raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")

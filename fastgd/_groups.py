@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgd._data import grouping
+from fastgd._errors import require_offset
 from fastgd._result import Result, standard_errors
 from fastgd._solvers.prediction import Predictor
 from fastgd._stored import Stored
@@ -68,8 +69,7 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
     def predict(self, X: Any, groups: Any, *, offset: Any = None) -> Floats:
         """The hypothesis for each row of X, from the model of its group. `offset` is as for `Result.predict`."""
         first = self[self.groups[0]]
-        if offset is None and first.had_offset:
-            raise ValueError("these models were fitted with an offset, so predict needs one: pass offset=0 for rates")
+        require_offset(offset, first.had_offset)
         theta = self.theta if first.fit_intercept else np.insert(self.theta, 0, 0.0, axis=-1)
         predictor = Predictor(first.coef, first.intercept, first.loss, first.feature_names)
         return predictor.by_group(X, offset, theta, self.groups, groups)

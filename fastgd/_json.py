@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._columns import spans
 from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
@@ -65,7 +66,7 @@ def _check_shapes(fields: dict[str, Any]) -> None:
     is_coupled = fields["loss"] == "softmax"
     if theta.ndim not in (2, 1 + is_coupled) or theta.shape[-1] <= fields["fit_intercept"] or np.isnan(theta).any():
         raise _damaged("theta", "is not a model's parameters")
-    widths = [len(categories[name]) if name in categories else 1 for name in names or ()]
+    widths = map(len, spans(names, categories).values())
     models = () if is_coupled else theta.shape[:-1]
     covariance, freedom = fields["covariance"], fields["_degrees_of_freedom"]
     agreements = {

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 
 from fastgd import _columns, _json
+from fastgd._errors import require_offset
 from fastgd._losses import AnyLoss
 from fastgd._stored import Stored
 from fastgd._summary import Summary, summarise
@@ -120,8 +121,7 @@ class Result(Stored):
         """
         from fastgd._solvers.prediction import Predictor
 
-        if offset is None and self.had_offset:
-            raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
+        require_offset(offset, self.had_offset)
         predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
         return predictor(X, offset, unseen)
 

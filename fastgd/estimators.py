@@ -9,8 +9,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import fastgd
-from fastgd._data import arrays, categories_of, options
+from fastgd._data import categories_of, kinds, options
 from fastgd._data.labels import encode_classes
+from fastgd._errors import require_offset
 from fastgd._losses import AnyLoss
 from fastgd._solvers.prediction import Predictor
 from fastgd._types import Array
@@ -56,11 +57,11 @@ class _GLM(BaseEstimator):
         if not reset:
             check_is_fitted(self)
         as_it_is = (
-            arrays.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (arrays.is_sparse(X) and X.size)
+            kinds.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (kinds.is_sparse(X) and X.size)
         )
         if as_it_is and getattr(X, "ndim", 2) != 2:
             raise ValueError(f"X must be (samples, features), but its shape is {X.shape}. Reshape your data.")
-        if arrays.is_dask_frame(X):  # whose columns scikit-learn does not know how to find
+        if kinds.is_dask_frame(X):  # whose columns scikit-learn does not know how to find
             validate_data(self, X._meta, reset=reset, skip_check_array=True)
             return X
         relaxed = dict(accept_sparse=True, ensure_all_finite=False)
@@ -70,7 +71,7 @@ class _GLM(BaseEstimator):
     def _target(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if arrays.is_dask(y) or arrays.is_dask_frame(y) or np.ma.is_masked(y):
+        if kinds.is_dask(y) or kinds.is_dask_frame(y) or np.ma.is_masked(y):
             return y
         return column_or_1d(y, warn=True)
 
@@ -152,8 +153,7 @@ class GLMRegressor(RegressorMixin, _GLM):
     def predict(self, X: Any, offset: Any = None) -> Any:
         """`offset` is required if the fit had one; 0 gives rates."""
         check_is_fitted(self)
-        if offset is None and self.result_.had_offset:
-            raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")
+        require_offset(offset, self.result_.had_offset)
         return self._predict(X, self.result_.loss, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -194,7 +194,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = self._target(y)
         X = self._features(X, reset=True)
-        if arrays.is_dask_frame(y):
+        if kinds.is_dask_frame(y):
             from fastgd._data import partitioned
 
             X, labels, sample_weight = partitioned.settled(X, y, sample_weight)  # a cluster keeps these while we do
@@ -331,12 +331,12 @@ def _log_probabilities(z: Any) -> Any:
 
 def _by_rows(function: Any, z: Any, *arguments: Any) -> Any:
     """`function(z, *arguments)`, lazily if z is lazy."""
-    if arrays.is_dask_frame(z):
+    if kinds.is_dask_frame(z):
         from fastgd._data import partitioned
 
         sample = function(np.zeros((1, *z._meta.shape[1:])), *arguments)
         return partitioned.map_rows(lambda piece: function(piece.to_numpy(), *arguments), sample, z)
-    if not arrays.is_dask(z):
+    if not kinds.is_dask(z):
         return function(z, *arguments)
     sample = function(np.zeros((1, *z.shape[1:])), *arguments)
     axes = dict(drop_axis=1) if z.ndim > sample.ndim else dict(new_axis=1) if z.ndim < sample.ndim else {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastgd._columns import Categories
-from fastgd._data import arrays, options
+from fastgd._data import kinds, options
 from fastgd._data.dataset import Dataset
 from fastgd._data.rows import Rows, as_matrix
 from fastgd._data.targets import totals
@@ -14,11 +14,11 @@ __all__ = ["Dataset", "Rows", "categories_of", "load"]
 
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     """The levels that a fit would find."""
-    if arrays.is_dask_frame(X):
+    if kinds.is_dask_frame(X):
         from fastgd._data.chunked import categories_of
 
         return categories_of(X, sample_weight)
-    return {} if arrays.is_plain(X) or arrays.is_dask(X) else as_matrix(X, sample_weight)[0].categories
+    return {} if kinds.is_plain(X) or kinds.is_dask(X) else as_matrix(X, sample_weight)[0].categories
 
 
 def load(
@@ -38,7 +38,7 @@ def load(
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
-    if arrays.is_dask(X) or arrays.is_dask_frame(X):
+    if kinds.is_dask(X) or kinds.is_dask_frame(X):
         from fastgd._data.chunked import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)

@@ -15,10 +15,13 @@ from typing import Any, Self
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import get_scheduler
 from dask.delayed import Delayed
+from dask.optimization import cull
+from dask.task_spec import Task, TaskRef
 
 from fastgd._columns import Categories, Coding
-from fastgd._data import arrays
+from fastgd._data import arrays, kinds, numeric
 from fastgd._data.coded import pace_of
 from fastgd._data.dataset import Dataset, Ledger, add_parts
 from fastgd._data.dense import Dense
@@ -45,8 +48,7 @@ class _Job:
     def name(self) -> str:
         return f"fastgd-{self.function.__name__.lstrip('_')}"
 
-    def __call__(self, part: tuple[Any, ...]) -> tuple[Any, int]:
-        first_row, X, y, weights, offset = part
+    def __call__(self, first_row: int, X: Any, y: Any, weights: Any, offset: Any) -> tuple[Any, int]:
         # Dask already keeps every core busy, with a chunk on each.
         rows = Rows.of(X, y, weights, offset, self.family, 1, self.coding, first_row)
         if rows.is_sparse and rows.factor_of is None:
@@ -70,28 +72,26 @@ class _Graph:
     """The tasks that make the chunks, gathered once. `dask.delayed` would merge their graphs anew for every task."""
 
     def __init__(self, parts: list[tuple[Any, ...]]) -> None:
-        bundles = [dask.delayed(_bundle, pure=False)(*part) for part in parts]
-        self.parts, self.tasks = [bundle.key for bundle in bundles], dict(dask.delayed(bundles).__dask_graph__())
+        self.parts = [
+            tuple(TaskRef(each.key) if isinstance(each, Delayed) else each for each in part) for part in parts
+        ]
+        self.tasks = dict(dask.delayed(parts).__dask_graph__())
 
     def run(self, job: _Job, parts: list[Any], combine: Callable[..., Any]) -> Any:
-        """The job on each of these parts, with the answers merged by a tree."""
+        """The job on each of these parts. A tree merges the answers, and its root is here, which saves a trip."""
         token, merge = uuid.uuid4().hex, functools.partial(_merge, combine)
         level: list[Any] = [(f"{job.name}-{token}", k) for k in range(len(parts))]
-        tasks = self.tasks | {key: (job, part) for key, part in zip(level, parts, strict=True)}
-        while len(level) > 1:
+        tasks = self.tasks | {key: Task(key, job, *part) for key, part in zip(level, parts, strict=True)}
+        while len(level) > _FAN_IN:
             groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
             level = [(f"fastgd-merge-{token}", len(tasks) + k) for k in range(len(groups))]
-            tasks |= {key: (merge, *group) for key, group in zip(level, groups, strict=True)}
-        return Delayed(level[0], tasks).compute()
-
-
-def _bundle(*values: Any) -> tuple[Any, ...]:
-    return values
+            tasks |= {key: Task(key, merge, *map(TaskRef, group)) for key, group in zip(level, groups, strict=True)}
+        return merge(*get_scheduler(cls=Delayed)(cull(tasks, level)[0], level))
 
 
 def settled(*values: Any) -> tuple[Any, ...]:
     """See `partitioned.settled`, which needs pandas."""
-    if not any(map(arrays.is_dask_frame, values)):
+    if not any(map(kinds.is_dask_frame, values)):
         return values
     from fastgd._data import partitioned
 
@@ -106,7 +106,7 @@ class Chunked(Dataset):
         self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
         # A cluster forgets what was persisted as soon as nothing here refers to it.
         X, y, weights, offset = self._sources = settled(X, y, weights, offset)
-        if is_frame := arrays.is_dask_frame(X):
+        if is_frame := kinds.is_dask_frame(X):
             from fastgd._data.partitioned import Partitions
 
             X = Partitions(X)
@@ -224,7 +224,7 @@ def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[
 
 def _refuse_separate_shuffles(*values: Any) -> None:
     """Arrays that were made one by one from a merged frame each have a shuffle of their own."""
-    graphs = (value.__dask_graph__() for value in values if arrays.is_dask(value))
+    graphs = (value.__dask_graph__() for value in values if kinds.is_dask(value))
     names = ({str(key[0] if isinstance(key, tuple) else key) for key in graph} for graph in graphs)
     if len({frozenset(filter(_UNORDERED.search, each)) for each in names} - {frozenset()}) > 1:
         raise ValueError(
@@ -234,7 +234,7 @@ def _refuse_separate_shuffles(*values: Any) -> None:
 
 
 def _sized(name: str, array: Any) -> Any:
-    arrays.check_dtype(name, array.dtype)
+    numeric.check_dtype(name, array.dtype)
     return _measured(array)
 
 
@@ -253,18 +253,18 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     """A Dask array in chunks of so many rows, or None or a single number as it is."""
     if value is None:
         return None
-    if arrays.is_dask_frame(value):
+    if kinds.is_dask_frame(value):
         from fastgd._data.partitioned import as_numbers
 
         value = as_numbers(name, *settled(value))
-    array: Any = _sized(name, value) if arrays.is_dask(value) else arrays.as_numbers(name, value)[0]
+    array: Any = _sized(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)
     arrays.check_column_shape(name, array.shape[:1], sum(lengths))
     chunks = (lengths, *(-1,) * (array.ndim - 1))
-    return array.rechunk(chunks) if arrays.is_dask(array) else da.from_array(array, chunks, name=False)
+    return array.rechunk(chunks) if kinds.is_dask(array) else da.from_array(array, chunks, name=False)
 
 
 def _pieces(value: Any, fuse: bool = False) -> Any:
     """Only X is worth fusing. Dask can lose a task if it fuses an array that was made from a frame's partitions."""
-    return value.to_delayed(optimize_graph=fuse).ravel() if arrays.is_dask(value) else itertools.repeat(value)
+    return value.to_delayed(optimize_graph=fuse).ravel() if kinds.is_dask(value) else itertools.repeat(value)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import arrays
-from fastgd._data.arrays import Names
-from fastgd._data.matrix import Matrix, Pace
+from fastgd._columns import Names
+from fastgd._data import arrays, numeric
+from fastgd._data.matrix import Matrix, Pace, stretches
 from fastgd._kernels import column_major, crossproduct, row_major
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
@@ -27,10 +27,6 @@ _FEW_PRODUCTS = 1 << 18
 def _take(X: Array, indices: Array, axis: int) -> Array:
     """As raw bytes, because `take` would first copy the whole of an unaligned array of floats."""
     return X.view(f"V{X.itemsize}").take(indices, axis).view(X.dtype)
-
-
-def _stretches(count: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, count, step))
 
 
 class Dense(Matrix):
@@ -117,7 +113,7 @@ class Dense(Matrix):
 
     def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
-        parts = list(_stretches(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
+        parts = list(stretches(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
 
         def share(first: int) -> Array:
             result = np.zeros((len(rows),) * 2)
@@ -139,7 +135,7 @@ class Dense(Matrix):
 
     def refuse_non_finite(self, names: Names, first_row: int) -> None:
         for part in self._row_stretches():
-            arrays.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
+            numeric.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
 
     def _row_stretches(self) -> Iterator[slice]:
-        return _stretches(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)
+        return stretches(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from fastgd._columns import Categories, Coding, Names, spans
-from fastgd._data import arrays, frames, levels
+from fastgd._data import arrays, frames, kinds, levels, numeric
 from fastgd._data.coded import Coded, code_type
 from fastgd._data.dense import Dense
 from fastgd._data.matrix import NUMERIC, Matrix
@@ -51,13 +51,13 @@ def from_frame(
             recode = np.where(positions < 0, len(factor_of), first + positions).astype(codes.dtype)
             recode.take(each.codes, out=codes[factor_of[first]], mode="clip")
 
-    numeric = {name: column for name, column in columns.items() if name not in labelled}
+    others = {name: column for name, column in columns.items() if name not in labelled}
     matrix: Matrix
-    if any(map(_is_sparse, numeric.values())):
-        matrix = _sparse([_entries(name, each, first_row) for name, each in numeric.items()], codes, factor_of)
+    if any(map(_is_sparse, others.values())):
+        matrix = _sparse([_entries(name, each, first_row) for name, each in others.items()], codes, factor_of)
     elif labelled:
-        numbers = np.empty((len(numeric), m))
-        for row, (name, column) in zip(numbers, numeric.items(), strict=True):
+        numbers = np.empty((len(others), m))
+        for row, (name, column) in zip(numbers, others.items(), strict=True):
             row[:] = _finite(name, column, first_row)
         matrix = Coded(numbers, codes, factor_of)
     else:
@@ -85,7 +85,7 @@ def _refuse_unseen(name: Hashable, column: levels.Labelled, is_unseen: Array, fi
 
 def _finite(name: Hashable, column: nw.Series[Any], first_row: int) -> Array:
     values = frames.read_column(f"X's column {name!r}", column)
-    arrays.refuse_non_finite("X", values[:, None], (name,), first_row)
+    numeric.refuse_non_finite("X", values[:, None], (name,), first_row)
     return values
 
 
@@ -93,7 +93,7 @@ def _is_sparse(column: nw.Series[Any]) -> bool:
     """Whether it is one of pandas' sparse columns, and what it leaves out is 0."""
     dtype: Any = getattr(column.to_native(), "dtype", None)
     return (
-        arrays.is_instance(dtype, "pandas", "SparseDtype") and dtype.kind in "biuf" and (dtype.fill_value == 0) is True
+        kinds.is_instance(dtype, "pandas", "SparseDtype") and dtype.kind in "biuf" and (dtype.fill_value == 0) is True
     )
 
 
@@ -104,13 +104,13 @@ def _entries(name: Hashable, column: nw.Series[Any], first_row: int) -> tuple[Ar
     return np.arange(len(column), dtype=np.int32), _finite(name, column, first_row)
 
 
-def _sparse(numeric: list[tuple[Array, Array]], codes: Array, factor_of: Array) -> Matrix:
+def _sparse(entries: list[tuple[Array, Array]], codes: Array, factor_of: Array) -> Matrix:
     import scipy.sparse
 
     from fastgd._data.sparse import Sparse
 
-    (rows, values), is_coded = zip(*numeric, strict=True), codes < len(factor_of)
+    (rows, values), is_coded = zip(*entries, strict=True), codes < len(factor_of)
     places = np.repeat(np.flatnonzero(factor_of == NUMERIC), list(map(len, rows)))
     index = np.concatenate([*rows, is_coded.nonzero()[1]]), np.concatenate([places, codes[is_coded]])
-    entries = np.concatenate([*values, np.ones(is_coded.sum())])
-    return Sparse.of(scipy.sparse.coo_array((entries, index), (codes.shape[1], len(factor_of))))
+    stored = np.concatenate([*values, np.ones(is_coded.sum())])
+    return Sparse.of(scipy.sparse.coo_array((stored, index), (codes.shape[1], len(factor_of))))

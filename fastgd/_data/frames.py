@@ -7,15 +7,15 @@ import narwhals as nw
 import numpy as np
 
 from fastgd._columns import Names
-from fastgd._data import arrays
+from fastgd._data import kinds, numeric
 from fastgd._types import Array
 
 
 def wrapped(name: str, value: Any) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     """None if `value` is no frame or series."""
-    if arrays.is_dask_frame(value):
+    if kinds.is_dask_frame(value):
         raise TypeError(f"{name} is a Dask frame or series, but X is in memory: pass {name}.compute()")
-    if arrays.is_instance(value, "pyarrow", "RecordBatch"):
+    if kinds.is_instance(value, "pyarrow", "RecordBatch"):
         value = sys.modules["pyarrow"].Table.from_batches([value])
     try:
         frame = nw.from_native(value, pass_through=True, allow_series=True)
@@ -52,7 +52,7 @@ def read_column(name: str, column: nw.Series[Any]) -> Array:
             return values
         return column.cast(nw.Float64).to_numpy()
     if dtype in (nw.Object, nw.Unknown):
-        return arrays.as_numbers(name, np.asarray(column.to_native()))[0]
+        return numeric.as_array(name, np.asarray(column.to_native()))
     raise TypeError(f"{name} is {type(dtype).__name__}, not numeric: {_remedy(name, column)}")
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import arrays
+from fastgd._data import arrays, kinds
 from fastgd._types import Array
 
 
 def factorise(name: str, value: Any, m: int) -> tuple[Array, Array]:
     """The distinct labels, sorted, and each row's index among them."""
-    if arrays.is_dask_frame(value):
+    if kinds.is_dask_frame(value):
         raise TypeError(f"{name} is a Dask series: pass {name}.compute()")
     labels = np.asarray(value, object if isinstance(value, list | tuple) and len(set(map(type, value))) > 1 else None)
     arrays.check_column_shape(name, labels.shape, m)

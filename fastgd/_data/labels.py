@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastgd._data import arrays, options
+from fastgd._data import arrays, kinds, numeric, options
 from fastgd._types import Array
 
 
@@ -20,7 +20,7 @@ class Encoding(NamedTuple):
 
 def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
     """The targets and weights are lazy if y is."""
-    if arrays.is_dask(y):
+    if kinds.is_dask(y):
         from fastgd._data.chunked import for_each_chunk
 
         y, sample_weight, tallies = for_each_chunk(_tally, y, sample_weight)
@@ -41,7 +41,7 @@ def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
 
     def by_label(values: Array) -> Any:
         look_up = functools.partial(_look_up, labels, values)
-        return y.map_blocks(look_up, meta=values[:0]) if arrays.is_dask(y) else look_up(y)
+        return y.map_blocks(look_up, meta=values[:0]) if kinds.is_dask(y) else look_up(y)
 
     if class_weight is not None:
         sample_weight = by_label(factors) * (1.0 if sample_weight is None else sample_weight)
@@ -55,7 +55,7 @@ def _look_up(labels: Array, values: Array, y: Array) -> Array:
 def _tally(y: Array, weights: Array | None, first_row: int = 0) -> tuple[Array, Array]:
     """The distinct labels, and the weight of each."""
     if y.dtype.kind == "f" or np.ma.is_masked(y):
-        arrays.refuse_non_finite(
+        numeric.refuse_non_finite(
             "y", np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0), None, first_row
         )
     try:

@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from fastgd._columns import Categories, Names, spans
+from fastgd._data import frames
 from fastgd._data.matrix import NUMERIC
 from fastgd._types import Array
 
@@ -43,7 +44,7 @@ def read(name: Hashable, column: Any, first_row: int = 0) -> Labelled:
         place = f"row {first_row + missing.argmax()}, column {name!r}"
         raise ValueError(f"X has a missing value at {place}: drop that row, or give it a level of its own")
     native = column.to_native()
-    if column.dtype not in (nw.Categorical, nw.Enum):
+    if not frames.is_categorical(column):
         index: dict[Hashable, int] = {}
         codes = np.array([index.setdefault(label, len(index)) for label in column.to_list()], np.intp)
         return Labelled(list(index), codes, False)

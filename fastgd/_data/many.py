@@ -38,10 +38,8 @@ def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     """rᵀWA and rᵀWr for each target's residuals, r = y − offset − level."""
     products, squares = np.zeros((len(levels), rows.shape[1] + 1)), np.zeros(len(levels))
     for slab in rows.slabs(len(levels)):
-        residuals = np.array(slab.y, np.float64, order="C")
-        if slab.offset is not None:
-            residuals -= slab.offset
-        residuals -= levels[:, None]
+        targets = slab.y if slab.offset is None else slab.y - slab.offset
+        residuals = np.subtract(targets, levels[:, None], dtype=np.float64, order="C")
         weighted = slab.weighted(residuals)
         products += passes.transposed(slab, weighted)
         squares += np.vecdot(weighted, residuals)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from fastgd._columns import Categories
-from fastgd._data import arrays, frames, levels
+from fastgd._data import arrays, frames, kinds, levels
 from fastgd._types import Array
 
 # Dask has no public test for this, but its steps have long had such names.
@@ -25,7 +25,7 @@ _SHUFFLE = re.compile("Shuffle|P2P")
 
 def settled(*values: Any) -> tuple[Any, ...]:
     """The same values, with each Dask frame's rows in an order that is the same for all, and in every pass."""
-    lazy = {k: value for k, value in enumerate(values) if arrays.is_dask_frame(value)}
+    lazy = {k: value for k, value in enumerate(values) if kinds.is_dask_frame(value)}
     steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
     if not any(_SHUFFLE.search(kind.__name__) for step in steps for kind in type(step).__mro__):
         return values

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastgd._data.coded import Coded
+from fastgd._data.matrix import stretches
 from fastgd._data.rows import ABSENT, Rows
 from fastgd._kernels import losses, threads
 from fastgd._kernels.ladder import blocked
@@ -164,7 +165,7 @@ def dense_blocks(rows: Rows, picks: Array) -> Iterator[tuple[slice, Array]]:
     """A[picks], a piece of `picks` at a time."""
     width, centre = rows.shape[1] + 1, rows.unpadded_centre()
     step = max(256, _BLOCK_ELEMENTS // width)
-    for part in (slice(start, start + step) for start in range(0, len(picks), step)):
+    for part in stretches(len(picks), step):
         block = np.ones((len(picks[part]), width), order="F")
         np.subtract(rows.matrix.dense_rows(picks[part]), centre, out=block[:, 1:])
         yield part, block

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastgd._columns import Coding, Names
-from fastgd._data import arrays
+from fastgd._data import arrays, kinds
 from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
 from fastgd._data.dense import Dense
-from fastgd._data.matrix import Matrix
+from fastgd._data.matrix import Matrix, stretches
 from fastgd._kernels.simd import LANES
 from fastgd._losses import Family
 from fastgd._types import Array, read_only
@@ -23,11 +23,11 @@ _SLAB_SCORES = 1 << 18
 
 
 def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
-    if arrays.is_sparse(X):
+    if kinds.is_sparse(X):
         from fastgd._data.sparse import Sparse  # which imports SciPy
 
         return Sparse.of(X), None
-    if not arrays.is_plain(X):
+    if not kinds.is_plain(X):
         from fastgd._data import features, frames  # which import Narwhals
 
         if (frame := frames.wrapped("X", X)) is not None:
@@ -139,9 +139,8 @@ class Rows(Dataset):
             yield self
             return
         self.ledger.passes += 1
-        step, plans = -(-m // count), self.ledger.plans.setdefault(("slabs", count), {})
-        for start in range(0, m, step):
-            part, columns = slice(start, min(start + step, m)), self.by_row()
+        columns, plans = self.by_row(), self.ledger.plans.setdefault(("slabs", count), {})
+        for part in stretches(m, -(-m // count)):
             slab = self.with_matrix(
                 self.matrix.stretch(part.start, part.stop), **{name: each[..., part] for name, each in columns.items()}
             )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fastgd._data import arrays, one_hot
-from fastgd._data.arrays import Names
-from fastgd._data.matrix import Matrix, Pace
+from fastgd._columns import Names
+from fastgd._data import arrays, numeric, one_hot
+from fastgd._data.matrix import Matrix, Pace, stretches
 from fastgd._kernels import csr
 from fastgd._kernels.layouts import Stages, stages_for
 from fastgd._kernels.problem import LARGEST_BLOCK_ELEMENTS, Footprint
@@ -35,7 +35,7 @@ class Sparse(Matrix):
     @classmethod
     def of(cls, matrix: Any) -> Sparse:
         shape = arrays.matrix_shape(matrix.shape)
-        arrays.check_dtype("X", matrix.dtype)
+        numeric.check_dtype("X", matrix.dtype)
         try:
             checked = _checked_csr(matrix, shape)
         except (ValueError, TypeError) as error:
@@ -102,7 +102,7 @@ class Sparse(Matrix):
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         result = np.zeros((self.shape[1] + 2,) * 2)
         step = _GRAM_PRODUCTS // (self.elements // self.shape[0] + 8) ** 2 + 1
-        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+        for part in stretches(len(rows), step):
             block = _centred(self.csr[rows[part]], centre)
             block.data *= np.repeat(roots[part], np.diff(block.indptr))
             edges = np.column_stack([roots[part], roots[part] * response[part]])
@@ -128,7 +128,7 @@ class Sparse(Matrix):
     def refuse_non_finite(self, names: Names, first_row: int) -> None:
         for entry in np.flatnonzero(~np.isfinite(self.csr.data))[:1]:
             index = int(np.searchsorted(self.csr.indptr, entry, side="right")) - 1, int(self.csr.indices[entry])
-            raise arrays.non_finite_error("X", self.csr.data[entry], arrays.position(index))
+            raise numeric.non_finite_error("X", self.csr.data[entry], numeric.position(index))
 
 
 def _centred(copy: Any, centre: Array) -> Any:

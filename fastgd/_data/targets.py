@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastgd._data import arrays
+from fastgd._data import numeric
 from fastgd._data.dataset import Dataset, Targets
 from fastgd._data.rows import Rows
 from fastgd._types import Array
@@ -29,18 +29,18 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
     y, weights, family = rows.y, rows.weights, rows.family
     total_weight = float(rows.shape[0] if weights is None else weights.sum())
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
-        arrays.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
+        numeric.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
     for bad, rule in family.objections(y, weights):
         if bad.any():
-            arrays.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
+            numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
             _refuse(rows, "y", y.T, bad.T, rule)
     if rows.n_targets == 1:
         sums = family.target_sums(y, weights)
     else:
         sums = np.einsum("ki,i", y, rows.each_weight(), dtype=np.float64, casting="same_kind")
     if not np.isfinite(sums).all() and math.isfinite(total_weight):
-        arrays.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
+        numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
         name = name_target(rows, int(np.isfinite(sums).argmin()))
         raise ValueError(f"{name} is too large: its weighted sum overflows, so rescale it")
     return total_weight, sums
@@ -49,5 +49,5 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
 def _refuse(rows: Rows, name: str, values: Array, bad: Array, reason: str) -> None:
     if bad.any():
         index = np.argwhere(bad)[0].tolist()
-        place = arrays.position(index, rows.target_names, rows.first_row)
+        place = numeric.position(index, rows.target_names, rows.first_row)
         raise ValueError(f"{name} is {values[tuple(index)]:g} at {place}, but {reason}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd._data import Dataset, Rows, grouping, options
 from fastgd._data.gram import MAX_FEATURES
+from fastgd._optimum.problem import Model
 from fastgd._types import Array
 
 
@@ -15,14 +16,14 @@ class Request(NamedTuple):
     clusters: Array | None  # each row's cluster, numbered from 0
 
     @classmethod
-    def of(cls, data: Dataset, covariance: Any, clusters: Any, weight_type: Any, *, is_penalised: bool) -> Self | None:
+    def of(cls, data: Dataset, model: Model, covariance: Any, clusters: Any, weight_type: Any) -> Self | None:
         if covariance is None:
             if clusters is not None or weight_type is not None:
                 name = "weight_type" if clusters is None else "clusters"
                 raise ValueError(f"{name} affects only the standard errors: pass covariance='robust', or leave it out")
             return None
         is_robust = options.choice("covariance", covariance, ("model", "robust")) == "robust"
-        if is_penalised:
+        if model.is_penalised or model.bounds:
             raise ValueError("covariance does not hold under a penalty or bounds: leave out l1, l2 and bounds")
         if not (is_robust or data.family.has_variance):
             raise ValueError(

@@ -28,13 +28,13 @@ class Csr(NamedTuple):
 
 
 @helper
-def _vector(X: Csr, centre: Array, k: int) -> Vector:
+def _vector(X: Csr, centre: Array, k: np.intp) -> Vector:
     values = load(X.values, k)
     return values - gather(centre, X.columns, k) if len(centre) else values
 
 
 @helper
-def _entry(X: Csr, centre: Array, k: int) -> tuple[int, float]:
+def _entry(X: Csr, centre: Array, k: np.intp) -> tuple[int, float]:
     j, value = load_one(X.columns, k), np.float64(load_one(X.values, k))
     return j, value - centre[j] if len(centre) else value
 

@@ -170,7 +170,12 @@ def sizes_of(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
 
 @np.errstate(all="ignore")
 def weighted_by_curvature(rows: Rows, table: Array, damping: float) -> Rows:
-    return replace(rows, weights=rows.weighted(rows.family.curvature(scores_at(rows, table), rows.y, damping)[0]))
+    return curved_at(rows, scores_at(rows, table), damping)
+
+
+def curved_at(rows: Rows, z: Array, damping: float) -> Rows:
+    """With one output, the rows whose Gram matrix is the Hessian at these scores."""
+    return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping)[0]))
 
 
 def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:

@@ -86,16 +86,10 @@ def is_small(data: Dataset) -> bool:
     return of_hessian(data) <= SMALL
 
 
-def affords_gram_for_path(data: Dataset) -> bool:
-    """Whether the whole Gram matrix costs less than the passes that it saves, one for each penalty."""
+def affords_gram(data: Dataset, passes: float = FIRST_HESSIAN) -> bool:
+    """Whether the whole Gram matrix costs less than the passes that it saves: by default a path's, one a penalty."""
     m, n = data.shape
-    return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= FIRST_HESSIAN
-
-
-def affords_gram_for_targets(data: Dataset) -> bool:
-    """The same, when it serves every column of y."""
-    m, n = data.shape
-    return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= WHOLE_GRAM * data.n_targets
+    return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= passes
 
 
 def affords_kronecker(data: Dataset) -> bool:

@@ -27,12 +27,21 @@ class Model(NamedTuple):
     is_penalised: bool = True  # otherwise every categorical column needs a reference
 
     @classmethod
-    def of(cls, data: Dataset, fit_intercept: Any, penalty_weights: Any, standardize: Any, bounds: Any) -> Self:
+    def of(
+        cls,
+        data: Dataset,
+        fit_intercept: Any,
+        penalty_weights: Any,
+        standardize: Any,
+        bounds: Any,
+        is_penalised: bool = True,
+    ) -> Self:
         return cls(
             options.flag("fit_intercept", fit_intercept),
             per_column.penalty_weights(penalty_weights, data),
             options.flag("standardize", standardize),
             per_column.bounds(bounds, data),
+            is_penalised,
         )
 
 

@@ -5,7 +5,7 @@ columns, and A for theirs, Newton's step needs only the Schur complement A − B
 """
 
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from fastgd._data import Rows, passes
 from fastgd._errors import TOO_LARGE
 from fastgd._kernels.forks import cached_property
-from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of
+from fastgd._optimum.hessian import LEAST_DAMPING, Hessian, Sizes, curved_at, scores_at, sizes_of
 from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.solver import RESOLUTION, DualPoint, Solver, inverse_or_zero
@@ -105,5 +105,4 @@ class _Complement(Solver):
 @np.errstate(all="ignore")
 def _blocks(rows: Rows, table: Array, damping: float) -> tuple[Array, Array, Any]:
     z = scores_at(rows, table)
-    curved = replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping)[0]))
-    return *passes.split_gram(curved), sizes_of(rows, z, damping)
+    return *passes.split_gram(curved_at(rows, z, damping)), sizes_of(rows, z, damping)

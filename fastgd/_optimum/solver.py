@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastgd._losses.family import EPSILON as EPSILON
 from fastgd._types import Array
 
-EPSILON = float(np.finfo(np.float64).eps)
 # What sums over the rows can resolve, as a share of the lengths of what they multiply.
 RESOLUTION = 1e-13
 

@@ -10,10 +10,10 @@ import llvmlite.binding
 import numba
 import numpy as np
 
-import fastgd
 from fastgd._data.dense import Dense
 from fastgd._kernels import cache, crossproduct, threads
 from fastgd._losses import BUILT_IN
+from fastgd._version import __version__
 
 # Packed floating-point arithmetic, by the width of its registers: x86's, and then Arm's.
 _PACKED = {
@@ -25,7 +25,7 @@ _PACKED = {
 
 def describe() -> dict[str, Any]:
     numba.get_num_threads()  # Numba chooses its threading layer when it starts its pool
-    versions = {"fastgd": fastgd.__version__, "python": platform.python_version()}
+    versions = {"fastgd": __version__, "python": platform.python_version()}
     folder = cache.folder()
     cached = len(list(folder.glob(f"*{cache.EDITION}*.nbc"))) if folder else 0
     return {

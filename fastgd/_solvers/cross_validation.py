@@ -28,7 +28,7 @@ class CrossValidation:
     def __init__(self, problem: Problem, splits: list[Fold], l1_ratio: float, rules: Rules) -> None:
         self.problem, self.splits, self.l1_ratio, self.rules = problem, splits, l1_ratio, rules
         view = problem.view
-        self.has_gram = view.family.is_quadratic and prices.affords_gram_for_path(view)
+        self.has_gram = view.family.is_quadratic and prices.affords_gram(view)
         self.objective = problem.objective(problem.penalty(0.0, 0.0))
         self.grams: list[tuple[Array, float]] = []
         if self.has_gram and splits and folds.are_a_partition(splits):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastgd._data import arrays, load, options
+from fastgd._data import kinds, load, options
 from fastgd._data.gram import MAX_FEATURES
 from fastgd._errors import warn_unconverged
 from fastgd._inference.request import Request
@@ -69,13 +69,13 @@ def fit(
     """
     rules = Rules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
-    if arrays.is_dask_frame(clusters):
+    if kinds.is_dask_frame(clusters):
         from fastgd._data.partitioned import with_labels_in_memory
 
         clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
     data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)._replace(is_penalised=bool(l1 or l2))
-    request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    request = Request.of(data, model, covariance, clusters, weight_type)
     start = None if init is None else data.private_theta("init", init, model.fit_intercept)
 
     with rules.watchers:

@@ -59,8 +59,8 @@ def fit_groups(
     data = load(X, y, loss, sample_weight, offset, n_threads)
     if not (isinstance(data, Rows) and type(data.matrix) is Dense):
         raise TypeError("fit_groups needs X dense and numeric, and in memory: convert it, or call fit on each group")
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
-    request = Request.of(data, covariance, clusters, weight_type, is_penalised=bool(l1 or l2 or model.bounds))
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    request = Request.of(data, model, covariance, clusters, weight_type)
     labels, codes = grouping.factorise("groups", groups, data.shape[0])
     weights = np.bincount(codes, data.weights)
     if not weights.all():

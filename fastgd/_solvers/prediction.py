@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._columns import Categories, Coding, Names, spans
-from fastgd._data import Rows, arrays, grouping, options, passes
+from fastgd._data import Rows, arrays, grouping, kinds, options, passes
 from fastgd._data.rows import as_matrix
 from fastgd._losses import AnyLoss, Family, family_of
 from fastgd._types import Array
@@ -26,13 +26,13 @@ class Predictor:
 
     def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
         coding = Coding(self.categories, options.choice("unseen", unseen, ("raise", "zero")) == "raise")
-        if self.categories and (arrays.is_plain(X) or arrays.is_sparse(X) or arrays.is_dask(X)):
+        if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
         if (z := self._few_scores(X)) is not None:
             return _predictions(family_of(self.loss), z, offset)
-        if arrays.is_dask_frame(X):
+        if kinds.is_dask_frame(X):
             return self._predict_partitions(coding, X, offset)
-        if not arrays.is_dask(X):
+        if not kinds.is_dask(X):
             return self._predict_rows(coding, X, offset, 0)
         from fastgd._data.chunked import map_rows
 
@@ -44,7 +44,7 @@ class Predictor:
         """A series, or a frame: an array could not stay with its rows through a shuffle."""
         from fastgd._data import partitioned
 
-        if not (arrays.is_dask_frame(offset) or np.ndim(offset) == 0):
+        if not (kinds.is_dask_frame(offset) or np.ndim(offset) == 0):
             raise TypeError(
                 "with a Dask frame, offset must be a number or come from the same table: assign it a column"
             )

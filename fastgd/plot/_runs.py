@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, arrays
+from fastgd._data import Rows, numeric
 from fastgd._losses import SQUARED
 from fastgd._result import Result
 from fastgd._solvers.prediction import Predictor
@@ -70,7 +70,7 @@ def read_points(X: Any, y: Any) -> tuple[Array, Array, list[Any]]:
     """Up to a few thousand of the rows, evenly spaced, and the names of the features."""
     rows = Rows.of(X, y, None, None, SQUARED, None)
     rows.refuse_non_finite()
-    arrays.refuse_non_finite("y", rows.y)
+    numeric.refuse_non_finite("y", rows.y)
     m, n = rows.shape
     picks = np.arange(0, m, m // _MAX_POINTS + 1)
     return rows.matrix.dense_rows(picks), rows.y[picks], list(rows.names or (["x₁", "x₂"] if n == 2 else ["x"] * n))

@@ -38,16 +38,16 @@ class Penalty(abc.ABC):
         """The Fenchel-Young gap: the largest value, over all u, of value(θ) − value(u) − dual·(θ − u)."""
 
     @abc.abstractmethod
-    def proximal(self, point: Array, curvature: Array) -> Array:
-        """The u that minimises Σ curvature/2·(u − point)² plus all of the penalty but its ridge."""
-
-    @abc.abstractmethod
     def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
         """What minimises this beside a quadratic. `earlier` did so on the same Hessian, for a multiple of it."""
 
     @abc.abstractmethod
     def recession(self) -> tuple[Array, Array]:
         """Which coefficients can fall without end at no cost, and which can rise."""
+
+    def proximal(self, point: Array, curvature: Array) -> Array:
+        """The u that minimises Σ curvature/2·(u − point)² plus all of the penalty but its ridge."""
+        return point
 
     def feasible(self, theta: Array) -> Array:
         """The nearest point within the bounds."""

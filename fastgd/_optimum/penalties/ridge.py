@@ -25,9 +25,6 @@ class Ridge(Penalty):
         excess = dual - self.ridge * theta
         return float(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0) @ excess) / 2
 
-    def proximal(self, point: Array, curvature: Array) -> Array:
-        return point
-
     def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
         return Factor(hessian, self.ridge)
 

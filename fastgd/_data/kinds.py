@@ -1,0 +1,30 @@
+"""What kind of thing a user has passed, found without importing its library."""
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def is_instance(value: Any, module: str, *names: str) -> bool:
+    """`isinstance` without importing: nobody holds an object from a module that is not loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in names))
+
+
+def is_dask(value: Any) -> bool:
+    return type(value) is not np.ndarray and is_instance(value, "dask.array", "Array")
+
+
+def is_sparse(value: Any) -> bool:
+    return type(value) is not np.ndarray and is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def is_dask_frame(value: Any) -> bool:
+    return type(value) is not np.ndarray and is_instance(value, "dask.dataframe", "DataFrame", "Series")
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is surely no frame, so that Narwhals need not be imported to find out."""
+    return isinstance(value, np.ndarray | list | tuple | numbers.Number)
