@@ -85,6 +85,18 @@ def categories(results):
     return races(results, "categories", PASSES)
 
 
+def levels(results):
+    rows = []
+    for name, case in results.suite("levels").items():
+        first, *_ = case.values()
+        for facts in case.values():
+            seconds, peak = facts["seconds"], facts["peak_bytes"]
+            time = f"{format_seconds(seconds)} ({times(seconds / first['seconds'])})"
+            memory = f"{peak / 1e6:.0f} MB ({times(peak / first['peak_bytes'])})"
+            rows.append([name, *(f"{size:,}" for size in facts["shape"]), facts["passes"], time, memory])
+    return results.page("levels", table(["frame", "rows", "levels", "passes", "time", "extra memory"], rows))
+
+
 def tables(results):
     cases, models = results.suite("tables"), defaultdict(list)
     for name, case in cases.items():
@@ -137,4 +149,5 @@ TABLES = [
     glm,
     sparse,
     categories,
+    levels,
 ]

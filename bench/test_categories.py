@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pandas as pd
+import pytest
 import rivals
 import scipy.sparse
-from contest import Case, entrants
+from contest import Case, entrants, peak_bytes
 from objective import Problem
-from problems import flights_table
+from problems import draw, flights_table
 from sklearn.preprocessing import OneHotEncoder
 
 import fastgd
@@ -54,3 +57,25 @@ FIELD = [on(lambda frame: frame, rivals.GLUM), on(encoded, rivals.NEWTON_CHOLESK
 )
 def test_categories(compete):
     compete("categories")
+
+
+@pytest.mark.parametrize("crossed", [False, True], ids=["one large factor", "two large factors"])
+@pytest.mark.parametrize(("m", "levels"), [(300_000, 3000), (3_000_000, 3000), (300_000, 30_000)])
+def test_growth(race, rows, m, levels, crossed):
+    """Ten times the rows, and then ten times the levels, beside two numbers and a second factor."""
+    rng, m, counts = np.random.default_rng(0), rows(m), [rows(levels), rows(levels) // 3 if crossed else 12]
+    numbers, codes = rng.standard_normal((2, m)), [rng.permutation(m) % count for count in counts]
+    y = draw(rng, numbers.sum(axis=0) + sum(rng.standard_normal(each.max() + 1)[each] for each in codes), "logistic")
+    frame = pd.DataFrame(dict(zip("abcd", [*numbers, *map(pd.Categorical, codes)], strict=True)))
+
+    def work():
+        return fastgd.fit(frame, y, loss="logistic", l2=1.0)
+
+    def check(result):
+        slopes = result.predict(frame) - y
+        gradient = np.concatenate([numbers @ slopes, *(np.bincount(each, slopes) for each in codes)]) + result.coef
+        assert result.status == "optimal"
+        assert gradient @ gradient / 2 < 1e-7 * m * result.cost  # which bounds the gap, for this intercept
+        return dict(peak_bytes=peak_bytes(work), passes=result.n_passes, shape=(m, counts[0]))
+
+    race(f"levels: {'two large factors' if crossed else 'one large factor'}", f"{m}×{counts[0]}", work, check)

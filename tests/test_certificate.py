@@ -103,7 +103,7 @@ def test_the_certificate_holds_and_is_tight(loss, penalty, measure, slack):
         assert 1 - 1e-5 <= case.looseness(measure(case, point), point) < slack
 
 
-@pytest.mark.parametrize("measure", [exact, stale, sampled])
+@pytest.mark.parametrize("measure", [exact, stale, sampled, implicit])
 @pytest.mark.parametrize(("loss", "penalty"), [case for case in CASES if case[1] in ("lasso", "bounds")])
 def test_the_certificate_counts_coefficients_that_should_be_at_zero_or_at_a_bound(loss, penalty, measure):
     case = case_of(loss, penalty)

@@ -1,6 +1,7 @@
 """The blocked pass and the Gram matrix, on every remainder of every tile, block and chunk."""
 
 import itertools
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -9,15 +10,20 @@ import scipy.sparse
 from memory_layout import unaligned
 from numpy.testing import assert_allclose
 from reference import LOSSES, Model
+from scipy.special import expit
+from tables import table
 
 import fastgd
 from fastgd._data import dense, load, passes
 from fastgd._kernels import problem
+from fastgd._losses import family_of
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
 LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
 # (rows, features, outputs), each just large enough for a matrix product, around the edges of its tiles and panels.
 MANY = [(1024, 16, 4), (967, 17, 5), (531, 31, 6), (499, 33, 7), (173, 95, 9), (171, 97, 13), (13, 1301, 12)]
+# A count of levels for each factor, and 0 for each number.
+FRAMES = [(7, [2]), (131, [3, 0, 5]), (517, [0] * 7 + [4]), (20_003, [0, 9, 2, 0, 17])]
 FORMS = {
     "C": np.ascontiguousarray,
     "F": np.asfortranarray,
@@ -73,6 +79,40 @@ def check_matrix_product(shape, form):
     rows, A = load(FORMS[form](X), model.y, "softmax").centred_on(X[0]), np.c_[np.ones(m), X - X[0]]
     assert_allclose(passes.scores(rows, theta)[0], theta @ A.T, atol=1e-12)
     assert_allclose(passes.transposed(rows, values), values @ A, atol=1e-13 * m)
+
+
+def check_levels(m, levels):
+    frame, model = table(m, levels, "logistic", extras=True)
+    theta, weights = np.random.default_rng(1).normal(size=model.zeros().shape), model.weights * (np.arange(m) % 5 != 1)
+    cost, gradient = fastgd.cost_and_gradient(theta, frame, model.y, **model.options)
+    assert_allclose(np.r_[cost, gradient], np.r_[model.cost(theta), model.gradient(theta)], atol=1e-12)
+    rows, A = load(frame, model.y, "squared"), np.c_[np.ones(m), model.X, model.y]
+    expected = A.T * weights @ A
+    assert_allclose(passes.gram(replace(rows, weights=weights), model.y), expected, atol=1e-12 * expected.max())
+
+
+@pytest.mark.parametrize(("m", "levels"), FRAMES)
+def test_numbers_and_levels(m, levels):
+    check_levels(m, levels)
+
+
+@pytest.mark.parametrize("m", [1, 7, 135, 136, 137, 1000])
+def test_a_loss_row_by_row(m):
+    z, y = np.linspace(-30, 30, m), 1.0 * (np.arange(m) % 2)
+    losses, slopes = Model(None, y, "logistic").terms(z)
+    curvatures, family = expit(z) * expit(-z), family_of("logistic")
+    assert_allclose(family.tabulate(z, y), [losses, slopes, curvatures], rtol=1e-12)
+    damped = np.maximum(curvatures, 0.1 * slopes**2 / (2 * losses))
+    assert_allclose(family.curvature(z[None], y, 0.1), [damped], rtol=1e-7)
+
+
+def test_scores_that_repeat_or_have_no_coefficients_take_no_pass():
+    model = Model.random(50, 3, "logistic", extras=True)
+    rows, theta, level = load(model.X, model.y, "logistic", offset=model.offset), np.ones((1, 4)), np.eye(1, 4)
+    z, moved = model.scores(theta[0]), model.design @ theta[0]
+    assert_allclose(passes.live_scores(rows, theta, theta, theta, moves=1), [[z], [z], [moved]])
+    assert_allclose(passes.live_scores(rows, level, level, moves=1), [[1 + model.offset], [np.ones(50)]])
+    assert rows.ledger.passes == 1
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -135,6 +175,8 @@ for form in {forms}:
         assert np.allclose(run.predict(X, offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
     for shape in t.MANY:
         t.check_matrix_product(shape, form)
+for frame in t.FRAMES:
+    t.check_levels(*frame)
 for variant in {variants}:
     t.check_pass((17, 3), "C", "squared", True, variant)
 print("done")

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgd._kernels import simd_math
 from fastgd._kernels.simd import LANES, column_sums, row_sums, total
-from fastgd._kernels.simd_memory import load, load_padded, load_tile, spread, store
+from fastgd._kernels.simd_memory import gather, load, load_padded, load_tile, scatter_add, spread, store
 from fastgd._profiling.timing import floor_reader
 
 
@@ -75,6 +75,16 @@ def test_tiles_broadcast_and_sum_like_arrays():
     assert reduce(matrix, vector, results) == pytest.approx(vector.sum())
     product = (matrix - vector) * vector[:, None]
     assert_allclose(results, [product.sum(axis=1), product.sum(axis=0)])
+
+
+def test_gather_and_scatter_follow_indices_that_repeat():
+    @numba.njit
+    def add_up(table, indices, sums):
+        scatter_add(sums, indices, 1, gather(table, indices, 1))
+
+    table, indices, sums = rng.normal(size=3), rng.integers(0, 3, LANES + 1).astype(np.uint16), np.zeros(3)
+    add_up(table, indices, sums)
+    assert_allclose(sums, table * np.bincount(indices[1:], minlength=3))
 
 
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 200_001])

@@ -88,9 +88,8 @@ def _solve_small(data: Dataset, model: Model, targets: list[_Target], l1: float,
 def _solve_large(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
     data = problem.view
     route = routes.choose(problem.of_target(0).objective(penalty))
-    if isinstance(route, Gram) or (
-        data.family.is_quadratic and prices.affords_gram(data, prices.WHOLE_GRAM * len(targets))
-    ):
+    is_worth_a_gram = data.family.is_quadratic and prices.affords_gram(data, prices.WHOLE_GRAM * len(targets))
+    if isinstance(route, Gram) or is_worth_a_gram:
         is_small = prices.of_hessian(data) + len(targets) * prices.of_pass(data) <= prices.SMALL
         return _on_one_gram(problem, penalty, targets, polish=is_small)
     if isinstance(route, Sampled) and route.is_copied and LockStep.pays(data):
