@@ -42,10 +42,10 @@ def assert_proven(model):
 
 
 def test_classes_far_apart_are_no_stiffer_than_one_cloud():
-    """On a common centre, these take over 30 iterations."""
+    """On a common centre, these take 18 iterations."""
     model = clusters([150] * 30, 100, spread=0.3, l2=1.0)
     model.X /= np.sqrt(np.arange(1, 101)) * 2
-    assert assert_proven(model).n_iter <= 18
+    assert assert_proven(model).n_iter <= 12
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -7,6 +7,7 @@ import time
 from typing import Any, Self
 
 from fastgd._data import options
+from fastgd._kernels.forks import hold_across_forks
 from fastgd._result import Callback, State
 from fastgd._types import Array
 
@@ -21,7 +22,8 @@ def progress_bar_class() -> Any:
         monitor_interval = 0  # no background thread in the user's program
 
     # The default lock belongs to multiprocessing, and making it would fix the program's start method.
-    Bar.set_lock(threading.RLock())
+    Bar.set_lock(lock := threading.RLock())
+    hold_across_forks(lock)
     return Bar
 
 
