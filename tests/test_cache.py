@@ -162,3 +162,18 @@ def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path
     with ThreadPoolExecutor(3) as pool:
         for _ in ("cold", "warm"):
             assert set(pool.map(gradient, ["f8", "f4", "f8"])) == {"-3.0 -1.0 -2.0"}
+
+
+def test_stages_that_are_closures_come_from_the_cache(python):
+    code = """
+import numpy as np, pandas as pd, fastgd
+from numba.core import event
+X = np.random.default_rng(0).normal(size=(1100, 16))
+with event.install_recorder("numba:run_pass") as passes:
+    fastgd.cost_and_gradient(np.zeros((4, 17)), X, np.arange(1100) % 4, loss="softmax")
+    fastgd.cost_and_gradient(np.zeros(17), np.asfortranarray(X), X[:, 0])
+    fastgd.cost_and_gradient(np.zeros(3), pd.DataFrame({"sign": pd.Categorical(X[:, 1] > 0)}), X[:, 0])
+print(len(passes.buffer))
+"""
+    python(code)
+    assert python(code) == "0"

@@ -114,6 +114,10 @@ class _Format(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _Format
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """The file's name covers the rest. Numba would add a pickle of the closure, which differs in each process."""
+        return signature
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
