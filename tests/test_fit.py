@@ -278,3 +278,10 @@ def test_a_sum_of_large_columns_is_not_fitted_by_its_rounding():
 @pytest.mark.parametrize("solve", [fit, normal_equation, fastgd.gradient_descent])
 def test_a_single_row(solve):
     assert solve([[2.0, 3.0]], [5.0]).predict([[2.0, 3.0]]) == pytest.approx([5.0])
+
+
+@pytest.mark.parametrize(("l2", "scale"), [(1.0, 1.0), (1e-9, 1.0), (1.0, 1e6)])
+def test_softmax_of_middling_size_under_any_ridge(l2, scale):
+    model = Model.random(3000, 70, "softmax", l2=l2)
+    model.X *= scale
+    assert_optimal(model)

@@ -20,6 +20,7 @@ QUICK = 0.3
 LAST_RESORT = 10.0
 # In passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5
+HESSIANS_A_FIT = 5  # what Newton's method costs in all, its passes included
 # A square matrix of this size is always allowed, and a larger one if X is larger still.
 ALWAYS_FITS = 5000
 # Under a penalty with kinks, more features than this are screened.
