@@ -1,13 +1,18 @@
 """Data whose y has many columns: a view of each, and the passes that serve several at once."""
 
+import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from fastgd._data import passes
-from fastgd._data.dataset import Dataset, Targets
+from fastgd._data.dataset import Dataset, Targets, add_parts
+from fastgd._data.matrix import stretches
 from fastgd._data.rows import Rows
 from fastgd._types import Array
+
+_CACHED_VALUES, _FEWEST_ROWS = 1 << 17, 256
 
 
 def target(data: Dataset, k: int, is_copied: bool = False) -> Dataset:
@@ -36,14 +41,29 @@ def offset_moments(rows: Rows) -> Array:
 
 def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     """rᵀWA and rᵀWr for each target's residuals, r = y − offset − level."""
-    products, squares = np.zeros((len(levels), rows.shape[1] + 1)), np.zeros(len(levels))
-    for slab in rows.slabs(len(levels)):
-        targets = slab.y if slab.offset is None else slab.y - slab.offset
-        residuals = np.subtract(targets, levels[:, None], dtype=np.float64, order="C")
-        weighted = slab.weighted(residuals)
-        products += passes.transposed(slab, weighted)
-        squares += np.vecdot(weighted, residuals)
+    rows.ledger.passes += 1
+    # Sparse rows go through a pass, which has its own threads.
+    width, count = (0, 1) if rows.is_sparse else (rows.shape[1], passes.thread_count(rows, len(levels)))
+    parts = stretches(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _FEWEST_ROWS))
+
+    def sums(part: slice) -> tuple[Array, Array]:
+        return _cross_products(rows.stretch(part), levels)
+
+    with ThreadPoolExecutor(count) as pool:
+        products, squares = functools.reduce(add_parts, (pool.map if count > 1 else map)(sums, parts))
     return rows.screened(products), squares
+
+
+@np.errstate(all="ignore")
+def _cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
+    targets = rows.y if rows.offset is None else rows.y - rows.offset
+    residuals = np.subtract(targets, levels[:, None], dtype=np.float64)
+    weighted = rows.weighted(residuals)
+    if rows.is_sparse:
+        products = passes.transposed(rows, weighted)
+    else:  # BLAS takes y in either order, where a pass would have to transpose it first
+        products = np.column_stack([weighted.sum(axis=1), weighted @ (rows.matrix.operand - rows.unpadded_centre())])
+    return products, np.einsum("ki,ki->k", weighted, residuals)
 
 
 def evaluate(rows: Rows, chosen: Array, thetas: Array) -> tuple[Array, Array]:

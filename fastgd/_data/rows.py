@@ -131,6 +131,11 @@ class Rows(Dataset):
         taken = {name: _pick(column, picks) for name, column in self.by_row().items()}
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
 
+    def stretch(self, part: slice) -> Self:
+        """Consecutive rows, without a copy where the layout allows."""
+        columns = {name: column[..., part] for name, column in self.by_row().items()}
+        return self.with_matrix(self.matrix.stretch(part.start, part.stop), **columns)
+
     def slabs(self, outputs: int) -> Iterator[Self]:
         """All the rows, in pieces if they have many scores each, so that those are never held together."""
         m = self.shape[0]
@@ -139,11 +144,8 @@ class Rows(Dataset):
             yield self
             return
         self.ledger.passes += 1
-        columns, plans = self.by_row(), self.ledger.plans.setdefault(("slabs", count), {})
-        for part in stretches(m, -(-m // count)):
-            slab = self.with_matrix(
-                self.matrix.stretch(part.start, part.stop), **{name: each[..., part] for name, each in columns.items()}
-            )
+        plans = self.ledger.plans.setdefault(("slabs", count), {})
+        for slab in map(self.stretch, stretches(m, -(-m // count))):
             slab.ledger.plans = plans  # the first is the longest, so its plans serve them all
             yield slab
 
