@@ -6,7 +6,7 @@ import os
 import time
 
 import pytest
-from contest import Contest, version
+from contest import SETTLE_SECONDS, Contest, version
 from llvmlite.binding import get_host_cpu_name
 
 import fastgd
@@ -28,8 +28,6 @@ PACKAGES = [
     "dask",
     "dask-glm",
 ]
-# Long enough for the last contender's idle threads to stop spinning.
-SETTLE_SECONDS = 0.2
 MOST_ROUNDS = 2000
 
 

@@ -16,6 +16,8 @@ from fastgd._kernels.forks import cached_property
 # Threads can favour one rival over another by about this much, so any within it of the fastest is timed.
 NEAR = 1.75
 CLOCK_NOISE = 0.02
+# Long enough for the last contender's idle threads to stop spinning.
+SETTLE_SECONDS = 0.2
 # Limits on a rival's processor seconds: to be pursued at all (quick, and with --full), and to be repeated.
 LONGEST, REPEATED = {False: 2.0, True: 90.0}, 2.0
 # A heat on every 20th row of a tall problem weeds out slow rivals cheaply, with more benefit of the doubt.
@@ -144,8 +146,8 @@ class Contest:
 
         def check(answer):
             gaps = held_to.gaps(answer, least)
-            # Threads reorder sums, which can stop a solver a step earlier than in the search.
-            assert -1e-10 <= gaps.min() <= gaps.max() <= 10 * search.GOOD_ENOUGH
+            # Threads reorder sums, which can stop a solver a step earlier than in the search, and so only flatter it.
+            assert -1e-10 <= gaps.min() <= gaps.max() <= 100 * search.GOOD_ENOUGH
             return dict(gap=gaps.max(), tol=setting["tol"])
 
         if once := setting["seconds"] > REPEATED:

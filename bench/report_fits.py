@@ -9,6 +9,7 @@ from fastgd._profiling.tables import format_seconds
 
 PASSES = {"passes": lambda ours: ours["passes"]}
 MEMORY = {"extra memory (of X's)": megabytes}
+HEADLINES = ["least squares, hard", "Poisson", "lasso, easy 500k", "embeddings", "flights", "text 100k×200k, `l2=1`"]
 
 
 def races(results, suite, columns=None, remark=""):
@@ -47,8 +48,9 @@ def optimum(results):
 
 def headline(results):
     cases, leads = results.suite("optimum"), five_logistic(results)
+    cases = cases | results.suite("outputs") | results.suite("categories") | results.suite("sparse")
     rows = [["logistic regression, five problems", f"{times(min(leads))} to {times(max(leads))}"]]
-    for name in ("least squares, hard", "Poisson", "lasso, easy 500k", "L1 logistic", "softmax", "sparse"):
+    for name in HEADLINES:
         rows += [[case, times(lead(cases[case]))] for case in cases if case.startswith(name)]
     return results.page("optimum", table(["time to the optimum", "lead over the fastest rival"], rows))
 

@@ -72,10 +72,13 @@ def test_growth(race, rows, m, levels, crossed):
         return fastgd.fit(frame, y, loss="logistic", l2=1.0)
 
     def check(result):
-        slopes = result.predict(frame) - y
-        gradient = np.concatenate([numbers @ slopes, *(np.bincount(each, slopes) for each in codes)]) + result.coef
+        def sums(columns, values):
+            return np.concatenate([columns @ values, *(np.bincount(each, values) for each in codes)])
+
+        p = result.predict(frame)
+        gradient, curvatures = sums(numbers, p - y) + result.coef, sums(numbers**2, p * (1 - p)) + 1
         assert result.status == "optimal"
-        assert gradient @ gradient / 2 < 1e-7 * m * result.cost  # which bounds the gap, for this intercept
+        assert gradient**2 @ (1 / curvatures) < 1e-9 * m * result.cost  # no coefficient has anything to gain
         return dict(peak_bytes=peak_bytes(work), passes=result.n_passes, shape=(m, counts[0]))
 
     race(f"levels: {'two large factors' if crossed else 'one large factor'}", f"{m}×{counts[0]}", work, check)

@@ -1,9 +1,11 @@
 """Many classes or many targets: whole fits, and one softmax pass beside the machine's limits."""
 
+import time
+
 import numpy as np
 import pytest
 import rivals
-from contest import Case, entrants
+from contest import SETTLE_SECONDS, Case, entrants
 from problems import digits, embeddings, label, many_targets
 from scipy.special import softmax
 
@@ -37,7 +39,8 @@ def test_pass(race, rows, m, n, classes):
 
     def measure_limit():
         arithmetic = timing.with_seconds(np.matmul, square, square)[1] * 4 * X.size * classes / (2 * SQUARE**3)
-        limits.append([arithmetic, timing.with_seconds(read)[1]])
+        time.sleep(SETTLE_SECONDS)
+        limits.append([arithmetic, min(timing.with_seconds(read)[1] for _ in range(3))])
 
     def check(answer):
         slopes = softmax(X @ theta[:, 1:].T + theta[:, 0], axis=1) - np.eye(classes)[y.astype(int)]

@@ -41,6 +41,7 @@ class Hessian(abc.ABC):
     def __post_init__(self) -> None:
         self._solver: Solver | None = None
         self._solved_for: Penalty | None = None
+        self._last_squared: tuple[Array | None, Any] = None, 0.0
 
     @property
     @abc.abstractmethod
@@ -72,9 +73,9 @@ class Hessian(abc.ABC):
 
     def rounding(self, point: Point) -> float:
         """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
-        squares = (point.theta * self.diagonal) @ point.theta + self.sizes.offset_squares
-        if self.rows.family.saturates:
-            squares += self.diagonal[0]
+        if point.theta is not self._last_squared[0]:  # each step asks several times
+            self._last_squared = point.theta, (point.theta * self.diagonal) @ point.theta
+        squares = self._last_squared[1] + self.sizes.offset_squares + self.rows.family.saturates * self.diagonal[0]
         return float((4 * EPSILON) ** 2 * squares)
 
     def slope_length(self, point: Point) -> float:

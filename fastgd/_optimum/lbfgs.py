@@ -19,7 +19,7 @@ class Memory:
     def __init__(self, objective: Objective) -> None:
         # As many are kept as cost less than a pass to apply.
         work = objective.data.elements * objective.data.outputs
-        affordable = min(work // 4, max(_CACHED_VALUES, work // 512)) // objective.size
+        affordable = min(work // 4, max(_CACHED_VALUES, work // 2048)) // objective.size
         most = _MOST_PAIRS if objective.penalty.is_smooth else _MOST_PAIRS_ON_A_FACE
         capacity = min(max(affordable, _FEWEST_PAIRS), most)
         self._vectors = np.empty((2, capacity, objective.size))

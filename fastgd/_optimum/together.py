@@ -14,6 +14,7 @@ from fastgd._optimum.hessian import DenseHessian, Sizes
 from fastgd._optimum.objective import Objective, Point
 from fastgd._optimum.routes.gram import Expansion, Gram
 from fastgd._optimum.routes.newton import is_worth_keeping
+from fastgd._optimum.routes.route import Optima
 from fastgd._optimum.routes.sampled import Sampled, sample_optimum
 from fastgd._optimum.search import Search
 from fastgd._types import Array
@@ -23,22 +24,34 @@ _FEWEST_TARGETS, _SHORTEST_ROW = 4, 48
 _WOLFE = 0.9
 
 
-def gram_routes(data: Dataset, first: Objective) -> Iterator[Gram]:
-    """For least squares: a route for each target in turn, all on one Gram matrix and one factorisation of it.
+class SharedGram:
+    """Least squares for every target, on one Gram matrix and one factorisation of it."""
 
-    `first` is the objective of the first target. Each route must be run before the next is asked for.
-    """
-    offset_sums, offset_squares = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
-    levels = (data.targets.mean - offset_sums / data.targets.total_weight) * first.fit_intercept
-    products, squares = data.reduce(many.cross_products, levels)
-    if not np.isfinite(squares).all():
-        raise ValueError(TOO_LARGE.replace("X", name_target(data, int(np.isfinite(squares).argmin()))))
-    expansion = Expansion.of(first)
-    for k in range(data.n_targets):
-        # Each is made from the last, and so inherits the `flatness` once that is known.
-        expansion = expansion.of_another(levels[k], products[k], squares[k])
-        expansion.hessian.sizes = Sizes(offset_squares=offset_squares[k])
-        yield Gram(expansion)
+    def __init__(self, data: Dataset, first: Objective) -> None:
+        """`first` is the objective of the first target."""
+        moments = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
+        offset_sums, self._offset_squares = moments
+        levels = (data.targets.mean - offset_sums / data.targets.total_weight) * first.fit_intercept
+        products, squares = data.reduce(many.cross_products, levels)
+        if not np.isfinite(squares).all():
+            raise ValueError(TOO_LARGE.replace("X", name_target(data, int(np.isfinite(squares).argmin()))))
+        self._penalty, self._terms = first.penalty, (levels, products, squares)
+        self._expansion = Expansion.of(first)
+
+    def optima(self, tol: float) -> Optima:
+        """One step for each, without a search."""
+        self._expansion = stack = self._expansion.of_another(*self._terms)
+        penalty, starts = self._penalty, self._penalty.feasible(stack.origin)
+        (losses, gradients), solver = stack.at(starts), stack.hessian.solver(penalty)
+        thetas = penalty.feasible(starts + list(map(solver.step, starts, gradients, np.sqrt(2 * losses))))
+        values = np.array([list(map(penalty.value, each)) for each in (starts, thetas)])
+        return stack.optima(penalty, starts, thetas, values, tol)
+
+    def route(self, k: int) -> Gram:
+        """It must be run before the next is asked for. Each is made from the last, to inherit its `flatness`."""
+        self._expansion = self._expansion.of_another(*(each[k] for each in self._terms))
+        self._expansion.hessian.sizes = Sizes(offset_squares=self._offset_squares[k])
+        return Gram(self._expansion)
 
 
 @dataclass

@@ -16,7 +16,7 @@ from fastgd._optimum.objective import Objective
 from fastgd._optimum.penalties import Penalty
 from fastgd._optimum.problem import Model, Problem, name_columns
 from fastgd._optimum.routes import small
-from fastgd._optimum.routes.route import Route
+from fastgd._optimum.routes.route import Optima, Route
 from fastgd._optimum.search import Search
 from fastgd._result import Result
 from fastgd._solvers.watching import Watchers
@@ -43,6 +43,11 @@ class Rules(NamedTuple):
     def of(cls, tol: Any, max_iter: Any, callback: Any, progress: Any) -> Self:
         watchers = Watchers(callback, progress)
         return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), watchers)
+
+    @property
+    def takes_one_step_unseen(self) -> bool:
+        """Whether a single step to the optimum may be taken without a search that reports it."""
+        return self.max_iter > 0 and not self.watchers.follows_each_step
 
 
 class Outcome(NamedTuple):
@@ -128,6 +133,15 @@ def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array 
     return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
 
 
+def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> dict[int, Outcome]:
+    """By their place, and with no passes counted."""
+    histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
+    return {
+        k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", 0)
+        for k in np.flatnonzero(optima.is_proven).tolist()
+    }
+
+
 class Solving:
     """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
 
@@ -175,16 +189,13 @@ class Solving:
     def solve_all(self, penalty_at: Callable[[float], Penalty], strengths: list[float]) -> dict[int, Outcome]:
         """Those that the route can prove together, by their place. Nobody may be waiting to see their steps."""
         problem, rules = self.problem, self.rules
-        if not (self.route and strengths and rules.max_iter) or rules.watchers.follows_each_step:
+        if not (self.route and strengths and rules.takes_one_step_unseen):
             return {}
         objective = problem.objective(penalty_at(strengths[0]))
         if (optima := self.route.run_all(objective, map(penalty_at, strengths), rules.tol)) is None:
             return {}
-        histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
-        return {
-            k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", self._new_passes())
-            for k in np.flatnonzero(optima.is_proven).tolist()
-        }
+        outcomes = proven_outcomes(problem, objective, optima)
+        return {k: outcome._replace(n_passes=self._new_passes()) for k, outcome in outcomes.items()}
 
     def _new_passes(self) -> int:
         before, self._passes = self._passes, self.problem.view.ledger.passes

@@ -21,7 +21,7 @@ from fastgd._optimum.routes.gram import Gram
 from fastgd._optimum.routes.route import Route
 from fastgd._optimum.routes.row_space import RowSpace
 from fastgd._optimum.routes.sampled import Sampled
-from fastgd._optimum.together import LockStep, Member, gram_routes
+from fastgd._optimum.together import LockStep, Member, SharedGram
 from fastgd._result import State
 from fastgd._solvers import solving
 from fastgd._solvers.solving import Outcome, Rules, Solving
@@ -107,9 +107,14 @@ def _one_by_one(problem: Problem, penalty: Penalty, targets: list[_Target]) -> I
 
 
 def _on_one_gram(problem: Problem, penalty: Penalty, targets: list[_Target], polish: bool) -> Iterator[Outcome]:
-    grams = gram_routes(problem.view, problem.of_target(0).objective(penalty))
-    for (k, rules, init, _), route in zip(targets, grams, strict=True):
-        yield Solving(problem.of_target(k, is_copied=polish), rules, route, polish).solve(penalty, init)
+    first, (_, rules, init, _) = problem.of_target(0).objective(penalty), targets[0]
+    shared = SharedGram(problem.view, first)
+    is_plain = rules.takes_one_step_unseen and init is None and not polish
+    proven = solving.proven_outcomes(problem, first, shared.optima(rules.tol)) if is_plain else {}
+    for k, rules, init, _ in targets:
+        yield proven.get(k) or Solving(problem.of_target(k, polish), rules, shared.route(k), polish).solve(
+            penalty, init
+        )
 
 
 def _in_lock_step(problem: Problem, penalty: Penalty, targets: list[_Target], share: float) -> Iterator[Outcome]:

@@ -38,11 +38,13 @@ class Expansion:
         level = objective.baseline()[0]
         return cls(objective, level, *centred_gram(objective.data, level))
 
-    def of_another(self, level: float, products: Array, squares: float) -> "Expansion":
-        """For another y, from its residuals' products with [1, X] and with themselves. The Hessian is shared."""
+    def of_another(self, level: Array, products: Array, squares: Array) -> "Expansion":
+        """For another y, or for a stack of them, from the residuals' products with [1, X] and with themselves. The
+        Hessian is shared."""
         other = copy.copy(self)
-        other.origin = np.zeros_like(self.origin)
-        other.origin[0], other.losses, other.gradient = level, squares / 2, -products * self.hessian.objective.free
+        other.origin = np.zeros_like(products)
+        other.origin[..., 0] = level
+        other.losses, other.gradient = squares / 2, -products * self.hessian.objective.free
         return other
 
     def at(self, theta: Array) -> tuple[Array, Array]:
@@ -53,7 +55,7 @@ class Expansion:
 
     def terms(self, theta: Array) -> Array:
         """The length of what cancels in the residuals, to which the rounding of `at` is in proportion."""
-        return math.sqrt(2 * self.losses) + abs(theta - self.origin) @ self.lengths
+        return np.sqrt(2 * self.losses) + abs(theta - self.origin) @ self.lengths
 
     @cached_property
     def flatness(self) -> float:
@@ -73,6 +75,15 @@ class Expansion:
     def resolves(self, theta: Array, cost: Array | float) -> Array:
         """Whether the cost keeps its digits."""
         return 4 * EPSILON * np.square(self.terms(theta)) <= _COST_ACCURACY * cost
+
+    def optima(self, penalty: Penalty, starts: Array, thetas: Array, values: Array, tol: float) -> Optima:
+        """Judge a stack of steps. `values` are the penalty's, in a row for the starts and a row for the ends."""
+        losses, gradients = self.at(thetas)
+        costs = losses + values[1]
+        gaps = self.gap(thetas, gradients + penalty.nearest_subgradient(thetas, -gradients))
+        return Optima(
+            thetas, self.at(starts)[0] + values[0], costs, (gaps <= tol * costs) & self.resolves(thetas, costs)
+        )
 
 
 class Gram(Route):
@@ -116,10 +127,7 @@ class Gram(Route):
                 theta + hessian.solver(penalty).step(theta, gradient, slope_length)
             )
             values[:, k] = penalty.value(thetas[k]), penalty.value(theta)
-        losses, gradients = expansion.at(thetas)
-        thetas, gradients, costs = thetas[1:], gradients[1:], losses[1:] + values[1]
-        gaps = expansion.gap(thetas, gradients + Penalty.stack(penalties).nearest_subgradient(thetas, -gradients))
-        return Optima(thetas, losses[:-1] + values[0], costs, (gaps <= tol * costs) & expansion.resolves(thetas, costs))
+        return expansion.optima(Penalty.stack(penalties), thetas[:-1], thetas[1:], values, tol)
 
     def _point(self, objective: Objective, theta: Array) -> Point:
         assert self.expansion is not None
