@@ -59,7 +59,7 @@ class Dense(Matrix):
     def footprint(self) -> Footprint:
         X, n = self.operand, self.shape[1]
         # Memory delivers short pieces of many columns slowly.
-        long_pieces = max(512 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
+        long_pieces = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
         return Footprint(self.shape, n, 0 if X.flags.c_contiguous else long_pieces, X.ctypes.data, X.strides[0])
 
     def take(self, rows: Array) -> Dense:
