@@ -33,7 +33,7 @@ class Preconditioner(abc.ABC):
 
 
 def _means(sums: Array, fit_intercept: bool) -> Array:
-    means = sums * (inverse_or_zero(sums[:1]) * fit_intercept)
+    means = sums / sums[0] if fit_intercept and sums[0] > 0 else np.zeros_like(sums)
     means[0] = 0.0
     return means
 
