@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class SharedGram:
 
     def __init__(self, data: Dataset, first: Objective) -> None:
         """`first` is the objective of the first target."""
-        moments = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
+        moments: Any = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
         offset_sums, self._offset_squares = moments
         levels = (data.targets.mean - offset_sums / data.targets.total_weight) * first.fit_intercept
         products, squares = data.reduce(many.cross_products, levels)
