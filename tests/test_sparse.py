@@ -64,6 +64,12 @@ def test_other_dtypes_and_no_entries_at_all(dtype):
     assert_allclose(fastgd.fit(sp.csr_array((100, 2), dtype=dtype), model.y).theta, [model.y.mean(), 0, 0])
 
 
+def test_a_wide_lasso_without_any_entries():
+    run = fastgd.fit(sp.csr_array((10, 300)), np.arange(10.0), l1=1.0)
+    assert run.status == "optimal"
+    assert_allclose(run.theta, np.r_[4.5, np.zeros(300)])
+
+
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_a_million_columns(penalty):
     rng = np.random.default_rng(0)

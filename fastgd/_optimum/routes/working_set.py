@@ -87,7 +87,7 @@ class WorkingSet(Route):
             else self.columns
         )
         self.columns = np.concatenate([kept, newcomers])
-        if len(self.columns) / data.shape[1] > max(_MAX_SHARE, _FEW_ELEMENTS / data.elements):
+        if len(self.columns) / data.shape[1] * data.elements > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
             return False
 
         if self.narrow is None or is_stale:
