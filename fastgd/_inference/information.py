@@ -8,9 +8,10 @@ from fastgd._data import Rows, passes
 from fastgd._optimum.factor import Factor
 from fastgd._optimum.hessian import DenseHessian
 from fastgd._optimum.objective import Objective
+from fastgd._optimum.solver import EPSILON
 from fastgd._types import Array
 
-# A smaller part of a flat direction than this, on columns of unit length, is its rounding.
+# On unit-norm columns, a smaller part of a null vector is rounding. That is ε times a condition number of up to 10¹⁰.
 _NEGLIGIBLE = 1e-6
 # Past this, a Gram matrix of the rows' gradients has lost digits that the sandwich needs.
 MAX_CONDITION = 1e8
@@ -30,8 +31,10 @@ class Information:
             rows = rows.map(_at_expected_targets, objective.table(theta))
         factor = Factor(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
         flat = factor.flat_directions()
-        self.whitening, self.undetermined = factor.whitening(), _moved_by(flat, factor.lengths, objective)
-        self.is_well_conditioned = np.square(self.whitening * factor.lengths).sum(axis=0).max() < MAX_CONDITION
+        self.whitening = factor.whitening()
+        condition = np.square(self.whitening * factor.lengths).sum(axis=0).max()
+        self.is_well_conditioned = condition < MAX_CONDITION
+        self.undetermined = _inestimable(flat * factor.lengths, factor.scale, np.sqrt(condition), objective)
         # The Hessian has been given a curvature along what all classes share, which no data determine.
         shared = objective.gauge & objective.table(factor.lengths).any(axis=0)
         self.rank = objective.size - len(flat) - int(shared.sum())
@@ -43,10 +46,20 @@ def _at_expected_targets(rows: Rows, table: Array) -> Rows:
     return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, table)[0][0]))
 
 
-def _moved_by(flat: Array, lengths: Array, objective: Objective) -> Array:
-    flat = np.where((abs(flat) * lengths > _NEGLIGIBLE) | (lengths == 0), flat, 0.0)
-    tables = flat.reshape(len(flat), objective.data.outputs, objective.data.shape[1] + 1)
-    moved = tables != 0
-    shares = tables * np.r_[1.0, -objective.centre]  # of the uncentred intercept, in which they may cancel
-    moved[..., 0] = abs(shares.sum(axis=-1)) > _NEGLIGIBLE * abs(shares).sum(axis=-1)
-    return moved.any(axis=0).ravel()
+def _inestimable(null_basis: Array, scale: Array, condition: float, objective: Objective) -> Array:
+    """The entries of the uncentred θ that are not orthogonal to the null space, given on unit-norm columns.
+
+    Rounding picks the basis, so only its projector is used. Each row of that stays within one set of collinear columns.
+    """
+    overlap = np.linalg.norm(null_basis, axis=0)
+    moves = overlap > _NEGLIGIBLE
+    directions = (null_basis[:, moves] / overlap[moves]).T @ null_basis
+    # The caller's intercept is θ₀ − centre·θ, whose terms may cancel.
+    uncentring, is_empty = np.r_[1.0, -objective.centre], objective.table(scale == 0)
+    intercept = objective.table(scale) * uncentring
+    terms = directions.reshape(-1, *intercept.shape) * intercept
+    error = _NEGLIGIBLE * (abs(terms).sum(axis=-1) + intercept[:, 0])
+    error += 64 * EPSILON * condition * np.linalg.norm(intercept, axis=1)  # of the null space itself (Wedin, 1972)
+    inestimable = objective.table(moves) | is_empty
+    inestimable[:, 0] = (abs(terms.sum(axis=-1)) > error).any(axis=0) | is_empty[:, uncentring != 0].any(axis=1)
+    return inestimable.ravel()
