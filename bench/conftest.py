@@ -10,8 +10,8 @@ from contest import SETTLE_SECONDS, Contest, version
 from llvmlite.binding import get_host_cpu_name
 
 import fastgd
-from fastgd._kernels import threads
-from fastgd._profiling import timing
+from fastgd._jit import threads
+from fastgd._ladder.profiling import timing
 
 PACKAGES = [
     "numba",

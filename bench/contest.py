@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import search
 
-from fastgd._kernels.forks import cached_property
+from fastgd._base.forks import cached_property
 
 # Threads can favour one rival over another by about this much, so any within it of the fastest is timed.
 NEAR = 1.75

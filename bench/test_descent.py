@@ -7,7 +7,7 @@ import pytest
 from problems import label
 
 import fastgd
-from fastgd._profiling.timing import floor_reader
+from fastgd._ladder.profiling.timing import floor_reader
 
 RATE = 0.1
 problem = functools.lru_cache(maxsize=1)(fastgd.datasets.make_problem)

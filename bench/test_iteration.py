@@ -8,8 +8,8 @@ import pytest
 from problems import label
 
 import fastgd
-from fastgd._kernels import threads
-from fastgd._profiling.timing import floor_reader, with_seconds
+from fastgd._jit import threads
+from fastgd._ladder.profiling.timing import floor_reader, with_seconds
 
 SHAPES = [(16_000_000, 1), (8_000_000, 4), (2_000_000, 20), (500_000, 100), (50_000, 1000)]
 # fastgd is timed on one call of `gradient_descent` that makes this many evaluations, and a rival on one evaluation.

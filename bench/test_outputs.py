@@ -10,7 +10,7 @@ from problems import digits, embeddings, label, many_targets
 from scipy.special import softmax
 
 import fastgd
-from fastgd._profiling import timing
+from fastgd._ladder.profiling import timing
 
 FIELD = [rivals.NEWTON_CG, rivals.LBFGS, rivals.INTELEX_LBFGS]
 SQUARE = 1500  # large enough for `dgemm` to reach its full rate

@@ -7,8 +7,8 @@ import pytest
 from problems import label, synthetic
 
 import fastgd
-from fastgd._kernels import threads
-from fastgd._profiling.timing import floor_reader
+from fastgd._jit import threads
+from fastgd._ladder.profiling.timing import floor_reader
 
 COUNTS = sorted({min(2**power, threads.available()) for power in range(9)})
 PASSES = 10

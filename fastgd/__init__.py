@@ -8,18 +8,18 @@
 import importlib
 from types import ModuleType
 
-from fastgd._errors import ConvergenceWarning, DivergenceError
-from fastgd._groups import GroupResults
+from fastgd._base.errors import ConvergenceWarning, DivergenceError
+from fastgd._base.version import __version__ as __version__
+from fastgd._fitting.fit import fit, normal_equation
+from fastgd._fitting.groups import fit_groups
+from fastgd._fitting.path import fit_path
+from fastgd._ladder.descent import cost_and_gradient, gradient_descent
+from fastgd._ladder.profiling.compare import Comparison, compare
+from fastgd._ladder.variants import VARIANTS
 from fastgd._losses import Huber, Loss, NegativeBinomial, Tweedie
-from fastgd._path import PenaltyPath
-from fastgd._profiling.comparison import Comparison, compare
-from fastgd._result import Result
-from fastgd._solvers.descent import cost_and_gradient, gradient_descent
-from fastgd._solvers.fitting import fit, normal_equation
-from fastgd._solvers.groups import fit_groups
-from fastgd._solvers.paths import fit_path
-from fastgd._solvers.variants import VARIANTS
-from fastgd._version import __version__ as __version__
+from fastgd._results.groups import GroupResults
+from fastgd._results.path import PenaltyPath
+from fastgd._results.result import Result
 
 __all__ = [
     "VARIANTS",

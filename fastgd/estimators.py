@@ -9,12 +9,13 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import fastgd
-from fastgd._data import categories_of, kinds, options
-from fastgd._data.labels import encode_classes
-from fastgd._errors import require_offset
+from fastgd._base.errors import require_offset
+from fastgd._base.types import Array
+from fastgd._checks import kinds, options
+from fastgd._data import categories_of
+from fastgd._data.class_labels import encode_classes
 from fastgd._losses import AnyLoss
-from fastgd._solvers.prediction import Predictor
-from fastgd._types import Array
+from fastgd._results.predict import Predictor
 
 __all__ = ["GLMClassifier", "GLMClassifierCV", "GLMRegressor", "GLMRegressorCV"]
 
@@ -195,7 +196,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         y = self._target(y)
         X = self._features(X, reset=True)
         if kinds.is_dask_frame(y):
-            from fastgd._data import partitioned
+            from fastgd._data.dask import frames as partitioned
 
             X, labels, sample_weight = partitioned.settled(X, y, sample_weight)  # a cluster keeps these while we do
             y = partitioned.as_labels(labels)
@@ -332,7 +333,7 @@ def _log_probabilities(z: Any) -> Any:
 def _by_rows(function: Any, z: Any, *arguments: Any) -> Any:
     """`function(z, *arguments)`, lazily if z is lazy."""
     if kinds.is_dask_frame(z):
-        from fastgd._data import partitioned
+        from fastgd._data.dask import frames as partitioned
 
         sample = function(np.zeros((1, *z._meta.shape[1:])), *arguments)
         return partitioned.map_rows(lambda piece: function(piece.to_numpy(), *arguments), sample, z)

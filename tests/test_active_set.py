@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import lsq_linear
 
-from fastgd._optimum.active_set import ActiveSet
+from fastgd._solver.subproblem.active_set import ActiveSet
 
 
 class Squares:

@@ -8,8 +8,8 @@ import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS)
 import threadpoolctl
 
 import fastgd
-from fastgd._kernels import blas
-from fastgd._kernels.threads import blas_threads
+from fastgd._jit import blas
+from fastgd._jit.threads import blas_threads
 
 LIBRARIES = threadpoolctl.ThreadpoolController().select(internal_api="openblas").select(threading_layer="pthreads")
 needs_openblas = pytest.mark.skipif(not LIBRARIES.lib_controllers, reason="no BLAS here has one count for the process")

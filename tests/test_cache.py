@@ -9,19 +9,19 @@ from pathlib import Path
 import pytest
 
 import fastgd
-from fastgd._kernels import cache
+from fastgd._jit import cache
 
 # Two modules for a copy of the package: compiled code of each form, which is quick to compile, and its callee.
 CALLEE = """
-from fastgd._kernels.jit import helper
+from fastgd._jit.compile import helper
 @helper
 def times(x):
     return {} * x
 """
 CALLER = """
 import numba
-from fastgd._kernels.calls import caller
-from fastgd._kernels.jit import Callback, Kernel
+from fastgd._jit.calls import caller
+from fastgd._jit.compile import Callback, Kernel
 from fastgd._losses.callee import times
 call = caller(numba.intp)
 def inner(x):
@@ -32,7 +32,7 @@ callback, kernel = Callback(inner, numba.intp(numba.intp)), Kernel(outer)
 """
 RUN = """
 from numba.core import event
-from fastgd._kernels.caller import callback, kernel
+from fastgd._jit.caller import callback, kernel
 with event.install_recorder("numba:run_pass") as passes:
     print(kernel(callback.address, 1), "compiled" if passes.buffer else "loaded")
 """
@@ -124,7 +124,7 @@ def test_nowhere_to_cache(run, package):
     # Files where the folders should be stop even the superuser, whom permissions do not.
     (package / "_kernels" / "__pycache__").touch()
     nowhere = package / "py.typed" / "cache"
-    show = "from fastgd._kernels import cache; print(cache.folder())"
+    show = "from fastgd._jit import cache; print(cache.folder())"
     assert run(show, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere, HOME=nowhere) == "None\n2 compiled"
 
 
@@ -137,7 +137,7 @@ def test_each_target_and_host_has_files_of_its_own(run, files):
 
 
 def test_the_vector_width_follows_the_target(python):
-    assert python("from fastgd._kernels.simd import LANES; print(LANES)", NUMBA_CPU_FEATURES="") == "4"
+    assert python("from fastgd._jit.simd.vectors import LANES; print(LANES)", NUMBA_CPU_FEATURES="") == "4"
 
 
 def test_closures_differ_by_all_that_they_enclose():

@@ -16,14 +16,14 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, kl_div, rel_entr, softmax
 
 from fastgd import fit
-from fastgd._data import load
+from fastgd._data import load, sampling
 from fastgd._losses import family_of
-from fastgd._optimum import problem, sampling
-from fastgd._optimum.certificate import certify
-from fastgd._optimum.hessian import DenseHessian
-from fastgd._optimum.implicit import ImplicitHessian
-from fastgd._optimum.penalties import ElasticNet, Ridge
-from fastgd._optimum.routes.gram import Expansion
+from fastgd._penalties import ElasticNet, Ridge
+from fastgd._solver import problem
+from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.hessians.implicit import ImplicitHessian
+from fastgd._solver.proof.duality_gap import certify
+from fastgd._solver.routes.least_squares import Expansion
 
 PENALTIES = {
     "none": dict(l2=0.0),

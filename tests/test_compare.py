@@ -13,8 +13,10 @@ from reference import Model
 
 import fastgd
 from fastgd._cli import main
-from fastgd._profiling import comparison, entrants, machine, race, sweeps, timing
-from fastgd._profiling.tables import BUSY, COLUMNS
+from fastgd._ladder.profiling import compare as comparison
+from fastgd._ladder.profiling import contenders as entrants
+from fastgd._ladder.profiling import machine, race, sweeps, timing
+from fastgd._ladder.profiling.tables import BUSY, COLUMNS
 
 
 def test_the_rows_make_a_frame_and_a_table():

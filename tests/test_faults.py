@@ -14,14 +14,15 @@ from reference import LOSSES, SCALAR_LOSSES, Model, draw_targets
 
 import fastgd
 from fastgd import fit
-from fastgd._optimum import prices, routes
-from fastgd._optimum.routes import row_space
-from fastgd._optimum.routes.gram import Gram
-from fastgd._optimum.routes.matrix_free import MatrixFree
-from fastgd._optimum.routes.newton import Newton
-from fastgd._optimum.routes.row_space import RowSpace
-from fastgd._optimum.routes.sampled import Sampled
-from fastgd._optimum.routes.working_set import WorkingSet
+from fastgd._solver import cost_model as prices
+from fastgd._solver.routes import choose as routes
+from fastgd._solver.routes import row_space
+from fastgd._solver.routes.least_squares import Gram
+from fastgd._solver.routes.matrix_free import MatrixFree
+from fastgd._solver.routes.newton import Newton
+from fastgd._solver.routes.row_space import RowSpace
+from fastgd._solver.routes.sampled import Sampled
+from fastgd._solver.routes.working_set import WorkingSet
 
 
 def generally(X, y, **options):

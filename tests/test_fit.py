@@ -12,8 +12,8 @@ from sklearn.datasets import load_iris
 
 import fastgd
 from fastgd import fit, normal_equation
-from fastgd._optimum import prices
-from fastgd._optimum.routes import small
+from fastgd._solver import cost_model as prices
+from fastgd._solver.routes import compiled as small
 
 
 def assert_optimal(model, tolerance=2e-10, **options):

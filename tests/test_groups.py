@@ -240,7 +240,7 @@ def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
     code = """
     import fastgd, numpy as np, os, signal, threading
     from concurrent.futures import ThreadPoolExecutor
-    from fastgd._optimum.routes import small
+    from fastgd._solver.routes.choose import small
     X, y = fastgd.datasets.make_problem(60_000, 28)
     groups = np.arange(60_000) // 100
     expected = fastgd.fit_groups(X, y, groups).theta

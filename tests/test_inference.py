@@ -20,7 +20,7 @@ from scipy.special import softmax
 import fastgd
 from fastgd import Huber, NegativeBinomial, Tweedie, fit
 from fastgd._inference import gradients
-from fastgd._optimum.factor import Factor
+from fastgd._solver.subproblem.cholesky import Factor
 
 M = 300
 CLUSTERS = np.random.default_rng(1).integers(0, 20, M)

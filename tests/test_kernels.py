@@ -14,9 +14,10 @@ from scipy.special import expit
 from tables import table
 
 import fastgd
-from fastgd._data import dense, load, passes
-from fastgd._kernels import problem
+from fastgd._data import load, passes
 from fastgd._losses import family_of
+from fastgd._matrices import dense
+from fastgd._matrices.kernels import plan as problem
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
 LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
@@ -193,8 +194,8 @@ def test_kernels_stay_in_bounds(python):
 def test_the_bounds_check_can_fail(python):
     code = """
     import numba, numpy as np
-    from fastgd._kernels.simd import LANES, total
-    from fastgd._kernels.simd_memory import load
+    from fastgd._jit.simd.vectors import LANES, total
+    from fastgd._jit.simd.memory import load
     try:
         numba.njit(lambda values: total(load(values, 1)))(np.zeros(LANES))
     except IndexError:

@@ -11,10 +11,10 @@ from reference import LOSSES, SCALAR_LOSSES
 from tables import one_hot, table
 
 import fastgd
-from fastgd._data.coded import Coded
-from fastgd._data.sparse import Sparse
-from fastgd._optimum import prices
-from fastgd._optimum.routes.elimination import Elimination
+from fastgd._matrices.categorical import Coded
+from fastgd._matrices.sparse import Sparse
+from fastgd._solver import cost_model as prices
+from fastgd._solver.routes.elimination import Elimination
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgd._data import load
-from fastgd._optimum.hessian import DenseHessian
-from fastgd._optimum.lbfgs import Memory
-from fastgd._optimum.problem import Model, Problem
+from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.problem import Model, Problem
+from fastgd._solver.search.lbfgs import Memory
 
 
 def prepared(rng, l1=0.0):

@@ -10,10 +10,10 @@ from reference import Model
 from test_certificate import Case
 
 from fastgd import fit
-from fastgd._optimum import routes
-from fastgd._optimum.certificate import certify
-from fastgd._optimum.implicit import ImplicitHessian
-from fastgd._optimum.routes.matrix_free import MatrixFree
+from fastgd._solver.hessians.implicit import ImplicitHessian
+from fastgd._solver.proof.duality_gap import certify
+from fastgd._solver.routes import choose as routes
+from fastgd._solver.routes.matrix_free import MatrixFree
 
 
 @pytest.fixture(autouse=True, scope="module")

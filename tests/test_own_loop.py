@@ -12,7 +12,7 @@ from reference import Model
 
 import fastgd
 from fastgd._cli import main
-from fastgd._profiling import race
+from fastgd._ladder.profiling import race
 
 MODEL = Model.random(300, 3)
 MODEL.X += 0.5 * MODEL.X[:, :1] + 1

@@ -103,7 +103,7 @@ fork_during(slope, slope)
 
 def test_a_fork_while_another_thread_computes_a_cached_property(python):
     code = """
-from fastgd._kernels.forks import cached_property
+from fastgd._base.forks import cached_property
 class Lazy:
     @cached_property
     def value(self):

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgd._kernels import simd_math
-from fastgd._kernels.simd import LANES, column_sums, row_sums, total
-from fastgd._kernels.simd_memory import gather, load, load_padded, load_tile, scatter_add, spread, store
-from fastgd._profiling.timing import floor_reader
+from fastgd._jit.simd import math as simd_math
+from fastgd._jit.simd.memory import gather, load, load_padded, load_tile, scatter_add, spread, store
+from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, total
+from fastgd._ladder.profiling.timing import floor_reader
 
 
 def over_vectors(function):

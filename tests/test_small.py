@@ -13,7 +13,7 @@ from reference import LOSSES, SCALAR_LOSSES, Model
 
 import fastgd
 from fastgd import fit
-from fastgd._optimum import routes
+from fastgd._solver.routes import choose as routes
 
 
 def small(model, X=None, **options):

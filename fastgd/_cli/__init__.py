@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import fastgd
 from fastgd._cli import commands
 from fastgd._cli.loops import load_loop
+from fastgd._ladder.profiling.contenders import USAGE
+from fastgd._ladder.profiling.sweeps import SWEEPS
 from fastgd._losses import BUILT_IN
-from fastgd._profiling.entrants import USAGE
-from fastgd._profiling.sweeps import SWEEPS
 
 _INTERRUPTED = 130
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 import fastgd
+from fastgd._base.text import format_table
 from fastgd._data import load
-from fastgd._kernels.jit import NOTICE
-from fastgd._profiling import machine, sweeps
-from fastgd._profiling.comparison import compare_announcing
-from fastgd._profiling.entrants import line_up
-from fastgd._profiling.tables import BUSY, COLUMNS, format_seconds
-from fastgd._solvers.watching import progress_bar_class
-from fastgd._text import format_table
+from fastgd._jit.compile import NOTICE
+from fastgd._ladder.profiling import machine, sweeps
+from fastgd._ladder.profiling.compare import compare_announcing
+from fastgd._ladder.profiling.contenders import line_up
+from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
+from fastgd._results.progress import progress_bar_class
 from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
 
 

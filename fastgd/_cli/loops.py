@@ -7,7 +7,7 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 from types import ModuleType
 
-from fastgd._profiling.entrants import Function, describe
+from fastgd._ladder.profiling.contenders import Function, describe
 
 
 def load_loop(text: str) -> Function:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastgd._columns import Categories
-from fastgd._data import kinds, options
+from fastgd._base.columns import Categories
+from fastgd._checks import kinds, options
 from fastgd._data.dataset import Dataset
-from fastgd._data.rows import Rows, as_matrix
+from fastgd._data.in_memory import Rows, as_matrix
 from fastgd._data.targets import totals
 from fastgd._losses import family_of
 
@@ -15,7 +15,7 @@ __all__ = ["Dataset", "Rows", "categories_of", "load"]
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     """The levels that a fit would find."""
     if kinds.is_dask_frame(X):
-        from fastgd._data.chunked import categories_of
+        from fastgd._data.dask.arrays import categories_of
 
         return categories_of(X, sample_weight)
     return {} if kinds.is_plain(X) or kinds.is_dask(X) else as_matrix(X, sample_weight)[0].categories
@@ -39,7 +39,7 @@ def load(
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
     if kinds.is_dask(X) or kinds.is_dask_frame(X):
-        from fastgd._data.chunked import Chunked
+        from fastgd._data.dask.arrays import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:

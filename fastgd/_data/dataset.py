@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._columns import Categories, Names
-from fastgd._data import arrays
-from fastgd._data.matrix import Pace
+from fastgd._base.columns import Categories, Names
+from fastgd._base.types import Array
+from fastgd._checks import arrays
 from fastgd._losses import Family
-from fastgd._types import Array
+from fastgd._matrices.base import Pace
 
 
 class Targets(NamedTuple):

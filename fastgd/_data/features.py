@@ -6,12 +6,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fastgd._columns import Categories, Coding, Names, spans
-from fastgd._data import arrays, frames, kinds, levels, numeric
-from fastgd._data.coded import Coded, code_type
-from fastgd._data.dense import Dense
-from fastgd._data.matrix import NUMERIC, Matrix
-from fastgd._types import Array
+from fastgd._base.columns import Categories, Coding, Names, spans
+from fastgd._base.types import Array
+from fastgd._checks import arrays, frames, kinds, numeric
+from fastgd._data import levels
+from fastgd._matrices.base import NUMERIC, Matrix
+from fastgd._matrices.categorical import Coded, code_type
+from fastgd._matrices.dense import Dense
 
 
 def from_frame(
@@ -107,7 +108,7 @@ def _entries(name: Hashable, column: nw.Series[Any], first_row: int) -> tuple[Ar
 def _sparse(entries: list[tuple[Array, Array]], codes: Array, factor_of: Array) -> Matrix:
     import scipy.sparse
 
-    from fastgd._data.sparse import Sparse
+    from fastgd._matrices.sparse import Sparse
 
     (rows, values), is_coded = zip(*entries, strict=True), codes < len(factor_of)
     places = np.repeat(np.flatnonzero(factor_of == NUMERIC), list(map(len, rows)))

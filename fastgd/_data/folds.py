@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import options
+from fastgd._base.types import Array
+from fastgd._checks import options
 from fastgd._data.dataset import Dataset
-from fastgd._data.rows import Rows
+from fastgd._data.in_memory import Rows
 from fastgd._data.targets import totals
-from fastgd._types import Array
 
 
 class Fold(NamedTuple):

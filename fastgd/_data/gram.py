@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fastgd._base.errors import TOO_LARGE
+from fastgd._base.types import Array
 from fastgd._data import passes
 from fastgd._data.dataset import Dataset
-from fastgd._data.rows import Rows
-from fastgd._errors import TOO_LARGE
-from fastgd._types import Array
+from fastgd._data.in_memory import Rows
 
 MAX_FEATURES = 20_000
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from fastgd._columns import Categories, Names, spans
-from fastgd._data import frames
-from fastgd._data.matrix import NUMERIC
-from fastgd._types import Array
+from fastgd._base.columns import Categories, Names, spans
+from fastgd._base.types import Array
+from fastgd._checks import frames
+from fastgd._matrices.base import NUMERIC
 
 _GLANCE = 61  # so many rows apart, which usually meets every level
 

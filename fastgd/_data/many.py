@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.types import Array
 from fastgd._data import passes
 from fastgd._data.dataset import Dataset, Targets, add_parts
-from fastgd._data.matrix import stretches
-from fastgd._data.rows import Rows
-from fastgd._types import Array
+from fastgd._data.in_memory import Rows
+from fastgd._matrices.base import stretches
 
 _CACHED_VALUES, _FEWEST_ROWS = 1 << 17, 256
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._data.coded import Coded
-from fastgd._data.matrix import stretches
-from fastgd._data.rows import ABSENT, Rows
-from fastgd._kernels import losses, threads
-from fastgd._kernels.ladder import blocked
-from fastgd._kernels.losses import LossHandle
-from fastgd._kernels.problem import Plan, Problem, make_plan, round_up
-from fastgd._kernels.simd import LANES
+from fastgd._base.types import Array, read_only
+from fastgd._data.in_memory import ABSENT, Rows
+from fastgd._jit import threads
+from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import SQUARED
-from fastgd._types import Array, read_only
+from fastgd._losses.kernels import forms as losses
+from fastgd._losses.kernels.forms import LossHandle
+from fastgd._matrices.base import stretches
+from fastgd._matrices.categorical import Coded
+from fastgd._matrices.kernels import blocked_pass as blocked
+from fastgd._matrices.kernels.plan import Plan, Problem, make_plan, round_up
 
 _BLOCK_ELEMENTS = 1 << 17
 # With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.

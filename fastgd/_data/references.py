@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._columns import spans
+from fastgd._base.columns import spans
+from fastgd._base.types import Array
 from fastgd._data.dataset import Dataset
-from fastgd._types import Array
 
 
 def is_level(data: Dataset) -> Array:

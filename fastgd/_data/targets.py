@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastgd._data import numeric
+from fastgd._base.types import Array
+from fastgd._checks import numeric
 from fastgd._data.dataset import Dataset, Targets
-from fastgd._data.rows import Rows
-from fastgd._types import Array
+from fastgd._data.in_memory import Rows
 
 
 def totals(data: Dataset) -> Targets:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows
 from fastgd._inference import gradients
 from fastgd._inference.information import Information
 from fastgd._inference.request import Request
-from fastgd._kernels.blas import blas_threads
-from fastgd._optimum import separation
-from fastgd._optimum.objective import Objective
-from fastgd._optimum.problem import Model, Problem
-from fastgd._types import Array
+from fastgd._jit.blas import blas_threads
+from fastgd._solver.objective import Objective
+from fastgd._solver.problem import Model, Problem
+from fastgd._solver.proof import separation
 
 
 class Covariance(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
-from fastgd._types import Array
 
 _CLUSTER_SUMS = 1 << 22  # held at a time
 

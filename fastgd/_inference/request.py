@@ -4,10 +4,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data import Dataset, Rows, grouping, options
+from fastgd._base.types import Array
+from fastgd._checks import labels as grouping
+from fastgd._checks import options
+from fastgd._data import Dataset, Rows
 from fastgd._data.gram import MAX_FEATURES
-from fastgd._optimum.problem import Model
-from fastgd._types import Array
+from fastgd._solver.problem import Model
 
 
 class Request(NamedTuple):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastgd._base.types import Array
 from fastgd._data import Rows
 from fastgd._inference.information import MAX_CONDITION
 from fastgd._inference.request import Request
-from fastgd._types import Array
 
 _BATCH_ELEMENTS = 1 << 17
 

@@ -15,11 +15,11 @@ from numba import types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
-from fastgd._kernels.forks import cached_property
-from fastgd._kernels.jit import compiling
-from fastgd._kernels.losses import Forms, LossHandle, scalar_forms
+from fastgd._base.forks import cached_property
+from fastgd._base.types import Array
+from fastgd._jit.compile import compiling
 from fastgd._losses.family import Family
-from fastgd._types import Array
+from fastgd._losses.kernels.forms import Forms, LossHandle, scalar_forms
 
 
 @dataclass(frozen=True)

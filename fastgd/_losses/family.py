@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastgd._kernels import losses, pointwise
-from fastgd._kernels.jit import Callback, Kernel
-from fastgd._kernels.losses import Forms, LossHandle
-from fastgd._kernels.problem import round_up
-from fastgd._kernels.simd import LANES
-from fastgd._types import Array, read_only
+from fastgd._base.types import Array, read_only
+from fastgd._jit.compile import Callback, Kernel
+from fastgd._jit.simd.vectors import LANES
+from fastgd._losses.kernels import forms as losses
+from fastgd._losses.kernels import pointwise
+from fastgd._losses.kernels.forms import Forms, LossHandle
+from fastgd._matrices.kernels.plan import round_up
 
 EPSILON = float(np.finfo(np.float64).eps)
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import Vector, where
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.parametric import Parametric, check_parameter
 
 

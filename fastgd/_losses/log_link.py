@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import Vector, where
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.family import Family
-from fastgd._types import Array
 
 _LEAST_MEAN = 1e-12
 

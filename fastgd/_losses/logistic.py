@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import Callback, helper
-from fastgd._kernels.losses import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
-from fastgd._kernels.simd import LANES, Vector, first_lanes, full, total, where
-from fastgd._kernels.simd_math import exp, log1p
-from fastgd._kernels.simd_memory import load, stack_table, store
+from fastgd._base.types import Array
+from fastgd._jit.compile import Callback, helper
+from fastgd._jit.simd.math import exp, log1p
+from fastgd._jit.simd.memory import load, stack_table, store
+from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
 from fastgd._losses.family import Family
-from fastgd._types import Array
+from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
 
 _LEAST_SHARE = 1e-12
 _RARE = 0.1

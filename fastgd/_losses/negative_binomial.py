@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import Vector, where
-from fastgd._kernels.simd_math import exp, log, log1p
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.math import exp, log, log1p
+from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess
 from fastgd._losses.parametric import Parametric, check_parameter
-from fastgd._types import Array
 
 # This far from log y the loss is a straight line, which is followed so that no exponential overflows.
 _STRAIGHT = 300.0

@@ -1,10 +1,10 @@
 """Poisson regression. The loss is half the deviance."""
 
-from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import Vector, where
-from fastgd._kernels.simd_math import exp, log
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.math import exp, log
+from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess
-from fastgd._types import Array
 
 
 @helper

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastgd._kernels.jit import Callback
-from fastgd._kernels.losses import BLOCK, Block, weights_from
-from fastgd._kernels.simd import LANES, full, total, where
-from fastgd._kernels.simd_math import exp, log1p
-from fastgd._kernels.simd_memory import load, load_padded, store
+from fastgd._base.types import Array
+from fastgd._jit.compile import Callback
+from fastgd._jit.simd.math import exp, log1p
+from fastgd._jit.simd.memory import load, load_padded, store
+from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.family import EPSILON, Family
-from fastgd._types import Array
+from fastgd._losses.kernels.forms import BLOCK, Block, weights_from
 
 MAX_CLASSES = 10_000
 _IMPOSSIBLE_SCORE = -1e300

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastgd._kernels.jit import helper
-from fastgd._kernels.simd import Vector
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.vectors import Vector
 from fastgd._losses.family import Family
-from fastgd._types import Array
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastgd._data import options
+from fastgd._checks import options
 from fastgd._losses import AnyLoss, Huber, Loss, NegativeBinomial, Tweedie, family_of
 
 __all__ = ["RAND_HEALTH_FEATURES", "load_rand_health", "make_problem"]

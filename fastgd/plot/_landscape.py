@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import load, options, passes
-from fastgd._result import Result
-from fastgd._solvers.prediction import Predictor
-from fastgd._types import Array
+from fastgd._base.types import Array
+from fastgd._checks import options
+from fastgd._data import load, passes
+from fastgd._results.predict import Predictor
+from fastgd._results.result import Result
 from fastgd.plot._runs import padded, read_points, scatter
 from fastgd.plot._style import COLOURS, axes, plt, styled
 

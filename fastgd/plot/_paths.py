@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._path import PenaltyPath
+from fastgd._results.path import PenaltyPath
 from fastgd.plot._style import COLOURS, GREY, axes
 
 _NAMED, _MOST_LINES = len(COLOURS) - 1, 300

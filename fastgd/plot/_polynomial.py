@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from fastgd._types import Array
+from fastgd._base.types import Array
 
 _MOST_DEGREE = 32
 _TOLERANCE = 1e-5  # float32's rounding, raised to such a power

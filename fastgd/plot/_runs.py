@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Rows, numeric
+from fastgd._base.types import Array
+from fastgd._checks import numeric
+from fastgd._data import Rows
 from fastgd._losses import SQUARED
-from fastgd._result import Result
-from fastgd._solvers.prediction import Predictor
-from fastgd._types import Array
+from fastgd._results.predict import Predictor
+from fastgd._results.result import Result
 from fastgd.plot._polynomial import polynomial_curve
 from fastgd.plot._style import COLOURS, GREY, axes, styled
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fastgd._result import Result
-from fastgd._solvers.variants import VARIANTS
+from fastgd._ladder.variants import VARIANTS
+from fastgd._results.result import Result
 
 try:
     import matplotlib.pyplot as plt

@@ -1,0 +1,1 @@
+"""Errors, types and small functions that any layer may use."""

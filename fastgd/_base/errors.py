@@ -1,0 +1,46 @@
+"""The error and the warning that are fastgd's own, and the messages that solvers share."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgd._results.result import Result
+
+TOO_LARGE = "X is too large: the squares of its values overflow, so rescale its columns"
+OVERFLOW_AT_START = "the cost or its gradient is not finite at the start: check `init` and `offset`, or rescale X and y"
+
+
+class ConvergenceWarning(UserWarning):
+    """A run ended short of the optimum, or there is no finite optimum."""
+
+    __module__ = "fastgd"
+
+
+class DivergenceError(ArithmeticError):
+    """The cost blew up. `result` holds the run, as far as it stayed finite."""
+
+    __module__ = "fastgd"
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.result), self.__dict__
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn at the line of the user's program that called fastgd."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+def require_offset(offset: object, had_offset: bool) -> None:
+    if offset is None and had_offset:
+        raise ValueError("this model was fitted with an offset, so predict needs one: pass offset=0 for rates")

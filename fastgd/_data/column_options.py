@@ -1,0 +1,85 @@
+"""Options that have a value for each column of X."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastgd._base.columns import spans
+from fastgd._base.types import Array
+from fastgd._checks import arrays
+from fastgd._data.dataset import Dataset
+
+
+def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | float:
+    """From None, a number, a value for each column, or a dict by column name, to a value for each coefficient."""
+    if value is None:
+        return default
+    n = data.shape[1] if data.names is None else len(data.names)
+    if hasattr(value, "to_dict") and any(isinstance(label, str) for label in getattr(value, "index", ())):
+        value = value.to_dict()  # a pandas Series that is labelled by column
+    if isinstance(value, Mapping):
+        if data.names is None:
+            raise TypeError(f"{name} is a dict, but X has no column names: pass a value for each of its {n} columns")
+        if unknown := [key for key in value if key not in data.names]:
+            raise ValueError(f"{name} names {unknown}, but the columns of X are {list(data.names)!s:.300}")
+        value = [value.get(column) for column in data.names]
+    if isinstance(value, list | tuple):
+        value = [default if item is None else item for item in value]
+    values = arrays.as_numbers(name, value)[0].astype(np.float64)
+    if values.shape not in ((), (n,)):
+        raise ValueError(
+            f"{name} must be a number, or one for each of X's {n} columns, but its shape is {values.shape}"
+        )
+    if values.ndim and data.categories:
+        values = np.repeat(values, list(map(len, spans(data.names, data.categories).values())))
+    refuse(name, values, np.isnan(values), data, "it must be a number")
+    return values if values.ndim else float(values)
+
+
+def refuse(name: str, values: Any, bad: Any, data: Dataset, reason: str) -> None:
+    if np.any(bad):
+        j = int(np.argmax(bad))
+        place = f" for column {column_of(data, j)!r}" if np.ndim(bad) else ""
+        raise ValueError(f"{name} is {np.broadcast_to(values, np.shape(bad)).flat[j]:g}{place}, but {reason}")
+
+
+def column_of(data: Dataset, j: int) -> Hashable:
+    """The column of X that has this coefficient."""
+    return next((name for name, span in spans(data.names, data.categories).items() if j in span), j)
+
+
+def penalty_weights(value: Any, data: Dataset) -> Array | float:
+    weights = per_column("penalty_weights", value, data, 1.0)
+    if value is not None:
+        refuse(
+            "penalty_weights", weights, (weights < 0) | (weights == math.inf), data, "it must be finite and at least 0"
+        )
+    return weights
+
+
+def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | None:
+    """The lower and upper bounds, or None if they hold nothing back."""
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"bounds must be a pair (lower, upper), with None for no bound, not {value!r:.80}")
+    if value[0] is None and value[1] is None:
+        return None
+    lower = per_column("the lower bound", value[0], data, -math.inf)
+    upper = per_column("the upper bound", value[1], data, math.inf)
+    refuse("the lower bound", lower, (lower > upper) | (lower == math.inf), data, "it cannot exceed the upper bound")
+    refuse("the upper bound", upper, upper == -math.inf, data, "no coefficient can be below that")
+    if np.all(lower == -math.inf) and np.all(upper == math.inf):
+        return None
+    if data.family.is_coupled:
+        raise ValueError(
+            "bounds cannot hold softmax's coefficients, of which only differences count: use loss='logistic'"
+        )
+    return lower, upper
+
+
+def refuse_bounded_references(lower: Any, upper: Any, data: Dataset, references: Array) -> None:
+    is_reference = np.isin(np.arange(data.shape[1]), references)
+    reason = "without a penalty its first level is the reference, whose coefficient is 0"
+    refuse("the lower bound", lower, is_reference & (lower > 0), data, reason)
+    refuse("the upper bound", upper, is_reference & (upper < 0), data, reason)

@@ -1,0 +1,1 @@
+"""Dask input. Imported only when there is some."""

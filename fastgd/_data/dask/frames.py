@@ -1,0 +1,106 @@
+"""Dask frames and series, whose partitions become the chunks of a `Chunked`.
+
+A merge or a shuffle leaves the rows of a partition in whatever order its pieces arrive, and Dask's optimiser gives X
+and y a shuffle each. So a shuffled table is computed once, unoptimised, and kept for all the passes.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from fastgd._base.columns import Categories
+from fastgd._base.types import Array
+from fastgd._checks import arrays, frames, kinds
+from fastgd._data import levels
+
+# Dask has no public test for this, but its steps have long had such names.
+_SHUFFLE = re.compile("Shuffle|P2P")
+
+
+def settled(*values: Any) -> tuple[Any, ...]:
+    """The same values, with each Dask frame's rows in an order that is the same for all, and in every pass."""
+    lazy = {k: value for k, value in enumerate(values) if kinds.is_dask_frame(value)}
+    steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
+    if not any(_SHUFFLE.search(kind.__name__) for step in steps for kind in type(step).__mro__):
+        return values
+    # Dask takes equal names for equal data, so without new ones it could hand back the X of an earlier shuffle.
+    renamed = dask.delayed(lambda piece: piece, pure=False)
+    fresh = [list(map(renamed, each.to_delayed(optimize_graph=False))) for each in lazy.values()]
+    [kept] = dask.persist(fresh, optimize_graph=False)
+    for (k, value), pieces in zip(lazy.items(), kept, strict=True):
+        lazy[k] = dd.from_delayed(pieces, meta=dd.utils.make_meta(value), verify_meta=False)
+    return tuple(lazy.get(k, value) for k, value in enumerate(values))
+
+
+class Partitions:
+    def __init__(self, frame: Any) -> None:
+        self.sample, self.pieces = dd.utils.make_meta(frame), frame.to_delayed()
+        self.lengths: tuple[int, ...] = dask.compute(*map(dask.delayed(len), self.pieces))
+
+    def as_array(self, convert: Callable[[Any], Array], dtype: Any) -> Any:
+        call, width = dask.delayed(convert, pure=False), self.sample.shape[1:]
+        chunks = zip(self.pieces, self.lengths, strict=True)
+        return da.concatenate([da.from_delayed(call(piece), (rows, *width), dtype) for piece, rows in chunks])
+
+    def categories(self, weights: Iterable[Any]) -> Categories:
+        """A column's order counts as declared only if all its partitions declare the same."""
+        columns = pd.DataFrame(self.sample).items()
+        names = [name for name, column in columns if frames.is_categorical(frames.wrapped("X", column))]
+        if not names:
+            return {}
+        parts = zip(self.pieces, weights, itertools.accumulate(self.lengths, initial=0), strict=False)
+        survey = dask.delayed(_survey, pure=False)
+        surveys = dask.compute(*(survey(names, *part) for part in itertools.compress(parts, self.lengths)))
+        return {name: _joined([each[name] for each in surveys]) for name in names}
+
+
+def as_numbers(name: str, value: Any) -> Any:
+    return Partitions(value).as_array(lambda piece: arrays.as_numbers(name, piece)[0].astype(np.float64), np.float64)
+
+
+def as_labels(y: Any) -> Any:
+    """Text, categories and nullable types come as objects."""
+    partitions = Partitions(y)
+    dtype = partitions.sample.to_numpy().dtype if isinstance(getattr(y, "dtype", None), np.dtype) else object
+    return partitions.as_array(lambda piece: piece.to_numpy(dtype), dtype)
+
+
+def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
+    """The labels as a NumPy array, and the other values with their rows in the same order."""
+    labels, *others = settled(labels, *values)
+    return labels.compute().to_numpy(), *others
+
+
+def _survey(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, list[Any]]]:
+    """For each column, the order that it declares, if any, and the labels in rows with weight."""
+    piece, weights = pd.DataFrame(piece), None if weights is None else arrays.as_weights(weights, len(piece))
+    columns = {name: levels.read(name, frames.wrapped("X", piece[name]), first_row) for name in names}
+    return {name: (each.labels if each.is_ordered else None, each.used(weights)) for name, each in columns.items()}
+
+
+def _joined(surveys: list[tuple[Any, list[Any]]]) -> tuple[Hashable, ...]:
+    declared, used = surveys[0][0], {label for _, labels in surveys for label in labels}
+    if declared is None or any(order != declared for order, _ in surveys):
+        return levels.in_order(list(used), is_ordered=False)
+    return levels.in_order([label for label in declared if label in used], is_ordered=True)
+
+
+def map_rows(function: Callable[..., Array], sample: Array, frame: Any, *arguments: Any) -> Any:
+    """`function(partition, *arguments)`, as a lazy series or frame on the same rows. `sample` is such an answer."""
+
+    def on_partition(piece: Any, *arguments: Any) -> Any:
+        return _indexed(function(piece, *arguments) if len(piece) else sample[:0], piece.index)
+
+    meta = _indexed(sample[:0], dd.utils.make_meta(frame).index)
+    return dd.map_partitions(on_partition, frame, *arguments, meta=meta, enforce_metadata=False)
+
+
+def _indexed(values: Array, index: Any) -> Any:
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index)

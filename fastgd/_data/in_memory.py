@@ -1,0 +1,190 @@
+"""Rows in this process's memory. `passes` has what can be computed from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd._base.columns import Coding, Names
+from fastgd._base.types import Array, read_only
+from fastgd._checks import arrays, kinds
+from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
+from fastgd._jit.simd.vectors import LANES
+from fastgd._losses import Family
+from fastgd._matrices.base import Matrix, stretches
+from fastgd._matrices.dense import Dense
+
+ABSENT = read_only(np.empty(0))
+_PILOT_ROWS = 63
+_SLAB_SCORES = 1 << 18
+
+
+def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
+    if kinds.is_sparse(X):
+        from fastgd._matrices.sparse import Sparse  # which imports SciPy
+
+        return Sparse.of(X), None
+    if not kinds.is_plain(X):
+        from fastgd._checks import frames  # which import Narwhals
+        from fastgd._data import features  # which import Narwhals
+
+        if (frame := frames.wrapped("X", X)) is not None:
+            return features.from_frame(frame, weights, coding, first_row)
+    return Dense(arrays.as_numbers("X", X)[0]), None
+
+
+def _pick(values: Array, picks: Array) -> Array:
+    """Along the last axis. `take` is the quicker, but would first copy the whole of a strided array."""
+    return values.take(picks, axis=-1) if values.flags.c_contiguous else values[..., picks]
+
+
+@dataclass(eq=False)
+class Rows(Dataset):
+    """A whole data set, a sample of one, or one chunk of a Dask array. `dataclasses.replace` makes a view."""
+
+    matrix: Matrix
+    names: Names
+    family: Family
+    n_threads: int | None = None
+    y: Array = field(default_factory=lambda: ABSENT)  # (m,), or (targets, m)
+    weights: Array | None = None
+    offset: Any = None  # (outputs, m), once it is bound
+    centre: Array = field(default_factory=lambda: ABSENT)  # padded, and empty for none
+    inflation: Array | None = None  # in a sample, each row's weight over its weight in the whole data
+    first_row: int = 0
+    whole: Rows | None = None  # if these are some of its columns
+    ledger: Ledger = field(default_factory=Ledger)
+    targets: Targets = field(default_factory=lambda: Targets(0.0, ABSENT))
+    target_names: Names = None
+
+    def __post_init__(self) -> None:
+        matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
+        self.shape, self.elements, self.pace = matrix.shape, matrix.elements, matrix.pace
+        self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
+        self.categories, self.factor_of = matrix.categories, matrix.factor_of
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any,
+        offset: Any,
+        family: Family,
+        n_threads: int | None,
+        coding: Coding | None = None,
+        first_row: int = 0,
+    ) -> Self:
+        matrix, names = as_matrix(X, weights, coding, first_row)
+        y, target_names = arrays.as_targets(y, matrix.shape[0])
+        weights = None if weights is None else arrays.as_weights(weights, matrix.shape[0])
+        return cls(matrix, names, family, n_threads, y, weights, offset, first_row=first_row, target_names=target_names)
+
+    def bind_offset(self, outputs: int) -> None:
+        if self.offset is not None:
+            m, is_coupled = self.shape[0], self.family.is_coupled
+            self.offset = arrays.as_offset(self.offset, m, outputs, is_coupled, self.first_row, self.weights)
+
+    def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
+        return function(self, *arguments)
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> Self:
+        return function(self, *arguments)
+
+    def centred_on(self, centre: Array) -> Self:
+        """The view whose features are X − centre."""
+        return replace(self, centre=Dense.padded(centre) if centre.any() else ABSENT)
+
+    def unpadded_centre(self) -> Array:
+        return self.centre[: self.shape[1]] if len(self.centre) else np.zeros(self.shape[1])
+
+    def with_matrix(self, matrix: Matrix, **changes: Any) -> Self:
+        """A pass over these is no pass over X, and leaves its bad values to one that can say where they are."""
+        return replace(self, matrix=matrix, ledger=Ledger(known_finite=True), **changes)
+
+    def with_columns(self, columns: Array) -> Self:
+        matrix = self.matrix.take_columns(columns, self.unpadded_centre()[columns])
+        return self.with_matrix(matrix, centre=ABSENT, whole=self)
+
+    def with_more_columns(self, columns: Array) -> Self:
+        assert self.whole is not None
+        return self.with_matrix(self.matrix.beside(self.whole.with_columns(columns).matrix))
+
+    def without_levels(self, columns: Array) -> Self:
+        """The view in which these columns, which are levels, are 0 in every row."""
+        matrix: Any = self.matrix
+        blanked = matrix.without_levels(columns)
+        blanked.categories = matrix.categories
+        return replace(self, matrix=blanked)
+
+    def compact(self) -> Self:
+        matrix = self.matrix.compact()
+        return self if matrix is self.matrix else self.with_matrix(matrix)
+
+    def occupied_columns(self) -> Array | None:
+        return self.matrix.occupied_columns()
+
+    def take(self, picks: Array, matrix: Matrix | None = None) -> Self:
+        """A copy of these rows, with their own features or with others."""
+        taken = {name: _pick(column, picks) for name, column in self.by_row().items()}
+        return self.with_matrix(matrix or self.matrix.take(picks), **taken)
+
+    def stretch(self, part: slice) -> Self:
+        """Consecutive rows, without a copy where the layout allows."""
+        columns = {name: column[..., part] for name, column in self.by_row().items()}
+        return self.with_matrix(self.matrix.stretch(part.start, part.stop), **columns)
+
+    def slabs(self, outputs: int) -> Iterator[Self]:
+        """All the rows, in pieces if they have many scores each, so that those are never held together."""
+        m = self.shape[0]
+        count = -(-m // (_SLAB_SCORES // outputs + LANES))
+        if outputs == 1 or count == 1:
+            yield self
+            return
+        self.ledger.passes += 1
+        plans = self.ledger.plans.setdefault(("slabs", count), {})
+        for slab in map(self.stretch, stretches(m, -(-m // count))):
+            slab.ledger.plans = plans  # the first is the longest, so its plans serve them all
+            yield slab
+
+    def by_row(self) -> dict[str, Array]:
+        """What else has a value for each row, along its last axis."""
+        columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "inflation")}
+        return {name: column for name, column in columns.items() if column is not None}
+
+    def weighted(self, values: Any) -> Any:
+        """The values times the weights. A row without weight gives 0, whatever its value."""
+        return values if self.weights is None else np.where(self.weights > 0, self.weights * values, 0.0)
+
+    def each_weight(self) -> Array:
+        return np.ones(self.shape[0]) if self.weights is None else self.weights
+
+    def live_rows(self) -> Array:
+        return np.arange(self.shape[0]) if self.weights is None else np.flatnonzero(self.weights != 0)
+
+    def typical_row(self) -> Array:
+        """From rows evenly spaced by weight. NaN throughout if no row has any."""
+        count = min(self.shape[0], _PILOT_ROWS)
+        marks = (np.arange(count) + 0.5) / count
+        if self.weights is None:
+            picks = (marks * self.shape[0]).astype(np.intp)
+        elif (running := self.weights.cumsum())[-1] > 0:
+            picks = running.searchsorted(marks * running[-1], "right")
+        else:
+            return np.full(self.shape[1], np.nan)
+        return self.screened(self.matrix.typical_row(picks).astype(np.float64))
+
+    def screened(self, result: Array) -> Array:
+        """Pass on something computed from X, unless it is not finite and a bad value in X is why."""
+        if not np.isfinite(result).all():
+            self.refuse_non_finite()
+        return result
+
+    def refuse_non_finite(self) -> None:
+        if not self.ledger.known_finite:
+            self.ledger.passes += 1
+            self.matrix.refuse_non_finite(self.names, self.first_row)
+            self.ledger.known_finite = True

@@ -1,0 +1,65 @@
+"""Random rows, reweighted so that their sums estimate the whole data's. The seed is fixed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._data import Dataset, Rows
+
+
+def gather(data: Dataset, share: float) -> Rows:
+    """A copy, in this process, of about this share of the rows."""
+    first, *others = parts = data.reduce(_take, share, data.targets.mean)
+    if others:
+        joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in first.by_row()}
+        first = first.with_matrix(first.matrix.above([part.matrix for part in others]), **joined)
+    sample = replace(first, targets=data.targets, n_threads=data.n_threads, first_row=0)
+    return sample.centred_on(first.unpadded_centre())
+
+
+def thin(data: Dataset, share: float) -> Dataset:
+    """The same without a copy: the other rows stay, with no weight."""
+    return data.map(_reweight, share, data.targets.mean)
+
+
+def _take(rows: Rows, share: float, mean: Array) -> list[Rows]:
+    picks, inflation = _draw(rows, share, mean)
+    if len(picks) == 0:
+        return []
+    sample = rows.take(picks)
+    return [replace(sample, weights=inflation * sample.each_weight(), inflation=inflation, whole=None)]
+
+
+def _reweight(rows: Rows, share: float, mean: Array) -> Rows:
+    picks, inflation = _draw(rows, share, mean)
+    factors = np.zeros(rows.shape[0])
+    factors[picks] = inflation
+    return replace(
+        rows, weights=rows.weighted(factors), inflation=factors * (1 if rows.inflation is None else rows.inflation)
+    )
+
+
+def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
+    """The rows drawn, in order, and how many rows each stands for.
+
+    One is drawn from each of equal stretches of cumulative importance, so sorted or periodic rows are covered evenly.
+    """
+    m, generator = rows.shape[0], np.random.default_rng(rows.first_row)
+    importance = rows.family.importance(rows.y, mean) if rows.n_targets == 1 else None
+    importance = rows.weights if importance is None else rows.weighted(importance)
+    if importance is None:
+        run = rows.matrix.cheap_run
+        runs = -(-m // run)
+        count = max(1, round(share * runs))
+        edges = np.arange(count + 1) * runs // count
+        lengths = np.diff(edges)
+        firsts = edges[:-1] + (generator.random(count) * lengths).astype(np.intp)
+        picks = (firsts[:, None] * run + np.arange(run)).ravel()
+        return picks[picks < m], np.repeat(lengths, run)[picks < m].astype(np.float64)
+
+    cumulative, count = np.cumsum(importance), max(1, round(share * m))
+    stretch = cumulative[-1] / count
+    marks = (np.arange(count) + generator.random(count)) * stretch
+    picks, draws = np.unique(cumulative.searchsorted(marks[marks < cumulative[-1]], "right"), return_counts=True)
+    return picks, draws * stretch / importance[picks]

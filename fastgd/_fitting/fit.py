@@ -1,0 +1,119 @@
+"""`fit` and `normal_equation`."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from fastgd._base.errors import warn_unconverged
+from fastgd._checks import kinds, options
+from fastgd._data import load
+from fastgd._data.gram import MAX_FEATURES
+from fastgd._fitting import many_targets as targets
+from fastgd._fitting.run import Rules, Solving, solve
+from fastgd._inference.request import Request
+from fastgd._jit.blas import blas_threads
+from fastgd._losses import AnyLoss
+from fastgd._results.result import Callback, Result
+from fastgd._solver.problem import Model, Problem
+from fastgd._solver.routes.least_squares import Gram
+
+_MAX_REFINEMENTS = 20
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    loss: AnyLoss = "squared",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    tol: float = 1e-10,
+    max_iter: int = 1000,
+    init: Any = None,
+    callback: Callback | None = None,
+    progress: bool | Literal["auto"] = "auto",
+    n_threads: int | None = None,
+    penalty_weights: Any = None,
+    standardize: bool = False,
+    bounds: tuple[Any, Any] = (None, None),
+    covariance: Literal["model", "robust"] | None = None,
+    clusters: Any = None,
+    weight_type: Literal["frequency", "precision"] | None = None,
+) -> Result:
+    """Minimise J(θ) = (Σ w·loss + l2/2·Σθⱼ² + l1·Σ|θⱼ|) / Σw, by the fastest route. Features need no scaling.
+
+    Args:
+        X, y: the features, (m, n) or (m,), and the targets. X may be an array, a data frame, sparse or a Dask array.
+            A y of (m, K) gets a model for each column, and `theta` a row for each.
+        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or `Huber`, or a
+            convex `Loss`.
+        l2, l1: the penalties, in the units of X. They spare the intercept. With `l1`, zeros are exact.
+        fit_intercept: whether θ has a θ₀.
+        sample_weight, offset: a weight for each row, and a known amount to add to each score.
+        tol: the status is "optimal" once J − J* ≤ tol·J. Small problems are solved to rounding.
+        max_iter: the most iterations on the full data.
+        init: a θ to start from.
+        callback: called with a `state` after each iteration. A true return value stops the run.
+        progress: whether to show a bar. "auto" does after two seconds, on a terminal or in a notebook.
+        n_threads: the most threads for this call.
+        penalty_weights: multiplies both penalties, column by column. 0 spares a column.
+        standardize: whether to penalise the coefficients that the features would have at a variance of 1.
+        bounds: (lower, upper) for the coefficients, in the units of X. None is no bound.
+        covariance: asks for standard errors: the "model"'s own, or "robust" ones (HC1). Not with a penalty or bounds.
+        clusters: a label for each row. Robust errors then allow the rows of a cluster to be correlated.
+        weight_type: what a weight means for the errors: the "frequency" of its row, or that row's "precision".
+
+    A penalty weight or a bound is a number, one for each column, or a dict by column name.
+    """
+    rules = Rules.of(tol, max_iter, callback, progress)
+    l2, l1 = options.real("l2", l2), options.real("l1", l1)
+    if kinds.is_dask_frame(clusters):
+        from fastgd._data.dask.frames import with_labels_in_memory
+
+        clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
+    data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
+    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    request = Request.of(data, model, covariance, clusters, weight_type)
+    start = None if init is None else data.private_theta("init", init, model.fit_intercept)
+
+    with rules.watchers:
+        if data.n_targets > 1:
+            outcome = targets.solve(data, model, rules, l1, l2, start, request)
+        else:
+            outcome = solve(data, model, rules, l1, l2, start)
+            if request:
+                outcome = outcome.with_covariance(data, model, request, rules.tol)
+    if outcome.advice:
+        warn_unconverged(outcome.advice)
+    return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)
+
+
+def normal_equation(
+    X: Any, y: Any, *, l2: float = 0.0, fit_intercept: bool = True, sample_weight: Any = None
+) -> Result:
+    """The exact least-squares θ, as accurate as a QR solve. The arguments are those of `fit`.
+
+    It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned, it is
+    replaced by a QR factorisation of X. Collinear columns get finite coefficients.
+    """
+    rules = Rules.of(1e-10, _MAX_REFINEMENTS, None, False)
+    l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
+    data = load(X, y, "squared", sample_weight, many=True)
+    if data.shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"normal_equation takes at most {MAX_FEATURES:,} features, not {data.shape[1]:,}: use fastgd.fit"
+        )
+
+    with blas_threads(1), np.errstate(all="ignore"):
+        problem = Problem(data, Model(fit_intercept, is_penalised=bool(l2)))
+        if data.n_targets == 1:
+            outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+        else:
+            outcome = targets.solve_exactly(problem, rules, l2)
+    outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
+    if outcome.advice:
+        warn_unconverged(outcome.advice)
+    return outcome.result(data, fit_intercept, 0.0, l2, rules.watchers.seconds, variant=None)

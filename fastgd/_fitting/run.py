@@ -1,0 +1,229 @@
+"""Runs the routes on a problem, for one penalty or for one after another, and reports what they found."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._checks import options
+from fastgd._data import Dataset, Rows
+from fastgd._inference.covariance import Covariance, estimate
+from fastgd._inference.request import Request
+from fastgd._jit.blas import blas_threads
+from fastgd._penalties import Penalty
+from fastgd._results.progress import Watchers
+from fastgd._results.result import Result
+from fastgd._solver import cost_model as prices
+from fastgd._solver.kernels import newton
+from fastgd._solver.objective import Objective
+from fastgd._solver.problem import Model, Problem, name_columns
+from fastgd._solver.proof.derivative_check import slopes_are_derivatives
+from fastgd._solver.routes import choose as routes
+from fastgd._solver.routes import compiled as small
+from fastgd._solver.routes.base import Optima, Route
+from fastgd._solver.search.loop import Search
+
+_MAX_SETTLING_ITERATIONS = 1000
+_ADVICE = {
+    "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
+    "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
+    "A loss of your own must be convex, and its slope must be its derivative",
+    "separated": "the data are separable, wholly or in part, by {culprits}, so the cost falls for ever as θ grows: "
+    "add a penalty such as l2=1, and check that y has more than one value",
+}
+
+
+class Rules(NamedTuple):
+    """When to stop, and who is watching."""
+
+    tol: float
+    max_iter: int
+    watchers: Watchers
+
+    @classmethod
+    def of(cls, tol: Any, max_iter: Any, callback: Any, progress: Any) -> Self:
+        watchers = Watchers(callback, progress)
+        return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), watchers)
+
+    @property
+    def takes_one_step_unseen(self) -> bool:
+        """Whether a single step to the optimum may be taken without a search that reports it."""
+        return self.max_iter > 0 and not self.watchers.follows_each_step
+
+
+class Outcome(NamedTuple):
+    theta: Array  # as users see it
+    costs: Array  # J at the start and after each iteration
+    status: Any
+    n_passes: int
+    culprits: str | None = None  # if the data are separable, the columns that make it so
+    covariance: Covariance | None = None
+    subject: str = ""  # of many targets, those that have the status
+
+    @property
+    def advice(self) -> str | None:
+        """What to warn of."""
+        advice = _ADVICE.get(self.status)
+        return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
+
+    def with_covariance(self, data: Dataset, model: Model, request: Request, tol: float) -> Self:
+        before = data.ledger.passes
+        covariance = estimate(data, model, request, self.theta, self.status, tol)
+        return self._replace(covariance=covariance, n_passes=self.n_passes + data.ledger.passes - before)
+
+    def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
+        fields.setdefault("variant", "blocked")
+        if self.covariance:
+            fields |= self.covariance.fields
+        return Result(
+            theta=self.theta,
+            cost=float(self.costs[-1]),
+            cost_history=self.costs,
+            n_iter=len(self.costs) - 1,
+            n_passes=self.n_passes,
+            seconds=seconds,
+            status=self.status,
+            loss=data.family.public,
+            l1=l1,
+            l2=l2,
+            fit_intercept=fit_intercept,
+            had_offset=data.has_offset,
+            feature_names=data.names,
+            categories=dict(data.categories),
+            _rows=data.shape[0],
+            **fields,
+        )
+
+
+def solve(data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None) -> Outcome:
+    """By the small route if that applies and can prove its answer, and otherwise by one of the others."""
+    if data.shape[0] <= small.most_rows(data, model, l1) and not rules.watchers.follows_each_step:
+        assert isinstance(data, Rows)
+        if outcome := _solve_small(data, model, rules, l2, init):
+            return outcome
+    return solve_generally(data, model, rules, l1, l2, init)
+
+
+def solve_generally(
+    data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None
+) -> Outcome:
+    with blas_threads(1), np.errstate(all="ignore"):
+        problem = Problem(data, model)
+        return Solving(problem, rules).solve(problem.penalty(l1, l2), init)
+
+
+def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array | None) -> Outcome | None:
+    (m, n), task = rows.shape, small.task_for(rows, model, l2, rules.tol, rules.max_iter, is_warm=init is not None)
+    records = small.blank_records(1, n)
+    record = records[0]
+    record[newton.ROWS], theta = m, record[newton.THETA :]
+    if init is not None:
+        theta[:] = init
+    elif model.fit_intercept:
+        theta[:1] = rows.family.link(rows.targets.mean)
+    status, iterations = small.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
+    if status == newton.UNPROVEN:
+        return None
+    public, costs = (
+        theta if model.fit_intercept else theta[1:],
+        record[newton.COSTS : newton.COSTS + int(iterations) + 1],
+    )
+    if status == newton.OPTIMAL:
+        return Outcome(public, costs, "optimal", 1)
+    sizes = abs(theta[1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * model.weights == 0)
+    return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
+
+
+def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> dict[int, Outcome]:
+    """By their place, and with no passes counted."""
+    histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
+    return {
+        k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", 0)
+        for k in np.flatnonzero(optima.is_proven).tolist()
+    }
+
+
+class Solving:
+    """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
+
+    def __init__(self, problem: Problem, rules: Rules, route: Route | None = None, polish: bool | None = None) -> None:
+        self.problem, self.rules, self.route = problem, rules, route
+        self.polish = prices.is_small(problem.view) if polish is None else polish
+        self.search: Search | None = None
+        self._costs: list[float] = []
+        self._passes = 0
+
+    def solve(self, penalty: Penalty, init: Array | None = None, guess: Array | None = None) -> Outcome:
+        """`init` is a user's θ to start from, and `guess` one of the objective's that is worth a try."""
+        self.begin(penalty, init).guess = guess
+        return self.finish()
+
+    def begin(self, penalty: Penalty, init: Array | None = None) -> Search:
+        problem, objective = self.problem, self.problem.objective(penalty)
+        history = _History(problem, objective, self.rules)
+        self._costs = history.costs
+        if self.search is None:
+            self.search = Search(objective, self.rules.tol, history, polish=self.polish)
+        else:
+            self.search.repenalise(penalty, history)
+        if init is not None:
+            self.search.start_from(problem.private(self.search.objective, init))
+        return self.search
+
+    def finish(self) -> Outcome:
+        assert self.search is not None
+        problem, search, objective = self.problem, self.search, self.search.objective
+        self.route = self.route or routes.choose(objective)
+        status, point = self.route.run(search), search.point
+
+        if status == "optimal" and not (
+            objective.data.family.is_trusted or slopes_are_derivatives(objective, point.theta)
+        ):
+            status = "stalled"
+        direction = search.certificate.direction if status == "separated" else None
+        culprits = None if direction is None else problem.culprits(direction)
+        self._costs[-1] = point.cost / problem.data.targets.total_weight
+        return Outcome(
+            problem.public(objective, point.theta), np.array(self._costs), status, self._new_passes(), culprits
+        )
+
+    def solve_all(self, penalty_at: Callable[[float], Penalty], strengths: list[float]) -> dict[int, Outcome]:
+        """Those that the route can prove together, by their place. Nobody may be waiting to see their steps."""
+        problem, rules = self.problem, self.rules
+        if not (self.route and strengths and rules.takes_one_step_unseen):
+            return {}
+        objective = problem.objective(penalty_at(strengths[0]))
+        if (optima := self.route.run_all(objective, map(penalty_at, strengths), rules.tol)) is None:
+            return {}
+        outcomes = proven_outcomes(problem, objective, optima)
+        return {k: outcome._replace(n_passes=self._new_passes()) for k, outcome in outcomes.items()}
+
+    def _new_passes(self) -> int:
+        before, self._passes = self._passes, self.problem.view.ledger.passes
+        return self._passes - before
+
+    def settle(self, penalty: Penalty) -> Search:
+        """Solve to rounding, and unwatched."""
+        self.search = Search.limited(self.problem.objective(penalty), 0.0, _MAX_SETTLING_ITERATIONS)
+        self.route = self.route or routes.choose(self.search.objective)
+        self.route.run(self.search)
+        self.search.tol = self.rules.tol
+        return self.search
+
+
+class _History:
+    """The observer of one search. It holds nothing that holds it, so X is let go as soon as the fit ends."""
+
+    def __init__(self, problem: Problem, objective: Objective, rules: Rules) -> None:
+        self.problem, self.objective, self.rules = problem, objective, rules
+        self.costs: list[float] = []
+
+    def __call__(self, cost: float, theta: Callable[[], Array]) -> str | None:
+        iteration, watchers = len(self.costs), self.rules.watchers
+        self.costs.append(cost := cost / self.problem.data.targets.total_weight)
+        watchers.show(iteration, cost)
+        is_watched = iteration and watchers.callback
+        if is_watched and watchers.asks_to_stop(iteration, self.problem.public(self.objective, theta()), cost):
+            return "callback"
+        return "max_iter" if iteration >= self.rules.max_iter else None

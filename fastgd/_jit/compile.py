@@ -1,0 +1,177 @@
+"""Compile policy: the flags, the forms that compiled code takes, and the notice that compiling has begun."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, register_jitable
+
+from fastgd._base.forks import cached_property, hold_across_forks
+from fastgd._jit import cache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would fight over.
+# Fast-math is a named subset because the full set deletes NaN checks.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+HELPER_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
+REORDER_SUMS = {"contract", "reassoc"}
+
+CPU_FEATURES = frozenset(cache.TARGET[2].replace(" ", "").split(","))
+
+# LLVM's own lock is also taken outside a compile, to free what one left behind.
+hold_across_forks(llvmlite.binding.ffi.lib._lock._lock)
+hold_across_forks(global_compiler_lock)
+
+
+class CompileNotice(event.Listener):
+    """Says why the program has paused: by default once, and only on a terminal."""
+
+    def __init__(self) -> None:
+        self._message: str | None = "fastgd: compiling for this machine; later runs reuse the result"
+        self._anywhere = False
+
+    def expect(self, message: str) -> None:
+        """Say this, terminal or not, if anything is compiled from now on."""
+        self._message, self._anywhere = message, True
+
+    def on_start(self, _: event.Event) -> None:
+        if self._message and sys.stderr is not None and (self._anywhere or sys.stderr.isatty()):
+            print(self._message, file=sys.stderr)
+        self._message = None
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+NOTICE = CompileNotice()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Surrounds each use of the compiler, so that it is announced and no fork lands in the middle of it."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "fastgd cannot run with NUMBA_DISABLE_JIT set, because its kernels are made of vector instructions that "
+            "exist only in compiled code: unset it for the programs or tests that call fastgd"
+        )
+    with global_compiler_lock, event.install_listener("numba:run_pass", NOTICE):
+        yield
+
+
+def helper(function: Function) -> Function:
+    """Let compiled code call `function`, inlined. From Python it stays the plain function."""
+    return register_jitable(**HELPER_OPTIONS)(function)
+
+
+def reduction(function: Function) -> Function:
+    """A `helper` whose sums the compiler may reorder, and so vectorise."""
+    return register_jitable(**HELPER_OPTIONS | {"fastmath": REORDER_SUMS})(function)
+
+
+def linked(function: Function) -> Function:
+    """Let compiled code call `function`, which is too large to be worth inlining."""
+    return register_jitable(**HELPER_OPTIONS | {"forceinline": False})(function)
+
+
+def inlined(function: Function) -> Function:
+    """Paste `function` into its callers before typing, so that its `prange` loops follow the caller's options."""
+    return numba.njit(inline="always")(function)
+
+
+@intrinsic
+def keep_small(typing: Any) -> Any:
+    """Ask the compiler not to unroll or vectorise the calling function. For bookkeeping, whose loops are short, that
+    would cost seconds to compile and make it slower."""
+    return numba.types.none(), lambda context, builder, *_: builder.function.attributes.add("optsize")
+
+
+class Kernel:
+    """A function that Python calls, compiled and cached on first use for each kind of argument.
+
+    Each kind has a cache file of its own. In a shared one, processes that start cold together can pair one kind's index
+    entry with another's machine code.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.function = function
+        self.options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True} | options
+        self._compiled: dict[Hashable, Any] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        kind = kind_of(args)
+        if kind not in self._compiled:
+            with compiling():
+                if kind not in self._compiled:  # another thread may have held the compiler for the same purpose
+                    self._compiled[kind] = self._compile(args, kind)
+        return self._compiled[kind](*args)
+
+    def assembly(self, *args: Any) -> str:
+        return _assembly(self.function, self.options, tuple(map(numba.typeof, args)))
+
+    def _compile(self, args: tuple[Any, ...], kind: Hashable) -> Any:
+        dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _in_order(self.options)))
+        cache.enable(dispatcher)
+        dispatcher.compile(tuple(map(numba.typeof, args)))
+        return dispatcher
+
+
+def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
+    """Twins of a function with `prange` sums, by whether threads may run: in a forked child they may not."""
+    return {
+        parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)
+    }
+
+
+class Callback:
+    """A function that compiled code calls by address, so that one cached caller serves every callee."""
+
+    def __init__(self, function: Callable[..., Any], signature: Any, *, cache: bool = True, **options: Any) -> None:
+        self.function, self.signature, self.cache, self.options = function, signature, cache, OPTIONS | options
+
+    @cached_property
+    def address(self) -> int:
+        with compiling():
+            return int(self._compiled.address)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        variety = str(self.signature), _in_order(self.options)
+        function = cache.keyed(self.function, *variety) if self.cache else self.function
+        compiled = CFunc(function, (self.signature.args, self.signature.return_type), {}, dict(self.options))
+        if self.cache:
+            cache.enable(compiled)
+        compiled.compile()
+        return compiled
+
+    def assembly(self) -> str:
+        return _assembly(self.function, self.options, self.signature.args)
+
+
+def _assembly(function: Callable[..., Any], options: dict[str, Any], argument_types: tuple[Any, ...]) -> str:
+    """The machine code, compiled afresh because Numba cannot show cached code."""
+    with compiling():
+        dispatcher = numba.njit(**options)(function)
+        dispatcher.compile(argument_types)
+        return dispatcher.inspect_asm(argument_types)
+
+
+def _in_order(options: dict[str, Any]) -> list[Any]:
+    """The options as part of a cache key. A set's own order differs from one process to the next."""
+    return [(name, sorted(value) if isinstance(value, set) else value) for name, value in options.items()]
+
+
+def kind_of(value: Any) -> Any:
+    """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
+    if hasattr(value, "varying"):  # a named tuple's type is fixed, but for the part that it names so
+        return type(value), kind_of(value.varying)
+    return tuple(map(kind_of, value)) if type(value) is tuple else type(value)

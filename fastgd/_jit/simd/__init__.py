@@ -1,0 +1,1 @@
+"""Explicit SIMD values for Numba."""

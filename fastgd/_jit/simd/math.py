@@ -1,0 +1,139 @@
+"""`exp`, `log` and `log1p` for numbers and vectors alike: libm for a number, branch-free polynomials for a vector.
+
+The vector forms are within 2 units in the last place, except that `exp` gives 0 below about 3e-308: subnormal results
+would slow every instruction that met them.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from fastgd._jit.compile import HELPER_OPTIONS
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, splat, vector, where
+
+_BITS_IR = ir.VectorType(ir.IntType(64), LANES)
+_FRACTION_BITS = 52
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+
+# ln 2 in two parts. The first ends in zeros, so its product with any exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds to an integer k, and leaves the biased exponent of 2^(k−1) in the lowest bits.
+_ROUNDER = 1.5 * 2.0**_FRACTION_BITS + 1022
+
+# Chebyshev fits, lowest power first. 2·exp(r) for |r| ≤ ln(2)/2: halving the power of two lets it reach 2^1024.
+_TWICE_EXP = tuple(
+    2 * coefficient
+    for coefficient in (
+        1.0,
+        1.0,
+        0.5000000000000001,
+        0.16666666666666669,
+        0.04166666666662413,
+        0.008333333333330062,
+        0.0013888888917213717,
+        0.00019841269863053618,
+        2.4801521295954376e-05,
+        2.7557268459997064e-06,
+        2.7620088445409746e-07,
+        2.510038549551032e-08,
+    )
+)
+# (atanh(s)/s − 1)/s², in powers of s², for |s| ≤ 3 − 2√2.
+_ATANH_TAIL = (
+    0.3333333333333335,
+    0.19999999999949722,
+    0.14285714313001635,
+    0.11111105565129939,
+    0.09091444727837474,
+    0.07665855309105386,
+    0.07308292712444311,
+)
+
+
+def _in_every_lane(bits: int) -> Any:
+    return ir.Constant(_BITS_IR, [bits] * LANES)
+
+
+@intrinsic
+def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def step(high: Any, x: Any, low: Any) -> Any:
+            return builder.fadd(builder.fmul(high, x, flags=("contract",)), low, flags=("contract",))
+
+        x, square = values[0], builder.fmul(values[0], values[0])
+        first, second, *rest = (splat(builder, value) for value in cgutils.unpack_tuple(builder, values[1]))
+        # Two chains in x² halve the wait. The leading terms come last, so that they are rounded least.
+        even, odd = (functools.reduce(lambda high, low: step(high, square, low), rest[at::2][::-1]) for at in (0, 1))
+        return step(step(step(odd, x, even), x, second), x, first)
+
+    return vector(vector, coefficients), emit
+
+
+@intrinsic
+def _low_bits_as_exponent(typing: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], _BITS_IR)
+        return builder.bitcast(builder.shl(bits, _in_every_lane(_FRACTION_BITS)), VECTOR_IR)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def _split(typing: Any, x: Any) -> Any:
+    """(f, k) with x = f·2^k and √½ ≤ f < √2, for a positive normal x."""
+    pair = types.UniTuple(vector, 2)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits, shift = builder.bitcast(values[0], _BITS_IR), _in_every_lane(_FRACTION_BITS)
+        k = builder.ashr(builder.sub(bits, _in_every_lane(_SQRT_HALF_BITS)), shift)
+        fraction = builder.bitcast(builder.sub(bits, builder.shl(k, shift)), VECTOR_IR)
+        narrow_k = builder.trunc(k, ir.VectorType(cgutils.int32_t, LANES))  # AVX2 converts only 32-bit integers
+        return context.make_tuple(builder, pair, [fraction, builder.sitofp(narrow_k, VECTOR_IR)])
+
+    return pair(vector), emit
+
+
+def _for_numbers_use(libm: Callable[[float], float]) -> Callable[[Any], Any]:
+    def register(for_vectors: Any) -> Any:
+        @overload(for_vectors, jit_options=HELPER_OPTIONS, strict=False)
+        def choose(x: Any) -> Any:
+            return for_vectors if x == vector else lambda x: libm(x)
+
+        return for_vectors
+
+    return register
+
+
+@_for_numbers_use(math.exp)
+def exp(x: Vector) -> Vector:
+    x = where(x < -708.4, -708.4, x)  # written so that NaN passes through
+    x = where(x > 710.0, 710.0, x)
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    k = rounded - _ROUNDER
+    remainder = x - k * _LN2_HIGH - k * _LN2_LOW
+    return _polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
+
+
+@_for_numbers_use(math.log)
+def log(x: Vector) -> Vector:
+    subnormal = x < 2.0**-1022
+    fraction, k = _split(where(subnormal, x * 2.0**54, x))
+    k = where(subnormal, k - 54.0, k)
+    # With s = d/(2 + d), log(1 + d) = 2·atanh(s) = d − s·(d − 2·s²·tail), in which the exact d leads.
+    d = fraction - 1.0
+    s = d / (2.0 + d)
+    result = k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * _polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
+    return where(x > 0.0, where(x < math.inf, result, x), where(x == 0.0, -math.inf, math.nan))
+
+
+@_for_numbers_use(math.log1p)
+def log1p(x: Vector) -> Vector:
+    rounded = 1.0 + x
+    lost = x - (rounded - 1.0)
+    return log(rounded) + where(abs(lost) > 0.0, lost / rounded, 0.0)

@@ -1,0 +1,217 @@
+"""Moving vectors and tiles to and from arrays.
+
+A vector runs along the array's contiguous axis, and a tile's rows along the axis next to it. So a tile of an F-ordered
+matrix holds a column in each of its rows, and one of a flat array holds `TILE` numbers in a row. float32 is widened as
+it is read. `NUMBA_BOUNDSCHECK=1` checks every access. No alignment is assumed, not even an element's: a chunk that Dask
+has sent to a worker starts at any byte.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastgd._jit.simd import vectors as simd
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, tile, vector
+
+CACHE_LINE, TILE = 64, LANES * LANES
+
+
+class _Place:
+    """An array and an index into it, while code is being emitted."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.kind = context, builder, signature.args[0]
+        self.array = context.make_array(self.kind)(context, builder, values[0])
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        self.index = cgutils.unpack_tuple(builder, values[1]) if self.kind.ndim > 1 else [values[1]]
+        self.along, self.across = (0, 1) if self.kind.layout == "F" else (-1, -2)
+        self.element = context.get_data_type(self.kind.dtype)
+        self.stored = ir.VectorType(self.element, LANES)
+
+    def pointer(self, lane: int = 0, row: int = 0) -> Any:
+        """The address `lane` elements further on in memory, `row` rows down."""
+        builder, index = self.builder, list(self.index)
+        if self.kind.ndim == 1:
+            lane += row * LANES
+        elif row:
+            index[self.across] = builder.add(index[self.across], cgutils.intp_t(row))
+        checked = self.context.enable_boundscheck
+        corner = cgutils.get_item_pointer(self.context, builder, self.kind, self.array, index, boundscheck=checked)
+        pointer = builder.gep(corner, [cgutils.intp_t(lane)])
+        if checked:
+            reach = builder.sub(*(builder.ptrtoint(end, cgutils.intp_t) for end in (pointer, self.array.data)))
+            cgutils.do_boundscheck(self.context, builder, reach, builder.mul(self.array.nitems, self.array.itemsize))
+        return pointer
+
+    def whole(self, row: int) -> Any:
+        if self.context.enable_boundscheck:
+            self.pointer(LANES - 1, row)
+        return self.builder.bitcast(self.pointer(0, row), self.stored.as_pointer())
+
+    def read(self, row: int = 0) -> Any:
+        return self.widen(self.builder.load(self.whole(row), align=1))
+
+    def read_padded(self) -> Any:
+        builder = self.builder
+        left = builder.sub(self.shape[self.along], self.index[self.along])
+        result = cgutils.alloca_once(builder, VECTOR_IR)
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (inside, at_the_end):
+            with inside:
+                builder.store(self.read(), result)
+            with at_the_end:
+                pointer, lanes = (
+                    builder.bitcast(self.pointer(), self.stored.as_pointer()),
+                    simd.first_lanes_ir(builder, left),
+                )
+                name = f"masked.load.v{LANES}f{self.kind.dtype.bitwidth}.p0"
+                part = simd.call_llvm(builder, name, self.stored, pointer, cgutils.int32_t(1), lanes, self.stored(None))
+                builder.store(self.widen(part), result)
+        return builder.load(result)
+
+    def widen(self, value: Any) -> Any:
+        return value if value.type == VECTOR_IR else self.builder.fpext(value, VECTOR_IR)
+
+
+def _signature(result: Any, array: Any, *rest: Any) -> Any:
+    if array.layout not in "CF":
+        return None
+    return result(array, types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp, *rest)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `array[index]`, all of which lies inside the array."""
+    return _signature(vector, array), lambda *call: _Place(*call).read()
+
+
+@intrinsic
+def load_one(typing: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, without Numba's test for a negative index or its trust in alignment."""
+    return _signature(array.dtype, array), lambda *call: call[1].load(_Place(*call).pointer(), align=1)
+
+
+@intrinsic
+def load_padded(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `array[index]`, with zeros past the end of the contiguous axis."""
+    return _signature(vector, array), lambda *call: _Place(*call).read_padded()
+
+
+@intrinsic
+def load_tile(typing: Any, array: Any, index: Any) -> Any:
+    """The tile whose corner is `array[index]`. Its rows may run on into the next row, but not out of the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        return cgutils.pack_array(builder, [place.read(row) for row in range(LANES)])
+
+    return _signature(tile, array), emit
+
+
+@intrinsic
+def spread(typing: Any, array: Any, index: Any) -> Any:
+    """The tile whose row i is filled with the i-th number from `array[index]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        rows = [simd.splat(builder, builder.load(place.pointer(lane))) for lane in range(LANES)]
+        return cgutils.pack_array(builder, rows)
+
+    return _signature(tile, array), emit
+
+
+def _writer(accumulate: bool) -> Any:
+    @intrinsic
+    def write(typing: Any, array: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            place = _Place(context, builder, signature, values)
+            for row, part in enumerate(simd.rows_of(builder, values[2]) if value == tile else [values[2]]):
+                part = builder.fadd(place.read(row), part, flags=("contract",)) if accumulate else part
+                builder.store(part, place.whole(row), align=1)
+
+        return _signature(types.none, array, value), emit
+
+    return write
+
+
+# `array[index] = value` and `array[index] += value`, for a vector or a tile that lies wholly inside the array.
+store, add_to = _writer(accumulate=False), _writer(accumulate=True)
+
+
+def _indexed(context: Any, builder: Any, signature: Any, values: Any) -> Iterator[Any]:
+    """The addresses of `table[indices[position + lane]]`. Taken one by one, these beat the processor's own gather."""
+    indices = _Place(context, builder, signature.replace(args=signature.args[1:]), values[1:])
+    for lane in range(LANES):
+        index = context.cast(builder, builder.load(indices.pointer(lane)), indices.kind.dtype, types.intp)
+        yield _Place(context, builder, signature, [values[0], index]).pointer()
+
+
+@intrinsic
+def gather(typing: Any, table: Any, indices: Any, position: Any) -> Any:
+    """`table[indices[position : position + LANES]]`, of flat arrays."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        result = VECTOR_IR(ir.Undefined)
+        for lane, pointer in enumerate(_indexed(context, builder, *call)):
+            result = builder.insert_element(result, builder.load(pointer), cgutils.int32_t(lane))
+        return result
+
+    return vector(table, indices, types.intp), emit
+
+
+@intrinsic
+def scatter_add(typing: Any, table: Any, indices: Any, position: Any, value: Any) -> Any:
+    """Add each lane to the number that `gather` would read for it. An index may repeat."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for lane, pointer in enumerate(_indexed(context, builder, signature, values)):
+            term = builder.extract_element(values[3], cgutils.int32_t(lane))
+            builder.store(builder.fadd(builder.load(pointer), term), pointer)
+
+    return types.none(table, indices, types.intp, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack_table(typing: Any, rows: Any, columns: Any) -> Any:
+    """An uninitialised table of a constant shape, on a cache line of the caller's stack."""
+    kind = types.float64[:, ::1]
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        shape = rows.literal_value, columns.literal_value
+        data = cgutils.alloca_once(builder, ir.DoubleType(), size=shape[0] * shape[1])
+        data.align = CACHE_LINE
+        array = context.make_array(kind)(context, builder)
+        sizes = [[cgutils.intp_t(size) for size in pair] for pair in (shape, (8 * shape[1], 8))]
+        context.populate_array(array, data=data, shape=sizes[0], strides=sizes[1], itemsize=8, meminfo=None)
+        return array._getvalue()
+
+    return (kind(rows, columns), emit) if isinstance(rows, types.IntegerLiteral) else None
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
+    """Start fetching `length` elements, a constant, from flat `position` on. Harmless past the array's end."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        start = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        for offset in range(0, length.literal_value * array.dtype.bitwidth // 8, CACHE_LINE):
+            _prefetch_line(builder, builder.gep(start, [cgutils.intp_t(offset)]))
+
+    return (types.none(array, types.intp, length), emit) if isinstance(length, types.IntegerLiteral) else None
+
+
+@intrinsic
+def prefetch_address(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        _prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
+
+    return types.none(types.intp), emit
+
+
+def _prefetch_line(builder: Any, pointer: Any) -> None:
+    for_reading, into_level_2, as_data = map(cgutils.int32_t, (0, 2, 1))
+    simd.call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, into_level_2, as_data)

@@ -1,0 +1,87 @@
+"""Thread policy: how many threads a piece of work gets, and how compiled code spreads over them."""
+
+import contextlib
+import multiprocessing
+import threading
+from collections.abc import Iterator
+
+import numba
+from numba import prange
+
+from fastgd._base.forks import on_fork
+from fastgd._jit.blas import blas_threads as blas_threads
+from fastgd._jit.calls import TEAM_SIGNATURE, run_task
+from fastgd._jit.compile import Callback
+
+# Below this many elements of X, waking other threads costs more than they save.
+SERIAL_WORK = 1 << 16
+# The team of one: `for_each` runs its tasks on the calling thread, and Numba's pool is never started.
+ALONE = 0
+
+
+def _spread(task: int, job: int, count: int) -> int:
+    failures = 0
+    for index in prange(count):
+        failures += run_task(task, job, index)
+    return failures
+
+
+_TEAM = Callback(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
+_workqueue_lock = threading.RLock()
+
+
+def _inherited_a_pool() -> bool:
+    """Whether this is a forked worker that first imports fastgd after its parent started Numba's threads."""
+    if multiprocessing.parent_process() is None or multiprocessing.get_start_method(allow_none=True) != "fork":
+        return False
+    with contextlib.suppress(ValueError):
+        return bool(numba.threading_layer())
+    return False
+
+
+# GNU OpenMP kills a forked child at its first parallel loop.
+_forked = _inherited_a_pool()
+
+
+def available() -> int:
+    """The most threads that a call may use."""
+    return 1 if _forked else int(numba.config.NUMBA_NUM_THREADS)
+
+
+def count_for(work: int, requested: int | None) -> int:
+    """The threads to use on `work` elements. By default this follows the caller's `numba.set_num_threads`."""
+    if work < SERIAL_WORK or requested == 1 or available() == 1:
+        return 1
+    return min(requested or numba.get_num_threads(), available(), work // (SERIAL_WORK // 2))
+
+
+def team_of(count: int) -> int:
+    """What `for_each` needs to run on `count` threads, inside `running_on(count)`."""
+    if count == 1:
+        return ALONE
+    numba.get_num_threads()  # starts the pool, which cached code expects to find
+    return _TEAM.address
+
+
+@contextlib.contextmanager
+def running_on(count: int) -> Iterator[None]:
+    """Give the kernels that this Python thread launches `count` threads."""
+    if count == 1:
+        yield
+        return
+    before = numba.get_num_threads()
+    # The workqueue layer aborts the process if two threads launch at once.
+    with _workqueue_lock if numba.threading_layer() == "workqueue" else contextlib.nullcontext():
+        try:
+            numba.set_num_threads(count)
+            yield
+        finally:
+            numba.set_num_threads(before)
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+
+
+on_fork(after_in_child=_after_fork)

@@ -1,1 +1,0 @@
-"""Compiled code. Nothing here checks its input: `fastgd._data` has done so."""

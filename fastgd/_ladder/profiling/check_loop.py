@@ -1,0 +1,134 @@
+"""Holding a user's loop to the steps of `blocked`, and naming its slip when it takes others."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._checks import options
+from fastgd._data import Dataset, Rows
+from fastgd._ladder.descent import cost_and_gradient
+from fastgd._ladder.profiling.contenders import Function, Loop, Rung
+
+# How far, relative to the largest parameter, rounding may part two descents, by the bytes in an element of X.
+_AGREEMENT = {8: 1e-6, 4: 1e-3}
+# A loop is also checked after its first steps, since a wrong one may well settle on the right optimum.
+_FIRST_STEPS, _FIRST_STRICTNESS = (1, 2), 10
+_OBJECTIVE = ("loss", "l2", "sample_weight", "offset", "n_threads")
+
+Step = Callable[[Array], Array]
+
+
+def deviation(theta: Array, reference: Array) -> float:
+    return float(np.nan_to_num(abs(theta - reference), nan=np.inf, posinf=np.inf).max())
+
+
+def agree(theta: Array, reference: Array, itemsize: int, strictness: float = 1) -> bool:
+    return deviation(theta, reference) <= _AGREEMENT[itemsize] / strictness * float(abs(reference).max()) + 1e-12
+
+
+def dense_arrays(data: Dataset) -> tuple[Array, Array] | None:
+    """X and y as the rungs read them, if X is one array in memory."""
+    if not (isinstance(data, Rows) and isinstance(data.matrix.operand, np.ndarray)):
+        return None
+    data.refuse_non_finite()  # while the columns have their names
+    return data.matrix.operand, data.y
+
+
+def refuse_unless_plain(data: Dataset, settings: dict[str, Any]) -> None:
+    if dense_arrays(data) is None:
+        raise ValueError("a function in variants needs X dense, numeric and in memory: pass a NumPy array")
+    beyond = {
+        "momentum": options.real("momentum", settings.get("momentum", 0)),
+        "batch_size": settings.get("batch_size") is not None,
+        "callback": settings.get("callback") is not None,
+        "feature_scaling=True": options.flag_or_auto("feature_scaling", settings.get("feature_scaling", False)),
+        "fit_intercept=False": not options.flag("fit_intercept", settings.get("fit_intercept", True)),
+    }
+    if given := [name for name, present in beyond.items() if present]:
+        raise ValueError(
+            f"a function in variants takes plain, unscaled steps with a θ₀: leave out {given[0]}, or the function"
+        )
+
+
+class Referee:
+    """The plain descent that every row must take when a user's loop is among them."""
+
+    def __init__(self, X: Array, y: Array, settings: dict[str, Any], iterations: int) -> None:
+        self.X, self.y, self.settings = X, y, settings | {"feature_scaling": False}
+        if options.is_auto("learning_rate", settings.get("learning_rate", "auto"), "a positive number"):
+            # The last rate of an automatic run has had all the halvings that it needs.
+            self.settings["learning_rate"] = self._run(iterations).learning_rate
+        run = self._run(iterations)
+        self.rate, self.path, self.iterations = run.learning_rate, run.path, run.n_iter
+
+    def _run(self, iterations: int) -> Any:
+        return Rung("blocked", self.X, self.y, self.settings).run(max_iter=iterations, record_path=True)
+
+    def enter(self, name: str, function: Function) -> Loop:
+        return Loop(name, function, self.X, self.y, self.path[0], self.rate, self.settings.get("n_threads"))
+
+    def objection(self, loop: Loop, final: Array) -> str | None:
+        """What is wrong with a loop that ended at `final`, if anything."""
+        for steps in sorted({min(steps, self.iterations) for steps in (*_FIRST_STEPS, self.iterations)}):
+            theta = final if steps == self.iterations else loop.descend(steps)
+            strictness = _FIRST_STRICTNESS if steps in _FIRST_STEPS else 1
+            if not agree(theta, self.path[steps], self.X.itemsize, strictness):
+                distance = deviation(theta, self.path[steps])
+                found = f"is {distance:.1e} away from blocked" if distance < np.inf else "is not finite"
+                return f"{loop.name} {found} after {steps} step{'s' * (steps > 1)}: {self._slip(theta, steps)}"
+        return None
+
+    def _slip(self, theta: Array, steps: int) -> str:
+        """Take the same steps with each of the usual slips, and see which ends where the loop did."""
+        ends = {slip: self._walk(step, steps) for slip, step in self._slips().items()}
+        nearest = min(ends, key=lambda slip: deviation(theta, ends[slip]))
+        if np.isfinite(ends[nearest]).all() and agree(theta, ends[nearest], self.X.itemsize, _FIRST_STRICTNESS):
+            return nearest
+        unseen = [name for name in ("sample_weight", "offset") if self.settings.get(name) is not None]
+        unseen += [name for name, usual in (("l2", 0), ("loss", "squared")) if self.settings.get(name, usual) != usual]
+        reminder = f"; the function is not passed {' or '.join(unseen)}, so must apply the same itself"
+        return f"none of the usual slips gives its answer{reminder * bool(unseen)}"
+
+    def _slips(self) -> dict[str, Step]:
+        objective: dict[str, Any] = {name: self.settings[name] for name in _OBJECTIVE if name in self.settings}
+        places = np.arange(self.path.shape[-1])
+
+        def step(theta: Array, moving: Any = True, scale: float = 1.0) -> Array:
+            if not np.isfinite(theta).all():
+                return theta
+            return theta - scale * self.rate * moving * cost_and_gradient(theta, self.X, self.y, **objective)[1]
+
+        in_turn = "take every derivative at the same θ, and only then move the parameters"
+        return {
+            f"its update is not simultaneous, as each parameter moves before the next one's derivative; {in_turn}": (
+                lambda theta: functools.reduce(step, (places == j for j in places), theta)
+            ),
+            f"its update is not simultaneous, as θ₀ moves before the other derivatives are taken; {in_turn}": (
+                lambda theta: step(step(theta, places == 0), places > 0)
+            ),
+            f"its update is not simultaneous, as the others move before θ₀'s derivative is taken; {in_turn}": (
+                lambda theta: step(step(theta, places > 0), places == 0)
+            ),
+            "it is missing the 1/m; divide each sum by the number of samples": (
+                lambda theta: step(theta, scale=len(self.y))
+            ),
+            "its θ₀ never moves; the intercept's derivative is the mean error, with no feature to multiply by": (
+                lambda theta: step(theta, places > 0)
+            ),
+            "its sign is flipped; the error is h(x) − y, and the step is subtracted": (
+                lambda theta: step(theta, scale=-1)
+            ),
+            "its steps are twice too long; the cost is half the mean squared error, so the 2 cancels": (
+                lambda theta: step(theta, scale=2)
+            ),
+        }
+
+    @np.errstate(all="ignore")
+    def _walk(self, step: Step, steps: int) -> Array:
+        theta = self.path[0]
+        for _ in range(steps):
+            theta = step(theta)
+        return theta

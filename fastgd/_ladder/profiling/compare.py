@@ -1,0 +1,187 @@
+"""`compare`: the same descent in each variant, checked for agreement and then timed."""
+
+import functools
+import html
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fastgd._base.errors import ConvergenceWarning
+from fastgd._base.text import format_table
+from fastgd._checks import options
+from fastgd._data import Rows, load, passes
+from fastgd._ladder.profiling import check_loop as referee
+from fastgd._ladder.profiling.contenders import Loop, Rung, line_up
+from fastgd._ladder.profiling.race import Entrant, Race, race
+from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
+from fastgd._ladder.profiling.timing import floor_reader, with_compile_seconds
+
+_PATIENCE_SECONDS = 1.0
+# A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.
+_HELD_UP = 1.5
+
+
+class Workload(NamedTuple):
+    """What a roofline needs beyond the rows."""
+
+    shape: tuple[int, int]
+    outputs: int
+    read_bytes: int  # in X and y
+    peak_flops: float
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The outcome of `compare`. It prints as a table, and `pandas.DataFrame(comparison.rows)` makes a frame of it.
+
+    Attributes:
+        rows: a dict for each variant, with its `variant`; `compile_seconds` (or loading from the cache);
+            `setup_seconds`; `seconds_per_iter`, from the best round; the `spread`, which is how far that lies below the
+            median round, as a share; `seconds` for the whole warm run; `speedup` of that over the first row's;
+            `passes_per_iter` over X; the `gigabytes_per_second` of those passes; `floor_share`, which is
+            `floor_seconds / seconds_per_iter` and at most 1; `max_deviation` of θ from the first row's, or from
+            `blocked` if that row is a function; and whether it `agrees`. A variant that does not agree has a `speedup`
+            of NaN, and a figure that does not apply is None.
+        description: the problem, in words.
+        floor_seconds: the quickest read of X and y that was seen, if X is a dense array in memory.
+        busy: whether other work on the machine disturbed the times too much to trust them.
+    """
+
+    __module__ = "fastgd"
+
+    rows: list[dict[str, Any]]
+    description: str
+    floor_seconds: float | None
+    busy: bool = False
+    _workload: Workload | None = None
+
+    def _cells(self) -> list[list[str]]:
+        body = [[row["variant"], *(column.cell(row.get(key)) for key, column in COLUMNS.items())] for row in self.rows]
+        return [["variant", *(column.title for column in COLUMNS.values())], *body]
+
+    def _caption(self) -> list[str]:
+        floor = self.floor_seconds and f" One read of X and y, the floor, takes {format_seconds(self.floor_seconds)}."
+        return [f"{self.description}.{floor or ''}", *[BUSY] * self.busy]
+
+    def __repr__(self) -> str:
+        legend = [f"  {column.title}: {column.meaning}" for column in COLUMNS.values()]
+        return "\n".join([*self._caption(), format_table(self._cells()), "", *legend])
+
+    def _repr_html_(self) -> str:
+        head, *body = self._cells()
+        rows = "</tr><tr>".join(
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for tag, row in [("th", head), *(("td", row) for row in body)]
+        )
+        caption = "<br>".join(map(html.escape, self._caption()))
+        legend = "<br>".join(f"<b>{column.title}</b>: {html.escape(column.meaning)}" for column in COLUMNS.values())
+        return f"<table><caption>{caption}</caption><tr>{rows}</tr></table><small>{legend}</small>"
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    variants: Iterable[str | Callable[..., Any]] | None = None,
+    max_iter: int = 20,
+    **gradient_descent_options: Any,
+) -> Comparison:
+    """Time the same descent, with its tolerances off, in each variant that applies or in those named.
+
+    An item of `variants` may be your own `function(X, y, theta, learning_rate, iterations)`, plain or jitted, that
+    returns the final theta. X has no column of ones, and theta has θ₀ first. Every row then takes plain, unscaled steps
+    at one fixed rate. Your function is checked against `blocked`, and a warning names its slip if that is a usual one.
+
+    The other options are those of `gradient_descent`. The triple loops do m·n² work an iteration: on wide data, leave
+    them out of `variants`.
+    """
+    return compare_announcing(lambda _: None, X, y, variants, max_iter, gradient_descent_options)
+
+
+def compare_announcing(
+    announce: Callable[[str], None], X: Any, y: Any, variants: Any, max_iter: Any, given: dict[str, Any]
+) -> Comparison:
+    if "variant" in given:
+        raise TypeError("compare runs several variants: name them with variants=[...], not variant=")
+    iterations = options.integer("max_iter", max_iter, least=1)
+    data = load(X, y, given.get("loss", "squared"), *map(given.get, ("sample_weight", "offset", "n_threads")))
+    entries = line_up(variants, data, given.get("batch_size") is not None)
+    # Every run must draw the same start and the same batches.
+    seed = given.get("random_state")
+    settings = given | {"random_state": seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))}
+    dense = referee.dense_arrays(data)
+    X, y = dense or (X, y)  # converted once, off the clock
+
+    judge, compiling = None, 0.0
+    if any(function for _, function in entries):
+        referee.refuse_unless_plain(data, settings)
+        announce("blocked")
+        judge, compiling = with_compile_seconds(lambda: referee.Referee(X, y, settings, iterations))
+        settings, iterations = judge.settings, judge.iterations
+    entrants: list[Entrant] = [
+        judge.enter(name, function) if judge and function else Rung(name, X, y, settings) for name, function in entries
+    ]
+    rows = _check(announce, entrants, iterations, judge, X.itemsize if dense else 8)
+    for row in rows:
+        row["compile_seconds"] += compiling * (row["variant"] == "blocked")
+
+    announce("the floor")
+    threads = passes.thread_count(data, data.outputs) if isinstance(data, Rows) else 1
+    read = floor_reader(X, y, data.n_threads) if dense else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the first runs have given them
+        timed = race(entrants, max(iterations, 1), threads, _PATIENCE_SECONDS, read)
+    for row, entrant, lap, spread in zip(rows, entrants, timed.laps, timed.spreads, strict=True):
+        speedup = timed.laps[0].seconds / lap.seconds if row["agrees"] else math.nan
+        row.update(lap._asdict(), spread=spread, passes_per_iter=entrant.passes, speedup=speedup)
+
+    workload = Workload(data.shape, data.outputs, X.nbytes + y.nbytes, timed.peak_flops) if dense else None
+    description = f"{iterations} iterations on {data.shape[0]:,} × {data.shape[1]:,}, {data.family.name} loss"
+    return Comparison(rows, description, *_hold_to_floor(rows, timed, workload), workload)
+
+
+def _check(
+    announce: Callable[[str], None],
+    entrants: Sequence[Entrant],
+    iterations: int,
+    judge: referee.Referee | None,
+    itemsize: int,
+) -> list[dict[str, Any]]:
+    """Run each entrant once, which compiles it, and warn of those that take other steps."""
+    rows = []
+    standard = ("blocked", judge.path[-1]) if judge and isinstance(entrants[0], Loop) else None
+    for entrant in entrants:
+        announce(entrant.name)
+        theta, compile_seconds = with_compile_seconds(functools.partial(entrant.descend, iterations))
+        name, reference = standard = standard or (entrant.name, theta)
+        deviation, objection = referee.deviation(theta, reference), None
+        if judge and isinstance(entrant, Loop):
+            objection = judge.objection(entrant, theta)
+        elif not referee.agree(theta, reference, itemsize):
+            objection = f"{entrant.name} ends {deviation:.1e} away from {name}: rescale X"
+        if objection:
+            warnings.warn(objection, stacklevel=4)
+        rows.append(
+            dict(variant=entrant.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not objection)
+        )
+    return rows
+
+
+def _hold_to_floor(rows: list[dict[str, Any]], timed: Race, workload: Workload | None) -> tuple[float | None, bool]:
+    """Give each row its figures against the floor. Returns the floor, and whether the machine was busy."""
+    for row in rows:
+        row.update(gigabytes_per_second=None, floor_share=None)
+    if workload is None or timed.floor_seconds is None:
+        return None, timed.busy
+    # A rung's pass is a read too, so the floor is no higher than the quickest of those.
+    reads = [row["seconds_per_iter"] / row["passes_per_iter"] for row in rows if row["passes_per_iter"]]
+    floor = min([timed.floor_seconds, *reads])
+    for row in rows:
+        each, count = row["seconds_per_iter"], row["passes_per_iter"]
+        if count:
+            row["gigabytes_per_second"] = count * workload.read_bytes / each / 1e9
+        if count != 0 and each >= floor:  # a loop that beats the floor, as `gram` does, is not reading X
+            row["floor_share"] = floor / each
+    return floor, timed.busy or timed.floor_seconds > _HELD_UP * floor

@@ -1,0 +1,57 @@
+"""The machine's two limits: the fastest ways found to read an array, and to multiply and add."""
+
+from fastgd._base.types import Array
+from fastgd._jit.calls import for_each
+from fastgd._jit.compile import Kernel, helper, linked
+from fastgd._jit.simd.memory import load, prefetch, spread
+from fastgd._jit.simd.vectors import LANES, column_sums, full, total
+
+# One stream leaves a core waiting on each page in turn.
+_STREAMS = 4
+_AHEAD = 512
+
+FLOPS_A_STEP = 4 * LANES * LANES  # a multiplication and an addition in each place of two tiles
+
+
+@helper
+def _sum_share(values: Array, share: int, shares: int) -> float:
+    first, last = len(values) * share // shares, len(values) * (share + 1) // shares
+    length = (last - first) // (_STREAMS * LANES) * LANES
+    running = full(0.0)
+    for i in range(first, first + length, LANES):
+        step = full(0.0)
+        for stream in range(_STREAMS):
+            prefetch(values, i + stream * length + _AHEAD, LANES)
+            step += load(values, i + stream * length)
+        running += step
+    result = total(running)
+    for i in range(first + _STREAMS * length, last):
+        result += values[i]
+    return result
+
+
+@linked
+def _read_share(share: int, X: Array, y: Array, sums: Array) -> None:
+    sums[share] = _sum_share(X, share, len(sums)) + _sum_share(y, share, len(sums))
+
+
+@Kernel
+def read(team: int, X: Array, y: Array, sums: Array, times: int) -> None:
+    """Add up two flat arrays, in as many shares as `sums` has places. Repeating here keeps Python off the clock."""
+    for _ in range(times):
+        for_each(team, len(sums), _read_share, (X, y, sums))
+
+
+@linked
+def _multiply_share(share: int, seeds: Array, sums: Array, steps: int) -> None:
+    # Each row of a tile is a chain of its own. Two tiles fit the registers, and keep the multipliers from waiting.
+    left, right = spread(seeds, 0), spread(seeds, LANES)
+    for _ in range(steps):
+        left, right = left * 0.999 + 1.0, right * 0.999 + 1.0
+    sums[share] = total(column_sums(left + right))
+
+
+@Kernel
+def multiply(team: int, seeds: Array, sums: Array, steps: int) -> None:
+    """Do `steps` × `FLOPS_A_STEP` operations in registers, from 2 × `LANES` seeds, for each place of `sums`."""
+    for_each(team, len(sums), _multiply_share, (seeds, sums, steps))

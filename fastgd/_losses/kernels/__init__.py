@@ -1,0 +1,1 @@
+"""The compiled forms that every loss of one score shares."""

@@ -1,0 +1,156 @@
+"""The compiled forms of a loss, all made from its one function `terms(z, y, parameter) -> (loss, slope, curvature)`.
+
+Kernels call a form by address, so that they compile once for every loss.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+
+from fastgd._base.types import Array
+from fastgd._jit.calls import caller
+from fastgd._jit.compile import Callback, helper
+from fastgd._jit.pointers import Pointer, read, start_of, write
+from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
+from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
+
+# The logistic block multiplies a factor of up to 2 into each lane for each vector, which must not overflow.
+MAX_BLOCK_ROWS = 256 * LANES
+_PREFETCH_AHEAD = 512
+
+
+class Block(NamedTuple):
+    """Rows `start` to `stop`. Empty weights stand for ones."""
+
+    scores: Array  # (outputs, padded rows), counted from `start`
+    y: Array
+    weights: Array
+    start: int
+    stop: int
+    upcoming: int  # an address halfway through the next block of X. If X is narrow, the loss has time to fetch on.
+
+
+class LossHandle(NamedTuple):
+    """One form of a loss as plain data, which kernels can take and still be cached."""
+
+    address: int
+    state: Array  # the loss's parameter, and then (1, z, y) if a user's loss has raised
+
+
+_column, _buffer = types.Array(types.float64, 1, "C", readonly=True), types.float64[::1]
+_pointer = types.CPointer(types.float64)
+_block = types.NamedTuple([types.float64[:, ::1], _column, _column, types.intp, types.intp, types.intp], Block)
+# (block, state): turns the scores into weighted slopes, in place and padded with zeros, and returns the weighted loss.
+BLOCK = types.float64(_block, _buffer)
+# (z, y, state): the loss and the slope.
+SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _buffer)
+# (z, y, m, table, stride, state): writes each loss, slope and curvature to three rows of the table. All are padded.
+TABLE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
+call_block, call_sample, call_table = (caller(form.return_type) for form in (BLOCK, SAMPLE, TABLE))
+
+
+class Forms(NamedTuple):
+    block: Callback
+    sample: Callback
+    table: Callback
+
+
+@helper
+def weights_from(weights: Array, i: int, stop: int) -> Vector:
+    if len(weights) == 0:
+        return where(first_lanes(stop - i), 1.0, 0.0)
+    prefetch(weights, i + _PREFETCH_AHEAD, LANES)
+    return load_padded(weights, i)
+
+
+@helper
+def targets_from(block: Block, i: int) -> Vector:
+    prefetch(block.y, i + _PREFETCH_AHEAD, LANES)
+    return load_padded(block.y, i)
+
+
+@helper
+def fetch_ahead(block: Block, i: int) -> None:
+    prefetch_address(block.upcoming + 8 * (i - block.start))
+
+
+def vector_forms(terms: Any) -> Forms:
+    """The forms of a `helper` that takes numbers and vectors alike. Each drops the results that it does not use."""
+
+    def block(block: Block, state: Array) -> float:
+        scores, _, weights, start, stop, _ = block
+        parameter, losses, plain = state[0], full(0.0), start if len(weights) else stop - LANES
+        for i in range(start, stop, LANES):
+            fetch_ahead(block, i)
+            value, slope, _curvature = terms(load(scores, (0, i - start)), targets_from(block, i), parameter)
+            if i >= plain:
+                weight = weights_from(weights, i, stop)
+                value, slope = where(weight > 0.0, weight * value, 0.0), where(weight > 0.0, weight * slope, 0.0)
+            losses += value
+            store(scores, (0, i - start), slope)
+        return total(losses)
+
+    def sample(z: float, y: float, state: Array) -> tuple[float, float]:
+        value, slope, _ = terms(z, y, state[0])
+        return value, slope
+
+    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
+        parameter = state[0]
+        for i in range(0, m, LANES):
+            value, slope, curvature = terms(read(z, i), read(y, i), parameter)
+            write(table, i, value)
+            write(table, stride + i, slope)
+            write(table, 2 * stride + i, full(0.0) + curvature)
+
+    return Forms(Callback(block, BLOCK), Callback(sample, SAMPLE), Callback(table, TABLE))
+
+
+def scalar_forms(function: Any) -> Forms:
+    """The forms of a user's jitted `(z, y) -> (loss, slope)`."""
+
+    @numba.njit
+    def guarded(z: float, y: float, state: Pointer) -> tuple[float, float]:
+        # A callback swallows exceptions and returns zeros, which would read as convergence.
+        try:
+            value, slope = function(z, y)
+            return float(value), float(slope)
+        except Exception:
+            state[1], state[2], state[3] = 1.0, z, y
+            return math.nan, math.nan
+
+    def block(block: Block, state: Array) -> float:
+        scores, y, weights, start, stop, _ = block
+        losses = 0.0
+        for i in range(start, stop):
+            weight = weights[i] if len(weights) else 1.0
+            value, slope = guarded(scores[0, i - start], y[i], start_of(state)) if weight > 0.0 else (0.0, 0.0)
+            losses += weight * value
+            scores[0, i - start] = weight * slope
+        for padding in range(stop - start, stop - start + (start - stop) % LANES):
+            scores[0, padding] = 0.0
+        return losses
+
+    def sample(z: float, y: float, state: Array) -> tuple[float, float]:
+        return guarded(z, y, start_of(state))
+
+    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
+        for i in range(m):
+            table[i], table[stride + i] = guarded(z[i], y[i], state)
+            # The slope is differenced over a stretch that is short beside z and y, but long beside their rounding.
+            size = abs(z[i]) + abs(y[i])
+            reach = 1e-6 * (size if 0.0 < size < 1.0 else 1.0) + 1e-12 * size
+            above, below = z[i] + reach, z[i] - reach
+            curvature = (guarded(above, y[i], state)[1] - guarded(below, y[i], state)[1]) / (above - below)
+            table[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
+
+    return Forms(*(Callback(*form, cache=False) for form in ((block, BLOCK), (sample, SAMPLE), (table, TABLE))))
+
+
+def _leave_as_slopes(block: Block, state: Array) -> float:
+    return 0.0
+
+
+# With this for its loss, a pass multiplies Xᵀ by the scores themselves.
+IDENTITY = Callback(_leave_as_slopes, BLOCK)

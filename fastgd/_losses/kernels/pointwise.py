@@ -1,0 +1,76 @@
+"""What a loss gives for each of many rows, from its table. The rows go through the stack a piece at a time.
+
+The arguments are a `LossHandle`, the results, whose rows are padded, and then the rows' own values.
+"""
+
+import math
+
+from fastgd._base.types import Array
+from fastgd._jit.compile import Kernel, helper, keep_small
+from fastgd._jit.pointers import start_of
+from fastgd._jit.simd.memory import load, load_padded, stack_table, store
+from fastgd._jit.simd.vectors import LANES, where
+from fastgd._losses.kernels import conjugate
+from fastgd._losses.kernels.conjugate import CURVATURE, GAP, LOSS, ROWS, SCORE, SHIFT, SLOPE, Y
+from fastgd._losses.kernels.forms import call_table
+
+_PIECE = 136  # no power of two, so that the rows of a piece do not contend for a place in the cache
+
+
+@helper
+def _take(piece: Array, row: int, values: Array, start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(piece, (row, i), load_padded(values, start + i))
+
+
+@helper
+def _give(piece: Array, row: int, results: Array, start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(results, start + i, load(piece, (row, i)))
+
+
+@helper
+def _tabulate_piece(loss: int, state: Array, piece: Array, z: Array, y: Array, start: int) -> int:
+    """Returns the number of rows in the piece."""
+    count, first = min(_PIECE, len(z) - start), start_of(piece)
+    _take(piece, SCORE, z, start, count)
+    _take(piece, Y, y, start, count)
+    call_table(loss, first + SCORE * _PIECE, first + Y * _PIECE, count, first + LOSS * _PIECE, _PIECE, start_of(state))
+    return count
+
+
+@Kernel
+def tabulate(loss: int, state: Array, results: Array, z: Array, y: Array) -> None:
+    """The losses, slopes and curvatures."""
+    keep_small()
+    piece = stack_table(ROWS, _PIECE)
+    for start in range(0, len(z), _PIECE):
+        count = _tabulate_piece(loss, state, piece, z, y, start)
+        for k in range(len(results)):
+            _give(piece, LOSS + k, results[k], start, count)
+
+
+@Kernel
+def damped_curvatures(loss: int, state: Array, results: Array, z: Array, y: Array, damping: float) -> None:
+    """See `Family.curvature`."""
+    keep_small()
+    piece = stack_table(ROWS, _PIECE)
+    for start in range(0, len(z), _PIECE):
+        for i in range(0, _tabulate_piece(loss, state, piece, z, y, start), LANES):
+            steepness, curvature = abs(load(piece, (SLOPE, i))), load(piece, (CURVATURE, i))
+            fall = 2.0 * abs(load(piece, (LOSS, i))) + 1e-9 * abs(load(piece, (SCORE, i))) * steepness
+            least = damping * steepness * (steepness / where(fall > 0.0, fall, math.inf))
+            larger = where(least > curvature, least, curvature)
+            store(results, (0, start + i), where(curvature >= 0.0, larger, least))  # a NaN in either gives the other
+
+
+@Kernel
+def bound_gaps(loss: int, state: Array, results: Array, z: Array, y: Array, shift: Array) -> None:
+    """See `conjugate`."""
+    keep_small()
+    piece = stack_table(ROWS, _PIECE)
+    for start in range(0, len(z), _PIECE):
+        count = _tabulate_piece(loss, state, piece, z, y, start)
+        _take(piece, SHIFT, shift, start, count)
+        conjugate.write_gaps(loss, start_of(state), start_of(piece), _PIECE, count)
+        _give(piece, GAP, results[0], start, count)

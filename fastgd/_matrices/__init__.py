@@ -1,0 +1,1 @@
+"""The layouts of X, one to a file. Each is a `Matrix`."""

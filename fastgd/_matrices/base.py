@@ -1,0 +1,102 @@
+"""What a layout of X must offer. Nothing above this layer knows which one it has."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastgd._base.columns import Categories, Names
+from fastgd._base.types import Array
+from fastgd._matrices.kernels.plan import Footprint
+from fastgd._matrices.kernels.stages import Stages
+
+NUMERIC = -1  # the factor of a column that is no level
+
+
+class Pace(NamedTuple):
+    """Nominal seconds, from which `fit` prices its routes."""
+
+    read: float  # for each stored value, in a pass
+    multiply: float  # for each pair of values in a row, in a Gram matrix
+
+
+class Matrix(abc.ABC):
+    """Features in this process's memory. A centre is subtracted from each row as it is read; an empty one is zero."""
+
+    is_sparse: ClassVar[bool]  # whether the rungs that index X cannot take it
+
+    shape: tuple[int, int]
+    elements: int  # the values that a pass reads
+    pace: Pace
+    operand: Any  # what the stages take
+    categories: Categories = MappingProxyType({})  # if it was read from a frame
+    factor_of: Array | None = None  # for each column, if some are the levels of factors. Factor 0 has the most.
+    cheap_run = 1  # scattered rows are cheapest to gather this many at a time
+
+    @property
+    @abc.abstractmethod
+    def stages(self) -> Stages:
+        """The compiled products with a block of rows."""
+
+    @property
+    @abc.abstractmethod
+    def footprint(self) -> Footprint: ...
+
+    @abc.abstractmethod
+    def take(self, rows: Array) -> "Matrix": ...
+
+    def stretch(self, start: int, stop: int) -> "Matrix":
+        """Consecutive rows, without a copy where the layout allows."""
+        return self.take(np.arange(start, stop))
+
+    @abc.abstractmethod
+    def take_columns(self, columns: Array, centre: Array) -> "Matrix":
+        """A copy, from which these columns' centre has been subtracted."""
+
+    @abc.abstractmethod
+    def above(self, others: Sequence[Self]) -> "Matrix":
+        """These rows, and then the others'."""
+
+    @abc.abstractmethod
+    def beside(self, other: Self) -> "Matrix":
+        """These columns, and then the other's."""
+
+    @abc.abstractmethod
+    def dense_rows(self, rows: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def typical_row(self, rows: Array) -> Array:
+        """A centre, from these rows. It is exactly the value of a constant column."""
+
+    def compact(self) -> "Matrix":
+        """The same values in another layout, if a copy would repay itself over a fit."""
+        return self
+
+    def occupied_columns(self) -> Array | None:
+        """The columns that have any stored value, if that leaves out many."""
+        return None
+
+    @abc.abstractmethod
+    def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        """AᵀA, for A = roots·[1, X[rows] − centre, response]."""
+
+    @abc.abstractmethod
+    def border(self, weights: Array, first: int) -> Array:
+        """X[:, first:]ᵀ·diag(weights)·[1, X]."""
+
+    @abc.abstractmethod
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
+        """A·Aᵀ, for A = (X[rows] − centre)·scales."""
+
+    @abc.abstractmethod
+    def row_squares(self, centre: Array, factors: Array) -> Array:
+        """(X − centre)² @ factors, for any centre."""
+
+    @abc.abstractmethod
+    def refuse_non_finite(self, names: Names, first_row: int) -> None: ...
+
+
+def stretches(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

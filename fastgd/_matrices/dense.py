@@ -1,0 +1,141 @@
+"""X as one C- or F-ordered array, in memory or mapped from a file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from fastgd._base.columns import Names
+from fastgd._base.types import Array, read_only
+from fastgd._checks import arrays, numeric
+from fastgd._jit.simd.vectors import LANES
+from fastgd._matrices.base import Matrix, Pace, stretches
+from fastgd._matrices.kernels import column_major, crossproduct, row_major
+from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
+from fastgd._matrices.kernels.stages import Stages, stages_for
+
+_SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
+_ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads
+# A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
+_FEW_PRODUCTS = 1 << 18
+
+
+def _take(X: Array, indices: Array, axis: int) -> Array:
+    """As raw bytes, because `take` would first copy the whole of an unaligned array of floats."""
+    return X.view(f"V{X.itemsize}").take(indices, axis).view(X.dtype)
+
+
+class Dense(Matrix):
+    pace, is_sparse = Pace(read=5e-10, multiply=1e-11), False
+
+    def __init__(self, array: Array) -> None:
+        array = array.reshape(arrays.matrix_shape(array.shape))
+        dtype = np.float32 if array.dtype.char == "f" else np.float64
+        order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
+        self.operand = read_only(np.asarray(array, dtype, order))
+        self.shape, self.elements = array.shape, array.size
+        # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
+        self.cheap_run = 1 if self.operand.flags.c_contiguous else 8
+        self._roomy: Array | None = None  # an array that begins with these columns, and has room for more
+
+    @staticmethod
+    def padded(centre: Array) -> Array:
+        """As the stages take it."""
+        [padded] = aligned_zeros((round_up(len(centre), LANES),))
+        padded[: len(centre)] = centre
+        return read_only(padded)
+
+    @property
+    def stages(self) -> Stages:
+        # A single column is in both orders, and fills the lanes only when read as a column.
+        X = self.operand
+        return stages_for(column_major, X, layout="F") if X.flags.f_contiguous else stages_for(row_major, X)
+
+    @property
+    def footprint(self) -> Footprint:
+        X, n = self.operand, self.shape[1]
+        # Memory delivers short pieces of many columns slowly.
+        long_pieces = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
+        return Footprint(self.shape, n, 0 if X.flags.c_contiguous else long_pieces, X.ctypes.data, X.strides[0])
+
+    def take(self, rows: Array) -> Dense:
+        return Dense(self.dense_rows(rows))
+
+    def stretch(self, start: int, stop: int) -> Dense:
+        return Dense(self.operand[start:stop])
+
+    def take_columns(self, columns: Array, centre: Array) -> Dense:
+        X = self.operand
+        taken = _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
+        return Dense(np.subtract(taken, centre, order="F"))
+
+    def above(self, others: Sequence[Dense]) -> Dense:
+        return Dense(np.concatenate([part.operand for part in (self, *others)]))
+
+    def beside(self, other: Dense) -> Dense:
+        (m, n), width = self.shape, self.shape[1] + other.shape[1]
+        roomy, self._roomy = self._roomy, None
+        if roomy is None or roomy.shape[1] < width:
+            roomy = np.empty((m, width + width // 2), self.operand.dtype, order="F")
+            roomy[:, :n] = self.operand
+        roomy[:, n:width] = other.operand
+        joined = Dense(roomy[:, :width])
+        joined._roomy = roomy
+        return joined
+
+    def dense_rows(self, rows: Array) -> Array:
+        X = self.operand
+        return _take(X, rows, 0) if X.flags.c_contiguous else _take(X.T, rows, 1).T
+
+    def typical_row(self, rows: Array) -> Array:
+        """Each column's median, which outliers do not move."""
+        count = min(len(rows), max(3, _PILOT_ELEMENTS // self.shape[1] | 1))
+        few = rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
+        return np.sort(self.dense_rows(few), axis=0)[count // 2]
+
+    def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        if len(rows) * (self.shape[1] + 2) ** 2 <= _FEW_PRODUCTS:
+            A = np.empty((self.shape[1] + 2, len(rows)))
+            A[0], A[1:-1], A[-1] = 1.0, self.dense_rows(rows).T, response
+            A[1 : 1 + min(len(centre), self.shape[1])] -= centre[: self.shape[1], None]
+            A *= roots
+            return A @ A.T
+        operands = crossproduct.Operands(self.operand, centre, rows, roots, response)
+        return crossproduct.gram(operands, self.stages.pack.address, team, threads)
+
+    def border(self, weights: Array, first: int) -> Array:
+        weighted = self.operand.T[first:] * weights
+        return np.column_stack([weighted.sum(axis=1), weighted @ self.operand])
+
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
+        chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
+        parts = list(stretches(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
+
+        def share(first: int) -> Array:
+            result = np.zeros((len(rows),) * 2)
+            for part in parts[first::_ROW_GRAM_SHARES]:
+                block = np.asarray(self.operand[chosen, part], np.float64)
+                block = block - centre[part] if centre[part].any() else block
+                block = block if (scales[part] == 1).all() else block * scales[part]
+                result += block @ block.T
+            return result
+
+        if threads == 1 or len(parts) <= 2:
+            return functools.reduce(np.add, map(share, range(min(len(parts), _ROW_GRAM_SHARES))))
+        with ThreadPoolExecutor(threads) as pool:
+            return functools.reduce(np.add, pool.map(share, range(min(len(parts), _ROW_GRAM_SHARES))))
+
+    def row_squares(self, centre: Array, factors: Array) -> Array:
+        blocks = (self.operand[part] for part in self._row_stretches())
+        return np.concatenate([np.einsum("ij,j", np.square(block - centre), factors) for block in blocks])
+
+    def refuse_non_finite(self, names: Names, first_row: int) -> None:
+        for part in self._row_stretches():
+            numeric.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
+
+    def _row_stretches(self) -> Iterator[slice]:
+        return stretches(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)

@@ -1,0 +1,1 @@
+"""The compiled passes over X. Nothing here checks its input."""

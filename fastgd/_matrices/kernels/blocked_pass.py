@@ -1,0 +1,97 @@
+"""Rung 5: the single pass, at the speed of memory.
+
+`interchanged` reads X once, but one sample at a time, so its exp and log are scalar and it waits on every dot product.
+Here a block of rows, small enough to stay in cache, goes through three stages that each fill the SIMD lanes:
+
+1. the scores z = θ₀ + Xθ + offset;
+2. the loss, which turns the scores into slopes in place;
+3. the gradient Xᵀ·slopes, from cache.
+
+Every stage prefetches part of the next block, so memory never rests while the processor computes.
+"""
+
+from fastgd._base.types import Array
+from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, store
+from fastgd._jit.simd.vectors import LANES, column_sums, full, total, zero_tile
+from fastgd._ladder.rungs.step import NO_RUN, Run, advance
+from fastgd._losses.kernels.forms import Block, call_block
+from fastgd._matrices.kernels.chunks import begin_chunk, sum_over_chunks
+from fastgd._matrices.kernels.plan import Plan, Problem
+from fastgd._matrices.kernels.stages import call_stage
+
+
+@helper
+def _stage(address: int, at_once: bool, problem: Problem, source: Array, start: int, stop: int, target: Array) -> None:
+    """For every output: together, as a matrix product, or one after another."""
+    if at_once:
+        call_stage(address, problem.X, problem.centre, source, start, stop, target)
+    else:
+        for k in range(len(source)):
+            call_stage(address, problem.X, problem.centre, source[k], start, stop, target[k])
+
+
+@helper
+def _fill(scores: Array, count: int, intercept: float) -> None:
+    i, values = 0, zero_tile() + intercept
+    while i + TILE <= count:
+        store(scores, i, values)
+        i += TILE
+    while i < count:
+        store(scores, i, full(intercept))
+        i += LANES
+
+
+@helper
+def _sum(slopes: Array, count: int) -> float:
+    i, sums = 0, full(0.0)
+    while i + TILE <= count:
+        sums += column_sums(load_tile(slopes, i))
+        i += TILE
+    while i < count:
+        sums += load(slopes, i)
+        i += LANES
+    return total(sums)
+
+
+@linked
+def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
+    keep_small()
+    _, y, weights, offset, _, loss = problem
+    scores, sums = plan.scores[chunk], plan.sums[chunk]
+    outputs, block_rows = scores.shape
+    stop, last = begin_chunk(chunk, problem, plan, slab)
+    while stop < last:
+        start, stop = stop, min(stop + block_rows, last)
+
+        for k in range(outputs):
+            _fill(scores[k], stop - start, theta[k, 0])
+            for i in range(start, stop if offset.size else start, LANES):
+                add_to(scores, (k, i - start), load_padded(offset, (k, i)))
+        if plan.add_scores:  # a product with Xᵀ alone has its slopes given, as offsets
+            _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
+        if plan.kept_scores.size:
+            for k in range(outputs):
+                for i in range(start, stop, LANES):
+                    store(plan.kept_scores, (k, i), load(scores, (k, i - start)))
+            continue
+
+        upcoming = plan.x_address + (stop + block_rows // 2) * plan.row_bytes
+        sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
+
+        _stage(plan.add_gradient, plan.at_once, problem, scores, start, stop, sums)
+        for k in range(outputs):
+            sums[k, -2] += _sum(scores[k], stop - start)
+
+
+@Kernel
+def descend(problem: Problem, theta: Array, gradient: Array, run: Run, plan: Plan) -> float:
+    """One kernel serves a descent and a lone evaluation, so that the pass compiles once."""
+    while True:
+        losses = sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
+        if run.state.size == 0 or not advance(run, losses):
+            return losses
+
+
+def evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
+    return descend(problem, theta, gradient, NO_RUN, plan)

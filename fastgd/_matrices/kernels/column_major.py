@@ -1,0 +1,82 @@
+"""The stages of a blocked pass over F-ordered X. A tile holds a stretch of each of `LANES` features."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread
+from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, zero_tile
+from fastgd._matrices.kernels import column
+from fastgd._matrices.kernels import matmul as matrix_product
+from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
+
+
+@helper
+def _end_of_tiles(X: Array, start: int, stop: int) -> int:
+    """Columns are left over when they fill no tile, and all are in a last block that ends within a vector."""
+    return 0 if (stop - start) % LANES else X.shape[1] - X.shape[1] % LANES
+
+
+@helper
+def _prefetch(X: Array, i: int, j: int, start: int, stop: int, onward: int) -> None:
+    """Each stage fetches alternate columns of the next block, unless that would crowd this one out of the cache. Then
+    it fetches only the tile that it will come to next, `onward` columns on. Each cache line is asked for once."""
+    m, n = X.shape
+    if (i - start) * X.itemsize % CACHE_LINE:
+        return
+    if (stop - start) * n * X.itemsize <= 8 * LARGEST_BLOCK_ELEMENTS:
+        for k in range(0, LANES, 2):
+            prefetch(X, (j + k + (onward < 0)) * m + i + stop - start, 1)
+    else:
+        for k in range(LANES):
+            prefetch(X, (j + k + onward) * m + i, 1)
+
+
+@helper
+def _centres(centre: Array, j: int) -> Any:
+    return spread(centre, j) if len(centre) else zero_tile()
+
+
+def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+    for j in range(0, tiled, LANES):
+        centres, factors = _centres(centre, j), spread(coef, j)
+        for i in range(start, stop, LANES):
+            _prefetch(X, i, j, start, stop, LANES)
+            values = load_tile(X, (i, j))
+            add_to(scores, i - start, column_sums((values - centres if len(centre) else values) * factors))
+    for j in range(tiled, n):
+        column.add_scores(X.T[j], centre[j] if len(centre) else 0.0, coef[j], start, stop, scores)
+
+
+def gradient_stage(term: Any) -> Any:
+    column_gradient = column.gradient_of(term)
+
+    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+        for j in range(tiled - LANES, -1, -LANES):  # the columns read last are the likeliest to be in cache
+            centres, products = _centres(centre, j), zero_tile()
+            for i in range(start, stop, LANES):
+                _prefetch(X, i, j, start, stop, -LANES)
+                values = load_tile(X, (i, j))
+                products += term(values - centres if len(centre) else values, load(slopes, i - start))
+            add_to(sums, j, row_sums(products))
+        for j in range(tiled, n):
+            sums[j] += column_gradient(X.T[j], centre[j] if len(centre) else 0.0, slopes, start, stop)
+
+    return add_gradient
+
+
+def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+    m, n = X.shape
+    for j in range(n):
+        panel, middle = panels[j // LANES, j % LANES :], centre[j] if len(centre) else 0.0
+        for at in range(np.uintp(start), np.uintp(stop)):  # unsigned indices skip the test for negative ones
+            if np.intp(at) % 4 == 0:
+                prefetch(X, (j + 2) * m + rows[at], 1)
+            panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]
+
+
+MATRIX_STAGES = matrix_product.stages(by_rows=False)

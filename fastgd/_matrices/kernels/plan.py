@@ -1,0 +1,119 @@
+"""What the kernels are given: the data, and a plan for walking it."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._jit.simd.memory import CACHE_LINE, TILE
+from fastgd._jit.simd.vectors import LANES
+from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
+from fastgd._matrices.kernels import matmul as matrix_product
+
+# Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
+_FEW_CHUNKS, MAX_CHUNKS = 4, 128
+_CHUNK_ELEMENTS = 1 << 14
+# A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
+_BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
+_MOST_PRODUCT_ROWS = 96
+_SCRATCH_VALUES = 1 << 20
+# A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
+SLAB_ELEMENTS = 1 << 27
+# The loss of one sample takes about as long as reading this many elements.
+_ROW_OVERHEAD = 4
+
+
+class Problem(NamedTuple):
+    """Read-only arrays. Empty weights stand for ones, and an empty offset or centre for zeros."""
+
+    X: Any  # whatever the layout's stages take
+    y: Array
+    weights: Array
+    offset: Array  # (outputs, m)
+    centre: Array  # padded; the blocked stages subtract it from each row of X as they read it
+    loss: LossHandle
+
+    @property
+    def varying(self) -> tuple[Any, ...]:
+        return (self.X,)
+
+
+class Footprint(NamedTuple):
+    """How X lies in memory, as far as a plan cares."""
+
+    shape: tuple[int, int]
+    row_elements: int  # stored, on average
+    least_block_rows: int
+    address: int
+    row_bytes: int
+
+
+class Plan(NamedTuple):
+    """A pass takes one slab of rows after another. Threads share out its chunks, and work through them in blocks."""
+
+    team: int
+    add_scores: int  # the addresses of the blocked stages for this X
+    add_gradient: int
+    at_once: bool  # whether those take all the outputs together
+    x_address: int  # and where its rows are, for prefetching
+    row_bytes: int
+    slab_rows: int
+    chunk_rows: int
+    coef: Array  # (outputs, padded n)
+    scores: Array  # (chunks, outputs, block rows)
+    sums: Array  # (chunks, outputs, padded n + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
+    kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def floor_power_of_2(count: int) -> int:
+    """At least 1. So many chunks divide evenly among the usual numbers of threads."""
+    return 1 << (max(count, 1).bit_length() - 1)
+
+
+def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
+    """Scratch arrays that each start on a cache line, so that no vector straddles two."""
+    sizes = [round_up(8 * math.prod(shape), CACHE_LINE) for shape in shapes]
+    memory = np.zeros(sum(sizes) + CACHE_LINE, np.uint8)
+    starts = itertools.accumulate(sizes, initial=-memory.ctypes.data % CACHE_LINE)
+    return [np.ndarray(shape, np.float64, memory.data, start) for shape, start in zip(shapes, starts, strict=False)]
+
+
+def make_plan(
+    footprint: Footprint, outputs: int, team: int, stages: tuple[int, int] = (0, 0), at_once: bool = False
+) -> Plan:
+    (m, n), row_elements, least_block_rows, address, row_bytes = footprint
+    # A block is read twice, so it must stay in cache.
+    block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
+    if outputs > 1:
+        block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
+    block_rows = max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs))
+    block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
+    step = matrix_product.WIDTH if at_once else LANES
+    if at_once:
+        block_rows = round_up(
+            min(max(least_block_rows, _BLOCK_ELEMENTS // n, 1), _MOST_PRODUCT_ROWS), matrix_product.DEPTH
+        )
+    row_work = (row_elements + _ROW_OVERHEAD) * outputs
+    slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
+    slab_rows = round_up(-(-m // slabs), LANES)
+    # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums. Scattered values
+    # are several times dearer than the copy's, which lie in a row.
+    copy = (32 if row_elements >= n else 8) * n * min(outputs, 4)
+    affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
+    scratch = max(_SCRATCH_VALUES, m * row_elements // 32)
+    affordable = min(affordable, max(_FEW_CHUNKS, scratch // (outputs * (n + block_rows + 2 * step))))
+    chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
+    chunk_rows = round_up(-(-slab_rows // chunks), step)
+    width = round_up(n, step)
+    coef, scores, sums = aligned_zeros(
+        (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
+    )
+    return Plan(
+        team, *stages, at_once, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0))
+    )

@@ -1,0 +1,77 @@
+"""The stages of a blocked pass over C-ordered X. A tile holds a stretch of each of `LANES` samples.
+
+The last tile of a row runs on into the next row. Those lanes meet a coefficient of zero, or land in padding.
+"""
+
+from typing import Any
+
+from fastgd._base.types import Array
+from fastgd._jit.compile import helper
+from fastgd._jit.simd.memory import add_to, load, load_padded, load_tile, prefetch, spread, store
+from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total
+from fastgd._matrices.kernels import matmul as matrix_product
+from fastgd._matrices.kernels.column import HALF_TILE
+
+
+@helper
+def _end_of_tiles(X: Array, start: int, stop: int) -> int:
+    """Rows are left over when they fill no tile, or when running on would leave the array."""
+    if stop + LANES > len(X):
+        stop = len(X) - LANES if len(X) - LANES > start else start
+    return stop - (stop - start) % LANES
+
+
+@helper
+def _centred(values: Any, centre: Array, j: int) -> Any:
+    return values - load(centre, j) if len(centre) else values
+
+
+def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+    ahead = stop * n
+    for i in range(start, tiled, LANES):
+        prefetch(X, ahead, HALF_TILE)
+        products, j = _centred(load_tile(X, (i, 0)), centre, 0) * load(coef, 0), LANES
+        while j < n:
+            prefetch(X, ahead + j * (LANES // 2), HALF_TILE)
+            products += _centred(load_tile(X, (i, j)), centre, j) * load(coef, j)
+            j += LANES
+        add_to(scores, i - start, row_sums(products))
+        ahead += n * (LANES // 2)
+    for i in range(tiled, stop):
+        row = full(0.0)
+        for j in range(0, n, LANES):
+            row += _centred(load_padded(X, (i, j)), centre, j) * load(coef, j)
+        scores[i - start] += total(row)
+
+
+def gradient_stage(term: Any) -> Any:
+    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
+        ahead = stop * n + (stop - start) * n // 2
+        for i in range(start, tiled, LANES):
+            factors, j = spread(slopes, i - start), 0
+            while True:
+                prefetch(X, ahead + j * (LANES // 2), HALF_TILE)
+                add_to(sums, j, column_sums(term(_centred(load_tile(X, (i, j)), centre, j), factors)))
+                j += LANES
+                if j >= n:
+                    break
+            ahead += n * (LANES // 2)
+        for i in range(tiled, stop):
+            for j in range(0, n, LANES):
+                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j), slopes[i - start]))
+
+    return add_gradient
+
+
+def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+    n = X.shape[1]
+    for at in range(start, stop):
+        i, root, upcoming = rows[at], roots[at], rows[min(at + 8, len(rows) - 1)] * n
+        for j in range(0, n, LANES):
+            prefetch(X, upcoming + j, LANES)
+            store(panels, (j // LANES, (at - start) * LANES), _centred(load_padded(X, (i, j)), centre, j) * root)
+
+
+MATRIX_STAGES = matrix_product.stages(by_rows=True)

@@ -1,0 +1,71 @@
+"""The stages that touch X, for each way that it can lie in memory.
+
+    add_scores(X, centre, coef, start, stop, scores)      scores += (X[start:stop] − centre) @ coef
+    add_gradient(X, centre, slopes, start, stop, sums)    sums += slopes @ (X[start:stop] − centre)
+    pack(X, centre, rows, roots, start, stop, panels)     panels[j // LANES, i·LANES + j % LANES] = A[i, j],
+                                                          for A = roots·(X[rows] − centre), from start to stop
+
+`centre`, `coef`, `slopes`, `scores` and `sums` are padded with zeros to a multiple of `LANES`. An empty centre is zero.
+The stages are called by address: Numba optimises a linked callee afresh inside each of its callers, which would double
+the time to compile.
+"""
+
+from collections.abc import Hashable
+from types import ModuleType
+from typing import Any
+
+import numba
+from numba import types
+
+from fastgd._base.forks import cached_property
+from fastgd._jit.calls import caller
+from fastgd._jit.compile import Callback, helper, kind_of
+from fastgd._jit.simd.vectors import Vector
+
+call_stage = caller(types.none)
+
+_buffer = types.float64[::1]
+_centre = _buffer.copy(readonly=True)
+
+
+@helper
+def _product(x: Vector, slope: Vector) -> Vector:
+    return x * slope
+
+
+@helper
+def _weighted_square(x: Vector, weight: Vector) -> Vector:
+    return x * weight * x  # in this order, a weight of 0 cancels an x whose square would overflow
+
+
+class Stages:
+    """The stages of one layout for one type of X, each compiled when its address is first asked for."""
+
+    def __init__(self, layout: ModuleType, matrix: Any) -> None:
+        self._layout, self._matrix = layout, matrix
+        signature = types.none(matrix, _centre, _buffer, types.intp, types.intp, _buffer)
+        self.add_scores = Callback(layout.add_scores, signature)
+        self.add_gradient = Callback(layout.gradient_stage(_product), signature)
+        self.add_squares = Callback(layout.gradient_stage(_weighted_square), signature)
+
+    @cached_property
+    def for_many(self) -> tuple[Callback, ...]:
+        """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them."""
+        table = types.float64[:, ::1]
+        signature = types.none(self._matrix, _centre, table, types.intp, types.intp, table)
+        return tuple(Callback(stage, signature) for stage in getattr(self._layout, "MATRIX_STAGES", ()))
+
+    @cached_property
+    def pack(self) -> Callback:
+        arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
+        return Callback(self._layout.pack, types.none(*arguments))
+
+
+_stages: dict[Hashable, Stages] = {}
+
+
+def stages_for(layout: ModuleType, X: Any, /, **retyped: Any) -> Stages:
+    kind = layout, kind_of(X)
+    if kind not in _stages:
+        _stages[kind] = Stages(layout, numba.typeof(X).copy(**retyped) if retyped else numba.typeof(X))
+    return _stages[kind]

@@ -1,0 +1,158 @@
+"""X as compressed sparse rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastgd._base.columns import Names
+from fastgd._base.types import Array, read_only
+from fastgd._checks import arrays, numeric
+from fastgd._matrices import one_hot
+from fastgd._matrices.base import Matrix, Pace, stretches
+from fastgd._matrices.kernels import csr
+from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint
+from fastgd._matrices.kernels.stages import Stages, stages_for
+
+_TRIAL_ROWS = 2048  # enough to rule out a column that is merely common, such as a stop word's
+_GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
+
+
+class Sparse(Matrix):
+    pace, is_sparse = Pace(read=1.5e-9, multiply=3e-9), True
+
+    def __init__(self, tidy: Any) -> None:
+        """From a CSR array of floats with sound indices and no duplicate entries."""
+        self.csr, self.shape, self.elements = tidy, tidy.shape, tidy.nnz
+        values, *indices = (
+            np.require(part, requirements=["C", "A"]) for part in (tidy.data, tidy.indices, tidy.indptr)
+        )
+        unsigned = (index.view(f"u{tidy.indices.itemsize}") for index in indices)
+        self.operand = csr.Csr(*map(read_only, (values, *unsigned)))
+
+    @classmethod
+    def of(cls, matrix: Any) -> Sparse:
+        shape = arrays.matrix_shape(matrix.shape)
+        numeric.check_dtype("X", matrix.dtype)
+        try:
+            checked = _checked_csr(matrix, shape)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"X is a malformed sparse matrix ({error}): rebuild it from its entries") from error
+        if checked.dtype.char not in "fd":
+            checked = checked.astype(np.float64)
+        if not checked.has_canonical_format:
+            checked = checked.astype(np.float64)  # a copy, so the user's stays as it is
+            checked.sum_duplicates()
+        return cls(checked)
+
+    @property
+    def stages(self) -> Stages:
+        return stages_for(csr, self.operand)
+
+    @property
+    def footprint(self) -> Footprint:
+        values, row_elements = self.operand.values, self.elements // self.shape[0] + 1
+        block_rows = min(128, LARGEST_BLOCK_ELEMENTS // row_elements)
+        return Footprint(self.shape, row_elements, block_rows, values.ctypes.data, values.itemsize * row_elements)
+
+    def take(self, rows: Array) -> Sparse:
+        return Sparse(self.csr[rows])
+
+    def take_columns(self, columns: Array, centre: Array) -> Sparse:
+        return Sparse(_centred(self.csr[:, columns], centre))
+
+    def without_levels(self, columns: Array) -> Sparse:
+        copy = self.csr.copy()
+        copy.data[np.isin(copy.indices, columns)] = 0.0
+        return Sparse(copy)
+
+    def above(self, others: Sequence[Sparse]) -> Sparse:
+        return Sparse(scipy.sparse.vstack([part.csr for part in (self, *others)], format="csr"))
+
+    def beside(self, other: Sparse) -> Sparse:
+        return Sparse(scipy.sparse.hstack([self.csr, other.csr], format="csr"))
+
+    def dense_rows(self, rows: Array) -> Array:
+        return self.csr[rows].toarray()
+
+    def typical_row(self, rows: Array) -> Array:
+        """Medians for the columns that every row stores. A centre would fill the others in."""
+        few, typical = self.csr[rows], np.zeros(self.shape[1])
+        full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
+        starts = self.csr.indptr
+        for count in (min(_TRIAL_ROWS, self.shape[0]), self.shape[0]):
+            if full.any():
+                full &= np.bincount(self.csr.indices[: starts[count]], minlength=self.shape[1]) == count
+        if full.any():
+            typical[full] = np.sort(few[:, np.flatnonzero(full)].toarray(), axis=0)[len(rows) // 2]
+        return typical
+
+    def compact(self) -> Matrix:
+        return one_hot.recoded(self)
+
+    def occupied_columns(self) -> Array | None:
+        if self.elements > 16 * self.shape[1]:  # then vectors as long as a row are small beside X
+            return None
+        occupied = np.zeros(self.shape[1], bool)
+        occupied[self.csr.indices] = True
+        return np.flatnonzero(occupied) if 0 < occupied.mean() < 0.75 else None
+
+    def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        result = np.zeros((self.shape[1] + 2,) * 2)
+        step = _GRAM_PRODUCTS // (self.elements // self.shape[0] + 8) ** 2 + 1
+        for part in stretches(len(rows), step):
+            block = _centred(self.csr[rows[part]], centre)
+            block.data *= np.repeat(roots[part], np.diff(block.indptr))
+            edges = np.column_stack([roots[part], roots[part] * response[part]])
+            result[1:-1, 1:-1] += (block.T @ block).toarray()
+            result[:, [0, -1]] += np.vstack([edges[:, 0] @ edges, block.T @ edges, edges[:, 1] @ edges])
+        result[[0, -1]] = result[:, [0, -1]].T
+        return result
+
+    def border(self, weights: Array, first: int) -> Array:
+        weighted = self.csr[:, first:].T.multiply(weights).tocsr()
+        return np.column_stack([weighted.sum(axis=1), (weighted @ self.csr).toarray()])
+
+    def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
+        block = _centred(self.csr[rows], centre)
+        block.data *= scales[block.indices]
+        return (block @ block.T).toarray()
+
+    def row_squares(self, centre: Array, factors: Array) -> Array:
+        changes = self.csr.astype(np.float64)
+        changes.data *= changes.data - 2 * centre[changes.indices]
+        return changes @ factors + np.square(centre) @ factors
+
+    def refuse_non_finite(self, names: Names, first_row: int) -> None:
+        for entry in np.flatnonzero(~np.isfinite(self.csr.data))[:1]:
+            index = int(np.searchsorted(self.csr.indptr, entry, side="right")) - 1, int(self.csr.indices[entry])
+            raise numeric.non_finite_error("X", self.csr.data[entry], numeric.position(index))
+
+
+def _centred(copy: Any, centre: Array) -> Any:
+    copy = copy.astype(np.float64, copy=False)
+    if centre.any():
+        copy.data -= centre[copy.indices]
+    return copy
+
+
+def _checked_csr(matrix: Any, shape: tuple[int, int]) -> Any:
+    """Check the indices before anything follows them: SciPy's own conversions trust them as much as the kernels do.
+
+    The checks run on a new object over the same buffers, because they may tidy the one that they are given.
+    """
+    if matrix.format in ("csr", "csc", "bsr"):
+        if any(index.dtype.kind not in "iu" for index in (matrix.indices, matrix.indptr)):
+            raise ValueError("its indices are not integers")
+        if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this when the last pointer is 0
+            raise ValueError("indptr decreases")
+        matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+        matrix.check_format(full_check=True)
+    elif matrix.format == "coo":
+        matrix = scipy.sparse.coo_array((matrix.data.astype(np.float64, copy=False), matrix.coords), shape=matrix.shape)
+    else:
+        return _checked_csr(matrix.tocoo(copy=True), shape)
+    return scipy.sparse.csr_array(matrix.reshape(shape))

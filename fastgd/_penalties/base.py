@@ -1,0 +1,91 @@
+"""The questions that a solver may ask of a penalty."""
+
+import abc
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._solver.subproblem.base import Quadratic, Solver
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty(abc.ABC):
+    """A sum of convex functions of one coefficient each: ridge/2·θ², plus a part that may have kinks and bounds.
+
+    Every field is an array like θ.
+    """
+
+    is_smooth: ClassVar[bool]  # whether the ridge is all there is
+    ridge: Array
+
+    @abc.abstractmethod
+    def value(self, theta: Array) -> float: ...
+
+    @abc.abstractmethod
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        """From the left and from the right: the ends of the subdifferential."""
+
+    @abc.abstractmethod
+    def change(self, theta: Array, step: Array) -> Array:
+        """How much each term rises over the step, with the ridge's taken to first order."""
+
+    @abc.abstractmethod
+    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+        """The Fenchel-Young gap: the largest value, over all u, of value(θ) − value(u) − dual·(θ − u)."""
+
+    @abc.abstractmethod
+    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
+        """What minimises this beside a quadratic. `earlier` did so on the same Hessian, for a multiple of it."""
+
+    @abc.abstractmethod
+    def recession(self) -> tuple[Array, Array]:
+        """Which coefficients can fall without end at no cost, and which can rise."""
+
+    def proximal(self, point: Array, curvature: Array) -> Array:
+        """The u that minimises Σ curvature/2·(u − point)² plus all of the penalty but its ridge."""
+        return point
+
+    def feasible(self, theta: Array) -> Array:
+        """The nearest point within the bounds."""
+        return theta
+
+    def reach(self, theta: Array, step: Array) -> float:
+        """The multiple of the step at which a coefficient next meets a kink or a bound, from the step's end on."""
+        return math.inf
+
+    def truncated(self, theta: Array, step: Array, guide: Array) -> Array:
+        """The step, with each coefficient held to the smooth piece that `guide` takes it to."""
+        return step
+
+    def pressure(self, theta: Array, dual: Array) -> Array:
+        """How far each coefficient is from its KKT condition, in comparable units. Negative where it has room."""
+        left, right = self.derivatives(theta)
+        return np.maximum(left - dual, dual - right)
+
+    def least_multiple(self, theta: Array, dual: Array) -> float:
+        """The least multiple of this penalty that holds every penalised coefficient still: its largest useful λ."""
+        left, right = self.derivatives(theta)
+        slope = np.where(dual > 0, right, left)
+        return float(np.divide(dual, slope, out=np.zeros_like(dual), where=slope != 0).max(initial=0.0))
+
+    def nearest_subgradient(self, theta: Array, dual: Array) -> Array:
+        return np.clip(dual, *self.derivatives(theta))
+
+    def gap(self, theta: Array, dual: Array, rounding: Array) -> float:
+        """`conjugate_gap`, once the dual point has had the benefit of its rounding."""
+        subgradient = self.nearest_subgradient(theta, dual)
+        excess = dual - subgradient
+        return self.conjugate_gap(theta, subgradient + (excess - np.clip(excess, -rounding, rounding)))
+
+    def take(self, entries: Array) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[entries] for field in fields(self)})
+
+    @staticmethod
+    def stack(penalties: Sequence["Penalty"]) -> "Penalty":
+        """Some of one kind, with a row for each. Only the methods that go entry by entry apply to it."""
+        names = (field.name for field in fields(penalties[0]))
+        return replace(penalties[0], **{name: np.array([getattr(each, name) for each in penalties]) for name in names})

@@ -1,0 +1,83 @@
+"""The L1 and L2 penalties together, within bounds."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._penalties.base import Penalty
+from fastgd._solver.subproblem.active_set import ActiveSet
+from fastgd._solver.subproblem.base import Quadratic, Solver
+
+_KINK = np.array([np.inf, 0.0])  # where a piece ends, without a kink on that side and with one
+
+
+def _shrunk(values: Array, threshold: Array) -> Array:
+    return values - np.clip(values, -threshold, threshold)
+
+
+@dataclass(frozen=True, eq=False)
+class ElasticNet(Penalty):
+    is_smooth = False
+
+    lasso: Array
+    lower: Array
+    upper: Array
+
+    def value(self, theta: Array) -> float:
+        return float((self.ridge * theta) @ theta / 2 + self.lasso @ abs(theta))
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        smooth, lasso = self.ridge * theta, self.lasso
+        # Adding to 0.0 makes any zero positive. `where` would be several times slower on signs that have no pattern.
+        left = np.where(theta > self.lower, smooth - np.copysign(lasso, 0.0 - theta), -np.inf)
+        return left, np.where(theta < self.upper, smooth + np.copysign(lasso, 0.0 + theta), np.inf)
+
+    def change(self, theta: Array, step: Array) -> Array:
+        # Where no sign changes, |θ + step| − |θ| is formed without the rounding of θ.
+        sign = np.copysign(1.0, theta)
+        overshoot = np.minimum(sign * (theta + step), 0.0)
+        return self.ridge * theta * step + self.lasso * (sign * step - 2 * overshoot)
+
+    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+        excess = _shrunk(dual, self.lasso)
+        best = self.feasible(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0))
+        if not np.isfinite(best).all():
+            return math.inf
+        # Grouped so that nothing large cancels where the two have one sign.
+        sign = np.sign(theta)
+        linear = (theta - best) * (self.ridge * (theta + best) / 2 + (self.lasso * sign - dual))
+        return float(abs(linear + self.lasso * (sign * best - abs(best))).sum())
+
+    def proximal(self, point: Array, curvature: Array) -> Array:
+        return self.feasible(_shrunk(point, np.where(self.lasso > 0, self.lasso / curvature, 0.0)))
+
+    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
+        solver = earlier if isinstance(earlier, ActiveSet) else ActiveSet(hessian)
+        return solver.aim(self.ridge, self.lasso, self.lower, self.upper)
+
+    def recession(self) -> tuple[Array, Array]:
+        unpenalised = (self.ridge == 0) & (self.lasso == 0)
+        return unpenalised & (self.lower == -np.inf), unpenalised & (self.upper == np.inf)
+
+    def feasible(self, theta: Array) -> Array:
+        return np.minimum(np.maximum(theta, self.lower), self.upper)
+
+    def _piece(self, point: Array) -> tuple[Array, Array]:
+        """The ends of the interval around each coefficient on which its penalty is smooth."""
+        kinked = self.lasso > 0
+        below, above = (_KINK.take(kinked & side) for side in (point >= 0, point <= 0))
+        return np.maximum(self.lower, 0.0 - below), np.minimum(self.upper, above)
+
+    def reach(self, theta: Array, step: Array) -> float:
+        low, high = self._piece(theta + step)
+        room = np.where(step > 0, high, low) - theta
+        return max(1.0, float(np.divide(room, step, out=np.full_like(step, np.inf), where=step != 0).min()))
+
+    def truncated(self, theta: Array, step: Array, guide: Array) -> Array:
+        low, high = self._piece(theta + guide)
+        return np.clip(step, low - theta, high - theta)
+
+    def pressure(self, theta: Array, dual: Array) -> Array:
+        return super().pressure(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)

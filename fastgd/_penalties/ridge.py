@@ -1,0 +1,32 @@
+"""The L2 penalty, or with strengths of 0 none at all."""
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._penalties.base import Penalty
+from fastgd._solver.subproblem.base import Quadratic, Solver
+from fastgd._solver.subproblem.cholesky import Factor
+
+
+class Ridge(Penalty):
+    is_smooth = True
+
+    def value(self, theta: Array) -> float:
+        return float((self.ridge * theta) @ theta) / 2
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        slope = self.ridge * theta
+        return slope, slope
+
+    def change(self, theta: Array, step: Array) -> Array:
+        return self.ridge * theta * step
+
+    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+        excess = dual - self.ridge * theta
+        return float(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0) @ excess) / 2
+
+    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
+        return Factor(hessian, self.ridge)
+
+    def recession(self) -> tuple[Array, Array]:
+        return self.ridge == 0, self.ridge == 0

@@ -1,0 +1,1 @@
+"""What a run returns, and how it prints, predicts and is saved."""

@@ -1,0 +1,147 @@
+"""What a run returns, and what its callback sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+
+from fastgd._base import columns as _columns
+from fastgd._base.errors import require_offset
+from fastgd._base.types import Floats
+from fastgd._losses import AnyLoss
+from fastgd._results import json as _json
+from fastgd._results.stored import Stored
+from fastgd._results.summary import Summary, summarise
+
+# Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
+FORMAT_VERSION = 2
+
+Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
+
+
+@dataclass(frozen=True)
+class State:
+    """A run after one of its iterations, counted from 1. `theta` is a copy."""
+
+    iteration: int
+    theta: Floats
+    cost: float
+
+
+Callback = Callable[[State], Any]
+
+
+def standard_errors(covariance: Floats | None, theta: Floats) -> Floats | None:
+    return None if covariance is None else np.sqrt(covariance.diagonal(0, -2, -1)).reshape(theta.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Stored):
+    """A fitted model, with the record of the run that found it. It is immutable, and holds no reference to X.
+
+    Attributes:
+        theta: `[θ₀, θ₁, …, θₙ]`, without θ₀ if there is no intercept. There is one such row for each class of
+            softmax, or for each of many targets.
+        cost: J at `theta`, summed over the targets.
+        cost_history: J at the start and after each iteration.
+        path: θ at the start and after each update, if `record_path` was set.
+        n_iter, n_passes, seconds: the iterations done, the times that all of X was read, and the wall time.
+        status: why the run stopped.
+        loss, l1, l2, fit_intercept, had_offset: the problem.
+        variant, learning_rate, feature_scaling: what really ran, or None where that does not apply.
+        feature_names: the columns of X, if it was a data frame.
+        categories: the levels of each categorical column, in the order of their coefficients.
+        covariance: of the flat `theta`, if `fit` was asked for one. It has NaN for what the data does not determine.
+    """
+
+    __module__ = "fastgd"
+    _FORMAT = FORMAT_VERSION
+
+    theta: Floats
+    cost: float
+    cost_history: Floats
+    path: Floats | None = None
+    n_iter: int
+    n_passes: int
+    seconds: float
+    status: Status
+    loss: AnyLoss
+    l1: float
+    l2: float
+    fit_intercept: bool
+    had_offset: bool
+    variant: str | None = None
+    learning_rate: float | None = None
+    feature_scaling: bool | None = None
+    feature_names: tuple[Hashable, ...] | None = None
+    categories: dict[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
+    covariance: Floats | None = None
+    # For the summary.
+    _covariance_kind: str | None = None
+    _degrees_of_freedom: Floats | None = None
+    _rows: int | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        added: dict[str, Any] = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows"))
+        super().__setstate__(added | {"categories": {}} | state)
+
+    @property
+    def converged(self) -> bool:
+        return self.status in ("grad_tol", "cost_tol", "optimal")
+
+    @property
+    def intercept(self) -> Any:
+        """θ₀, or 0 without one: a float, or an array with one for each class or target."""
+        values = self.theta[..., 0] if self.fit_intercept else np.zeros(self.theta.shape[:-1])
+        return values if values.ndim else float(values)
+
+    @property
+    def coef(self) -> Floats:
+        return self.theta[..., 1:] if self.fit_intercept else self.theta
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        """A name for each coefficient: "age", "size[small]", or for an array "x1", "x2"…"""
+        return _columns.coef_names(self.feature_names, self.categories, self.coef.shape[-1])
+
+    @property
+    def std_error(self) -> Floats | None:
+        """The standard errors, in `theta`'s shape, if there is a covariance."""
+        return standard_errors(self.covariance, self.theta)
+
+    def predict(self, X: Any, *, offset: Any = None, unseen: Literal["raise", "zero"] = "raise") -> Any:
+        """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
+
+        Named columns are matched by name, and levels by label. A level that the fit never saw is an error, unless
+        `unseen="zero"` gives it a coefficient of 0. `offset` is required if the fit had one; 0 gives rates. The answer
+        for Dask input is lazy.
+        """
+        from fastgd._results.predict import Predictor
+
+        require_offset(offset, self.had_offset)
+        predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
+        return predictor(X, offset, unseen)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of the estimates, with their errors, tests and intervals at this level if there is a covariance.
+
+        It prints in a terminal and in a notebook, and its `rows` are dicts, ready for a data frame.
+        """
+        return summarise(self, level)
+
+    def to_json(self) -> str:
+        """Every field, as strict JSON. A model with a `Loss` of your own can only be pickled."""
+        return _json.write({each.name: getattr(self, each.name) for each in fields(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """The `Result` that `to_json` wrote, to the bit. It runs no code from the text."""
+        return cls(**_json.read(text, FORMAT_VERSION, get_args(Status)))
+
+    def __repr__(self) -> str:
+        theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)
+        return f"Result(status={self.status!r}, cost={self.cost:.8g}, n_iter={self.n_iter}, theta={theta})"

@@ -1,0 +1,212 @@
+"""The Hessian of the losses, measured on some rows at some θ."""
+
+import abc
+import math
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._base.errors import TOO_LARGE
+from fastgd._base.types import Array
+from fastgd._data import Dataset, Rows, passes
+from fastgd._penalties import Penalty
+from fastgd._solver.objective import Objective, Point
+from fastgd._solver.subproblem.base import EPSILON, Solver
+
+# Enough to give a curvature to every row that has a slope, and too little to slow Newton's method.
+LEAST_DAMPING = 1e-10
+
+
+class Sizes(NamedTuple):
+    """Sums over the rows that say how fine a gap can be resolved."""
+
+    negative_losses: float = 0.0  # Σ w·max(−loss, 0)
+    offset_squares: float = 0.0  # Σ w·curvature·offset²
+
+
+@dataclass(eq=False)
+class Hessian(abc.ABC):
+    """With where it came from, since the certificate goes back to those rows."""
+
+    objective: Objective  # of which only the shape of the penalty matters
+    rows: Dataset
+    theta: Array
+    damping: float
+    share: float  # of all the rows
+    sizes: Sizes
+
+    def __post_init__(self) -> None:
+        self._solver: Solver | None = None
+        self._solved_for: Penalty | None = None
+        self._last_squared: tuple[Array | None, Any] = None, 0.0
+
+    @property
+    @abc.abstractmethod
+    def diagonal(self) -> Array: ...
+
+    @abc.abstractmethod
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        """It refers to this weakly, since a cycle would keep X alive after the fit."""
+
+    @abc.abstractmethod
+    def known_form(self, step: Array) -> float | None:
+        """stepᵀ·H·step, if that takes no pass."""
+
+    @abc.abstractmethod
+    def remeasured(self, objective: Objective, theta: Array) -> "Hessian":
+        """One of the same kind, on all of that objective's rows."""
+
+    def solver(self, penalty: Penalty) -> Solver:
+        if self._solver is None or self._solved_for is not penalty:
+            self._solver, self._solved_for = self._new_solver(penalty), penalty
+        return self._solver
+
+    def is_exact_at(self, point: Point) -> bool:
+        return self.share == 1 and (self.rows.family.is_quadratic or self.theta is point.theta)
+
+    def magnitude(self, point: Point) -> float:
+        """What a gap is measured against: the cost, with a user's negative losses counted as positive."""
+        return abs(point.cost + 2 * self.sizes.negative_losses)
+
+    def rounding(self, point: Point) -> float:
+        """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
+        if point.theta is not self._last_squared[0]:  # each step asks several times
+            self._last_squared = point.theta, (point.theta * self.diagonal) @ point.theta
+        squares = self._last_squared[1] + self.sizes.offset_squares + self.rows.family.saturates * self.diagonal[0]
+        return float((4 * EPSILON) ** 2 * squares)
+
+    def slope_length(self, point: Point) -> float:
+        return math.sqrt(2 * self.magnitude(point) + self.rounding(point))
+
+
+@dataclass(eq=False)
+class DenseHessian(Hessian):
+    store: Array
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._root: Array | None = None
+        if not np.isfinite(self.diagonal).all():
+            raise ValueError(TOO_LARGE)
+        matrix, objective = self.matrix, self.objective
+        outputs, shared = objective.data.outputs, np.flatnonzero(objective.gauge)
+        # What all classes share has no gradient, so any curvature will do for it, and some keeps the matrix regular.
+        self._gauge = objective.table(self.diagonal).mean(axis=0) * objective.gauge / outputs
+        if len(shared):
+            matrix.reshape(outputs, -1, outputs, len(self._gauge))[:, shared, :, shared] += self._gauge[
+                shared, None, None
+            ]
+        if not objective.fit_intercept:
+            matrix[~objective.free] = matrix[:, ~objective.free] = 0.0
+
+    @classmethod
+    def measure(
+        cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING, rows: Any = None, share: float = 1.0
+    ) -> "DenseHessian":
+        rows = rows or objective.data
+        matrix, sizes = rows.reduce(_hessian, objective.table(theta), damping)
+        return cls(objective, rows, theta, damping, share, Sizes(*sizes), np.ascontiguousarray(matrix))
+
+    def remeasured(self, objective: Objective, theta: Array) -> "DenseHessian":
+        return self.measure(objective, theta, self.damping)
+
+    @property
+    def matrix(self) -> Array:
+        return self.store[: len(self.theta), : len(self.theta)]
+
+    @property
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        return penalty.solver(weakref.proxy(self), self._solver)
+
+    def known_form(self, step: Array) -> float:
+        return float(step @ self.matrix @ step if self._root is None else np.square(self._root @ step).sum())
+
+    def noise(self) -> Array:
+        """Each value was rounded to the spacing of floats around its column's centre."""
+        spacing = np.concatenate([[0.0], np.spacing(abs(self.objective.centre))])
+        return (spacing * np.sqrt(self.objective.table(self.diagonal)[:, :1] / 12)).ravel() * (self.diagonal > 0)
+
+    def root(self, ridge: Array) -> Array:
+        if self._root is None:
+            objective = self.objective
+            root = self.rows.reduce(_root, objective.table(self.theta), self.damping, combine=passes.stacked_root)
+            if self._gauge.any():
+                root = passes.stacked_root(root, np.tile(np.diag(np.sqrt(self._gauge)), objective.data.outputs))
+            self._root = root * objective.free
+        return passes.stacked_root(self._root, np.diag(np.sqrt(ridge))) if ridge.any() else self._root
+
+    def extend(self, objective: Objective) -> None:
+        """Take in the features that `with_more_columns` has added to this objective, which has one output."""
+        known, size = len(self.theta), objective.size
+        self.objective, self.rows = objective, objective.data
+        self.theta, self._root = np.concatenate([self.theta, np.zeros(size - known)]), None
+        if len(self.store) < size:
+            earlier, self.store = self.store[:known, :known], np.empty((size + size // 2,) * 2)
+            self.store[:known, :known] = earlier
+        border = self.rows.reduce(_border, self.theta[None], self.damping, known - 1) * objective.free
+        if not np.isfinite(border).all():
+            raise ValueError(TOO_LARGE)
+        self.store[known:size, :size], self.store[:size, known:size] = border, border.T
+
+
+def scores_at(rows: Rows, table: Array) -> Array:
+    """As far as the curvature depends on them."""
+    return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, table)[0]
+
+
+def sizes_of(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
+    family = rows.family
+    negative = 0.0 if family.is_trusted else rows.weighted(np.maximum(-family.tabulate(z[0], rows.y)[0], 0.0)).sum()
+    if rows.offset is None:
+        return negative, 0.0
+    curvature = family.curvature(z, rows.y, damping)
+    return negative, rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
+
+
+@np.errstate(all="ignore")
+def weighted_by_curvature(rows: Rows, table: Array, damping: float) -> Rows:
+    return curved_at(rows, scores_at(rows, table), damping)
+
+
+def curved_at(rows: Rows, z: Array, damping: float) -> Rows:
+    """With one output, the rows whose Gram matrix is the Hessian at these scores."""
+    return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping)[0]))
+
+
+def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:
+    """The Hessian is a sum of Kronecker products, of v·vᵀ and the Gram matrix of reweighted rows."""
+    for direction, curvature in rows.family.hessian_terms(z, rows.y, damping):
+        yield direction, replace(rows, weights=rows.weighted(curvature))
+
+
+@np.errstate(all="ignore")
+def _hessian(rows: Rows, table: Array, damping: float) -> tuple[Array, tuple[float, float]]:
+    z = scores_at(rows, table)
+    blocks = np.zeros(table.shape * 2)
+    for direction, term in _terms(rows, z, damping):
+        gram, used = passes.gram(term)[:-1, :-1], np.flatnonzero(direction)
+        for first in used:
+            for second in used:
+                blocks[first, :, second] += direction[first] * direction[second] * gram
+    return blocks.reshape(table.size, -1), sizes_of(rows, z, damping)
+
+
+@np.errstate(all="ignore")
+def _root(rows: Rows, table: Array, damping: float) -> Array:
+    root = np.zeros((table.size,) * 2, order="F")
+    for direction, term in _terms(rows, scores_at(rows, table), damping):
+        part = passes.gram_root(term)
+        root = part if len(table) == 1 else passes.stacked_root(root, np.kron(direction, part))
+    return root
+
+
+@np.errstate(all="ignore")
+def _border(rows: Rows, table: Array, damping: float, first: int) -> Array:
+    """The Hessian's rows for the features from `first` on."""
+    return rows.matrix.border(weighted_by_curvature(rows, table, damping).each_weight(), first)

@@ -1,0 +1,108 @@
+"""A Hessian too large to form. It is applied by a pass, and approximated by a `Preconditioner`."""
+
+import functools
+import weakref
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastgd._base.errors import TOO_LARGE
+from fastgd._base.forks import cached_property
+from fastgd._base.types import Array
+from fastgd._data import Dataset, Rows, passes
+from fastgd._data.dataset import add_parts
+from fastgd._penalties import Penalty
+from fastgd._solver import cost_model as prices
+from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
+from fastgd._solver.objective import Objective
+from fastgd._solver.subproblem.base import Solver, inverse_or_zero
+from fastgd._solver.subproblem.conjugate_gradients import ConjugateGradients
+from fastgd._solver.subproblem.factor_blocks import FactorBlocks
+from fastgd._solver.subproblem.preconditioners import Diagonal, Kronecker, Preconditioner
+
+
+@dataclass(eq=False)
+class ImplicitHessian(Hessian):
+    coupling: Array  # its block for the intercepts, which also says how the outputs go together
+    # Of the rows weighted by their curvature:
+    sums: Array  # a row for each output, or else one for all
+    squares: Array  # a Gram matrix, or else its diagonal
+
+    @classmethod
+    def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
+        whole = objective.penalty.is_smooth and prices.affords_kronecker(objective.data)
+        coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.table(theta), damping, whole)
+        if not np.isfinite(squares).all():
+            raise ValueError(TOO_LARGE)
+        return cls(objective, objective.data, theta, damping, 1.0, Sizes(*sizes), coupling, sums, squares)
+
+    def remeasured(self, objective: Objective, theta: Array) -> "ImplicitHessian":
+        return self.measure(objective, theta, self.damping)
+
+    @cached_property
+    def classes(self) -> Array:
+        """The coupling with a trace of 1, and made regular along what all classes share."""
+        outputs, trace = len(self.coupling), np.trace(self.coupling)
+        return self.coupling / (trace or 1.0) + self.rows.family.is_coupled / outputs**2
+
+    @cached_property
+    def diagonal(self) -> Array:
+        squares = self.squares.diagonal() if self.squares.ndim == 2 else self.squares
+        return np.outer(self.classes.diagonal(), squares).ravel() * self.objective.free
+
+    def known_form(self, step: Array) -> None:
+        return None
+
+    @cached_property
+    def _curved(self) -> Dataset:
+        """With one output, the rows whose Gram matrix is the Hessian."""
+        return self.rows.map(weighted_by_curvature, self.theta[None], self.damping)
+
+    def multiply(self, vector: Array) -> Array:
+        if self.rows.outputs == 1:
+            product = self._curved.reduce(passes.gram_product, vector) if vector[1:].any() else vector[0] * self.sums[0]
+            return product * self.objective.free
+        tables = map(self.objective.table, (self.theta, vector))
+        return self.rows.reduce(_product, *tables, self.damping).ravel() * self.objective.free
+
+    def intercept_step(self, gradient: Array) -> Array:
+        table, scale = self.rows.zero_theta(), inverse_or_zero(np.trace(self.coupling)[None])
+        table[:, 0] = -np.linalg.lstsq(self.classes, self.objective.table(gradient)[:, 0] * scale)[0]
+        return table.ravel()
+
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        return ConjugateGradients(weakref.proxy(self), penalty, self._preconditioner(penalty))
+
+    def _preconditioner(self, penalty: Penalty) -> Preconditioner:
+        factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
+        if self.squares.ndim == 2:
+            return Kronecker(self.classes, self.sums, self.squares, penalty, fit_intercept)
+        if factor_of is not None and penalty.is_smooth and fit_intercept:
+            return FactorBlocks(self.classes, self.sums[0], self.squares, penalty, factor_of)
+        return Diagonal(self.classes, self.sums[0], self.squares, penalty, fit_intercept)
+
+
+@np.errstate(all="ignore")
+def _summary(rows: Rows, table: Array, damping: float, whole: bool) -> tuple[Any, ...]:
+    traces = []
+
+    def summary(slab: Rows) -> tuple[Any, ...]:
+        z = scores_at(slab, table)
+        curvatures, coupling = slab.family.coupling(z, slab.y, damping, slab.each_weight())
+        traces.append(slab.weighted(curvatures.sum(axis=0)))
+        sums = passes.transposed(slab, slab.weighted(curvatures) if whole else traces[-1][None])
+        return coupling, sums, sizes_of(slab, z, damping)
+
+    coupling, sums, sizes = functools.reduce(add_parts, map(summary, rows.slabs(len(table))))
+    curved = replace(rows, weights=np.concatenate(traces))
+    return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), sizes
+
+
+@np.errstate(all="ignore")
+def _product(rows: Rows, then: Array, vector: Array, damping: float) -> Array:
+    def product(slab: Rows) -> Array:
+        z, move = passes.live_scores(slab, then, vector, moves=1)
+        return passes.transposed(slab, slab.weighted(slab.family.hessian_product(z, slab.y, damping, move)))
+
+    return functools.reduce(add_parts, map(product, rows.slabs(len(then))))

@@ -1,0 +1,108 @@
+"""A Hessian in blocks, for a factor with many levels.
+
+No row has two levels of one factor, so the factor's own block D is diagonal. With B for its products with the other
+columns, and A for theirs, Newton's step needs only the Schur complement A − BᵀD⁻¹B, which is as small as A.
+"""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd._base.errors import TOO_LARGE
+from fastgd._base.forks import cached_property
+from fastgd._base.types import Array
+from fastgd._data import Rows, passes
+from fastgd._penalties import Penalty
+from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, curved_at, scores_at, sizes_of
+from fastgd._solver.objective import Objective
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Solver, inverse_or_zero
+
+# On columns of unit length, a smaller pivot could be the rounding of the subtraction.
+_LEAST_PIVOT = 1e-12
+_CLEAR_PIVOT = 1e-8
+
+
+@dataclass(eq=False)
+class BlockHessian(Hessian):
+    """For one output and a smooth penalty."""
+
+    is_level: Array  # of the largest factor, for each entry of θ
+    levels: Array  # D
+    border: Array  # B
+    corner: Array  # A
+
+    @classmethod
+    def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "BlockHessian":
+        data = objective.data
+        corner, border, sizes = data.reduce(_blocks, objective.table(theta), damping)
+        if not np.isfinite(corner.diagonal()).all():
+            raise ValueError(TOO_LARGE)
+        levels = border[:, 0].copy()
+        if not objective.fit_intercept:
+            corner[0] = corner[:, 0] = border[:, 0] = 0.0
+        is_level = np.r_[False, data.factor_of == 0]
+        return cls(objective, data, theta, damping, 1.0, Sizes(*sizes), is_level, levels, border, corner)
+
+    def remeasured(self, objective: Objective, theta: Array) -> "BlockHessian":
+        return self.measure(objective, theta, self.damping)
+
+    def joined(self, for_levels: Array, for_others: Array) -> Array:
+        vector = np.empty(len(self.is_level))
+        vector[self.is_level], vector[~self.is_level] = for_levels, for_others
+        return vector
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.joined(self.levels, self.corner.diagonal())
+
+    def multiply(self, vector: Array) -> Array:
+        own, other = vector[self.is_level], vector[~self.is_level]
+        return self.joined(self.levels * own + self.border @ other, own @ self.border + self.corner @ other)
+
+    def known_form(self, step: Array) -> float:
+        return float(step @ self.multiply(step))
+
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        return _Complement(weakref.proxy(self), penalty.ridge)
+
+
+class _Complement(Solver):
+    """Cholesky's with pivoting, which leaves alone any column that the others explain, as a nested factor's do."""
+
+    def __init__(self, hessian: BlockHessian, ridge: Array) -> None:
+        self.hessian, self.ridge, self.lengths = hessian, ridge, np.sqrt(hessian.diagonal + ridge)
+        self.inverse = inverse_or_zero(hessian.levels + ridge[hessian.is_level])
+        self.scale = inverse_or_zero(self.lengths[~hessian.is_level])
+        whitened = hessian.border * np.sqrt(self.inverse)[:, None]
+        complement = hessian.corner + np.diag(ridge[~hessian.is_level]) - whitened.T @ whitened
+        complement *= self.scale * self.scale[:, None]
+        root, order, rank, _ = lapack.dpstrf(complement, tol=_LEAST_PIVOT)
+        rank *= complement.max() > _LEAST_PIVOT  # LAPACK does not test the first
+        self.root, self.pivots = np.asfortranarray(root[:rank, :rank]), order[:rank] - 1
+        clear = np.count_nonzero(self.root.diagonal() > _CLEAR_PIVOT**0.5) + np.count_nonzero(self.inverse)
+        self.is_regular = bool(clear == np.count_nonzero(hessian.objective.free))
+
+    def solve(self, vector: Array) -> Array:
+        hessian = self.hessian
+        own, other = vector[hessian.is_level] * self.inverse, np.zeros(len(self.scale))
+        if len(self.pivots):
+            reduced = (vector[~hessian.is_level] - own @ hessian.border) * self.scale
+            other[self.pivots] = lapack.dpotrs(self.root, reduced[self.pivots])[0] * self.scale[self.pivots]
+        return hessian.joined(own - hessian.border @ other * self.inverse, other)
+
+    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+        return -self.solve(gradient + self.ridge * theta)
+
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint:
+        """From the blocks themselves, so that whatever the factorisation left out counts against the gap."""
+        step = self.step(theta, gradient, slope_length)
+        return DualPoint(step, -(gradient + self.hessian.multiply(step)), RESOLUTION * slope_length * self.lengths)
+
+
+@np.errstate(all="ignore")
+def _blocks(rows: Rows, table: Array, damping: float) -> tuple[Array, Array, Any]:
+    z = scores_at(rows, table)
+    return *passes.split_gram(curved_at(rows, z, damping)), sizes_of(rows, z, damping)

@@ -1,0 +1,160 @@
+"""From a user's data and options to an `Objective`, and from its θ back to the user's."""
+
+import copy
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastgd._base.columns import coef_names
+from fastgd._base.forks import cached_property
+from fastgd._base.types import Array
+from fastgd._checks import options
+from fastgd._data import Dataset, Rows, many, passes
+from fastgd._data import column_options as per_column
+from fastgd._data.references import References, is_level
+from fastgd._penalties import ElasticNet, Penalty, Ridge
+from fastgd._solver.objective import Objective
+
+_NAMED_COLUMNS = 5
+
+
+class Model(NamedTuple):
+    """All that defines the cost but the data and the strengths of the penalties. Arrays go by feature."""
+
+    fit_intercept: bool
+    weights: Array | float = 1.0
+    standardize: bool = False
+    bounds: tuple[Array | float, Array | float] | None = None
+    is_penalised: bool = True  # otherwise every categorical column needs a reference
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        fit_intercept: Any,
+        penalty_weights: Any,
+        standardize: Any,
+        bounds: Any,
+        is_penalised: bool = True,
+    ) -> Self:
+        return cls(
+            options.flag("fit_intercept", fit_intercept),
+            per_column.penalty_weights(penalty_weights, data),
+            options.flag("standardize", standardize),
+            per_column.bounds(bounds, data),
+            is_penalised,
+        )
+
+
+class Problem:
+    """Prepared once for any number of penalties.
+
+    The features are centred, so that a timestamp loses no digits to its mean, and the intercept takes up the shift.
+    """
+
+    def __init__(self, data: Dataset, model: Model, centre: Array | None = None) -> None:
+        self.data, self.model = data, model
+        lower, upper = model.bounds or (-math.inf, math.inf)
+        # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
+        self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
+        self.references = References.of(data, model.fit_intercept, model.weights * model.is_penalised)
+        if self.references.factors:
+            per_column.refuse_bounded_references(lower, upper, data, self.references.columns)
+            occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
+            self.columns = np.setdiff1d(occupied, self.references.columns, assume_unique=True)
+            if len(self.columns) == 0:  # the solvers need a column, if only an empty one
+                data, self.columns = data.map(Rows.without_levels, occupied), occupied
+        if self.columns is not None:
+            data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
+            data = data.with_columns(self.columns)
+        data = data.compact()
+        if centre is None:
+            centre = data.typical_row() if model.fit_intercept else np.zeros(data.shape[1])
+        self.view, self.centre = data.map(Rows.centred_on, centre), centre
+        self.lasso_weights = self.ridge_weights = self._by_entry(model.weights, 0.0)
+        if model.standardize:
+            variances = self.variances()
+            variances[(variances == 0) | (self._by_entry(is_level(self.data), 0.0) > 0)] = 1.0
+            self.lasso_weights, self.ridge_weights = (
+                self.lasso_weights * np.sqrt(variances),
+                self.ridge_weights * variances,
+            )
+
+    def of_target(self, k: int, is_copied: bool = False) -> Self:
+        """The same for one column of y."""
+        problem = copy.copy(self)
+        problem.view = many.target(self.view, k, is_copied)
+        return problem
+
+    def _by_entry(self, values: Array | float, for_intercept: float) -> Array:
+        table = self.view.zero_theta()
+        table[:, 0], table[:, 1:] = (
+            for_intercept,
+            values if self.columns is None or np.ndim(values) == 0 else np.take(values, self.columns),
+        )
+        return table.ravel()
+
+    def variances(self) -> Array:
+        """The weighted variance of each entry's feature."""
+        view = self.view if self.model.fit_intercept else self.view.map(Rows.centred_on, self.view.typical_row())
+        means, squares = np.array(view.reduce(passes.moments)) / view.targets.total_weight
+        return np.tile(np.maximum(squares - np.square(means), 0.0), view.outputs)
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        lower, upper = self.model.bounds or (-math.inf, math.inf)
+        return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
+
+    def penalty(self, l1: float, l2: float) -> Penalty:
+        if self.model.bounds is None and not (l1 and self.lasso_weights.any()):
+            return Ridge(l2 * self.ridge_weights)
+        return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits)
+
+    def objective(self, penalty: Penalty) -> Objective:
+        return Objective(self.view, self.centre, self.model.fit_intercept, penalty)
+
+    def public(self, objective: Objective, theta: Array) -> Array:
+        """θ as users see it."""
+        return self.laid_out(objective.uncentred(theta))
+
+    def laid_out(self, table: Array) -> Array:
+        """In the shape of a public θ, with 0 for each feature that was left out."""
+        return self.data.public_theta(self._widened(table), self.model.fit_intercept)
+
+    def centred(self, theta: Array) -> Array:
+        """The table that gives the same scores on the view as a public θ does on the data."""
+        table = np.atleast_2d(theta if self.model.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
+        table = table.copy() if self.columns is None else table[:, np.r_[0, self.columns + 1]]
+        table[:, 0] += table[:, 1:] @ self.centre
+        return table
+
+    def private(self, objective: Objective, table: Array) -> Array:
+        """The nearest θ of the objective to a user's."""
+        if self.columns is not None:
+            table = self.references.rebased(table)[:, np.r_[0, self.columns + 1]]
+        theta = objective.centred(table)
+        if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
+            objective.table(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
+        return objective.penalty.feasible(theta)
+
+    def _widened(self, table: Array) -> Array:
+        if self.columns is None:
+            return table
+        whole = self.data.zero_theta()
+        whole[:, 0], whole[:, self.columns + 1] = table[:, 0], table[:, 1:]
+        return whole
+
+    def culprits(self, direction: Array) -> str:
+        """The columns that a separating direction leans on most, in words."""
+        table = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
+        table = self._widened(table)[:, 1:]
+        return name_columns(self.data, np.ptp(table, axis=0) if len(table) > 1 else abs(table[0]))
+
+
+def name_columns(data: Dataset, sizes: Array) -> str:
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1e-6 * sizes.max())]
+    labels = coef_names(data.names, data.categories, len(sizes)) if data.categories else data.names
+    names = [repr(labels[j]) if labels else str(j) for j in order[:_NAMED_COLUMNS]]
+    others = f" and {len(order) - len(names)} more" * (len(order) > len(names))
+    return f"column{'s' * (len(order) > 1)} {', '.join(names)}{others}" if names else "the intercept"

@@ -1,0 +1,1 @@
+"""What the statuses "optimal" and "separated" rest on."""

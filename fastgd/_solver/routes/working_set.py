@@ -1,0 +1,156 @@
+"""Many features under a penalty with kinks: solve on the few that matter, and check the rest with one pass.
+
+The pass carries the narrow problem's dual point to every column. If all the others then meet their KKT conditions, it
+is a dual point of the whole problem, with the same gap.
+"""
+
+import math
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._data import Rows, passes
+from fastgd._solver import cost_model as prices
+from fastgd._solver.objective import Objective, Point
+from fastgd._solver.proof.duality_gap import shifted_slopes
+from fastgd._solver.routes.base import Route
+from fastgd._solver.routes.in_place import in_place
+from fastgd._solver.routes.matrix_free import MatrixFree
+from fastgd._solver.routes.newton import Newton
+from fastgd._solver.search.loop import Search
+
+_FIRST_COLUMNS = 32
+# To copy any sparse columns is to read them all, so a round takes in up to one for each so many stored values.
+_VALUES_A_COLUMN = 128
+# Columns this close to breaking their KKT conditions come in with those that do, which usually saves a round.
+_MARGIN = 0.015
+# The columns are copied, so past this share of them (or about these few values) X is solved in place.
+_MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22
+_MAX_INNER_ITERATIONS, _ROUGH = 1000, 1e-4
+
+
+class WorkingSet(Route):
+    def __init__(self) -> None:
+        self.columns = np.empty(0, np.intp)
+        self.narrow: Objective | None = None
+        self.inner: Route = Newton()
+        self.whole: Route | None = None
+        self.pruned_at = math.inf
+        self.runs = 0
+
+    def run(self, search: Search) -> str:
+        search.start()
+        self.runs += 1
+        objective, status = search.objective, None
+        while self.whole is None and search.request != "callback":
+            newcomers, violators = self._screen(objective, search.point)
+            if status and not violators:
+                return status
+            if search.request:
+                break
+            if not self._admit(objective, search.point, newcomers):
+                self.whole, search.point = in_place(objective), objective.at(search.point.theta)
+            elif violators > len(newcomers) or (violators and isinstance(self.inner, MatrixFree)):
+                self._approach(search, _ROUGH if violators > min(len(newcomers), _MARGIN * len(self.columns)) else 0.0)
+                status = None
+            else:
+                status = self._solve(search)
+        return self.whole.run(search) if self.whole else search.request or "stalled"
+
+    def _screen(self, objective: Objective, point: Point) -> tuple[Array, int]:
+        """The columns to bring in, and how many of those outside break their KKT conditions."""
+        pressure = objective.penalty.pressure(point.theta, -point.gradient)
+        pressure[point.theta != 0] = np.inf
+        if self.narrow is None:
+            pressure[np.logical_and(*objective.penalty.recession())] = np.inf
+        pressure = objective.table(pressure)[:, 1:].max(axis=0)
+        pressure[self.columns] = -np.inf
+        wanted = np.flatnonzero(pressure > -_MARGIN)
+        cheap = objective.data.elements // _VALUES_A_COLUMN * objective.data.is_sparse
+        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
+        if len(wanted) > most:
+            wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
+        if self.narrow is None and len(wanted) == 0:
+            wanted = pressure.argmax()[None]
+        return wanted, int(np.count_nonzero(pressure > 0))
+
+    def _admit(self, objective: Objective, point: Point, newcomers: Array) -> bool:
+        """False if that would copy too much."""
+        data = objective.data
+        active = objective.table(point.theta)[:, self.columns + 1].any(axis=0)
+        # Idle columns leave only after real progress, so that they cannot come and go for ever.
+        is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(2 * int(active.sum()), prices.SCREENED)
+        self.pruned_at = point.cost if is_stale else self.pruned_at
+        kept = (
+            self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
+            if is_stale
+            else self.columns
+        )
+        self.columns = np.concatenate([kept, newcomers])
+        if len(self.columns) / data.shape[1] * data.elements > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
+            return False
+
+        if self.narrow is None or is_stale:
+            view, hessian = data.with_columns(self.columns), None
+        else:
+            view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
+            hessian = self.inner.hessian if isinstance(self.inner, Newton) else None
+        self.narrow = objective.restricted(self.columns, view)
+        price = prices.of_active_set(self.narrow.size, len(newcomers) * data.outputs)
+        price += prices.of_hessian(view) if hessian is None else 0.0
+        if not prices.fits(self.narrow.size, data):
+            self.inner = MatrixFree()
+        elif price > max(prices.QUICK, prices.FIRST_HESSIAN * prices.of_pass(view)):
+            self.inner = MatrixFree(Newton(), prices.in_passes(price, view))
+        elif hessian is None or (len(newcomers) and data.outputs > 1):
+            self.inner = Newton()
+        elif len(newcomers):
+            hessian.extend(self.narrow)
+        return True
+
+    def _narrow_search(self, search: Search, tol: float, **manner: bool) -> tuple[Search, str]:
+        assert self.narrow is not None
+        entries, guess = search.objective.entries(self.columns), search.guess
+        inner = Search.limited(self.narrow, tol, _MAX_INNER_ITERATIONS, **manner)
+        inner.accept(self.narrow.at(search.point.theta[entries]))
+        inner.guess, search.guess = None if guess is None else guess[entries], None
+        return inner, self.inner.run(inner)
+
+    def _approach(self, search: Search, tol: float) -> None:
+        """One iteration of the whole search, unproven, because the working set is sure to grow or a proof is dear."""
+        objective, (inner, _) = search.objective, self._narrow_search(search, max(tol, search.tol), rough=True)
+        search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
+
+    def _solve(self, search: Search) -> str:
+        """One iteration of the whole search, which may be its last."""
+        objective, entries = search.objective, search.objective.entries(self.columns)
+        # A small working set is solved to rounding, as any small problem is, except along a path.
+        is_small = self.runs == 1 and self.narrow is not None and prices.is_small(self.narrow.data)
+        inner, status = self._narrow_search(search, search.tol, polish=search.polish or is_small)
+        narrow, status = inner.objective, status.replace("max_iter", "stalled")
+        theta = _embedded(inner.point.theta, entries, objective.size)
+        if status == "stalled":
+            search.accept(objective.at(theta))
+            return status
+        _, hessian, step, direction, _ = inner.certificate
+        gradient = np.zeros(objective.size)
+        if step is not None:
+            tables = map(narrow.table, (hessian.theta, inner.point.theta, step))
+            gradient = hessian.rows.reduce(_shifted_gradient, *tables, hessian.damping)
+        direction = None if direction is None else _embedded(direction, entries, objective.size)
+        search.certificate = inner.certificate._replace(direction=direction)
+        search.accept(objective.point(theta, inner.point.losses, gradient))
+        return status
+
+
+def _embedded(values: Array, entries: Array, size: int) -> Array:
+    result = np.zeros(size)
+    result[entries] = values
+    return result
+
+
+@np.errstate(all="ignore")
+def _shifted_gradient(narrow: Rows, then: Array, now: Array, step: Array, damping: float) -> Array:
+    assert narrow.whole is not None
+    z, shift = shifted_slopes(narrow, then, now, step, damping)
+    return passes.transposed(narrow.whole, narrow.weighted(narrow.family.slopes(z, narrow.y) + shift))

@@ -1,0 +1,1 @@
+"""The iteration that the routes share: an L-BFGS or Newton step, and a line search."""

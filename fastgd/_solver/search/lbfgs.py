@@ -1,0 +1,91 @@
+"""What recent steps have shown of the curvature that a Hessian lacks (Nocedal and Wright, section 7.2)."""
+
+import collections
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg.blas import dtrsv
+
+from fastgd._base.types import Array
+from fastgd._solver.objective import Objective, Point
+from fastgd._solver.subproblem.base import Solver
+
+_FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _CACHED_VALUES = 10, 120, 24, 1 << 19
+
+
+class Memory:
+    """The latest steps, each with the change in the gradient over it. A new pair takes the place of the oldest."""
+
+    def __init__(self, objective: Objective) -> None:
+        # As many are kept as cost less than a pass to apply.
+        work = objective.data.elements * objective.data.outputs
+        affordable = min(work // 4, max(_CACHED_VALUES, work // 2048)) // objective.size
+        most = _MOST_PAIRS if objective.penalty.is_smooth else _MOST_PAIRS_ON_A_FACE
+        capacity = min(max(affordable, _FEWEST_PAIRS), most)
+        self._vectors = np.empty((2, capacity, objective.size))
+        self._products = np.zeros((capacity, capacity))  # moves @ changes.T, where the move is no newer
+        self._slots = collections.deque[int](maxlen=capacity)  # oldest first
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def clear(self) -> None:
+        self._slots.clear()
+
+    def learn(self, objective: Objective, before: Point, after: Point) -> None:
+        move = after.theta - before.theta
+        change = after.gradient - before.gradient + objective.penalty.ridge * move
+        if not move @ change > 1e-12 * (abs(move) @ abs(change)):
+            return
+        newest = self._slots[0] if len(self) == self._slots.maxlen else len(self)
+        self._slots.append(newest)
+        self._vectors[0, newest], self._vectors[1, newest] = move, change
+        self._products[: len(self), newest] = self._vectors[0, : len(self)] @ change
+
+    def step(self, objective: Objective, solver: Solver, point: Point, slope_length: float) -> Array:
+        """The solver's step, corrected on the coefficients that it leaves free."""
+        penalty, theta = objective.penalty, point.theta
+        (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
+        if self and penalty.is_smooth:
+            gradient = point.gradient + penalty.ridge * theta
+            return _two_loops(solver.solve, gradient, moves, changes, self._products, order)
+        plain = solver.step(theta, point.gradient, slope_length)
+        if not self or (face := solver.face) is None:
+            return plain
+
+        free = np.flatnonzero(face)
+        moves, changes = moves.take(free, axis=1), changes.take(free, axis=1)
+        products = moves @ changes.T
+        order = order[products.diagonal()[order] > 1e-3 * self._products.diagonal()[order]]
+        if len(order) == 0:
+            return plain
+
+        def embedded(values: Array) -> Array:
+            whole = np.zeros_like(theta)
+            whole[free] = values
+            return whole
+
+        slopes = (point.gradient + penalty.derivatives(theta + plain)[0] - penalty.ridge * plain)[free]
+        slopes[~np.isfinite(slopes)] = 0.0
+        step = embedded(
+            _two_loops(lambda part: solver.solve(embedded(part))[free], slopes, moves, changes, products, order)
+        )
+        if plain[~face].any():  # what the others do to make up for those that land on a kink
+            step += plain + solver.solve(embedded(slopes))
+        truncated = penalty.truncated(theta, step, plain)
+        is_sound = solver.is_separable or np.array_equal(truncated[face], step[face])
+        return truncated if is_sound and objective.decrement(point, truncated) > 0 else plain
+
+
+def _two_loops(
+    solve: Callable[[Array], Array], gradient: Array, moves: Array, changes: Array, products: Array, order: Array
+) -> Array:
+    """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve."""
+    triangle, newest = products[order][:, order], changes[order[-1]]
+    amounts, corrections = np.zeros((2, len(moves)))
+    amounts[order] = dtrsv(triangle, (moves @ gradient)[order])
+    # Oren and Luenberger's scaling: how much more curved the cost was, over the last step, than the Hessian says.
+    scaling = float(newest @ solve(newest) / triangle[-1, -1]) or 1.0
+    direction = solve(amounts @ changes - gradient) / scaling
+    corrections[order] = dtrsv(triangle, triangle.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
+    return direction - corrections @ moves

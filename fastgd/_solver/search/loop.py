@@ -1,0 +1,192 @@
+"""The loop that the routes share: step, search the line, and stop when the gap is proven small."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from fastgd._base.errors import OVERFLOW_AT_START
+from fastgd._base.types import Array
+from fastgd._penalties import Penalty
+from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian
+from fastgd._solver.objective import Objective, Point
+from fastgd._solver.proof import separation
+from fastgd._solver.proof.duality_gap import Certificate, allowance, certify
+from fastgd._solver.search.lbfgs import Memory
+from fastgd._solver.search.line_search import line_search
+
+# Sees the cost at the start and after each iteration, with a way to get θ. It may return a status to stop with.
+Observer = Callable[[float, Callable[[], Array]], str | None]
+# Whether to go on with a Hessian, given the decrement of each step that it has proposed, and the one to reach.
+Patience = Callable[[list[float], float], bool]
+
+_MAX_IDLE_ITERATIONS = 50
+_POLISHED = 1e-26
+
+
+class Search:
+    """A minimisation in progress.
+
+    Args:
+        polish: whether to go on for as long as Newton's method gains digits.
+        rough: whether only a starting point is wanted, so that the decrement will do for the gap.
+    """
+
+    point: Point
+    certificate: Certificate  # of the final point, if it is optimal or separated
+
+    def __init__(
+        self, objective: Objective, tol: float, observe: Observer, *, polish: bool = False, rough: bool = False
+    ) -> None:
+        self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
+        self.memory, self.has_started = Memory(objective), False
+        self.guess: Array | None = None  # a θ to try before the next step
+        self.damping = LEAST_DAMPING  # for the next Hessian
+        self._begin(observe)
+
+    @classmethod
+    def limited(cls, objective: Objective, tol: float, iterations: int, **manner: bool) -> "Search":
+        """One that nobody watches."""
+        counter = itertools.count()
+        return cls(objective, tol, lambda *_: "max_iter" if next(counter) >= iterations else None, **manner)
+
+    def _begin(self, observe: Observer) -> None:
+        self.observe, self.iterations = observe, 0
+        self.request: str | None = None
+        self.take_heart()
+
+    def take_heart(self) -> None:
+        """Forget how little the last steps gained, because the next will be of another kind."""
+        self._idle, self._lowest_cost, self._lowest_decrement, self._last_decrement = 0, math.inf, math.inf, math.inf
+
+    def repenalise(self, penalty: Penalty, observe: Observer) -> None:
+        """Go on from the same point, and with all that is known of the curvature, under another penalty."""
+        if (penalty.ridge != self.objective.penalty.ridge).any():
+            self.memory.clear()
+        self.objective = replace(self.objective, penalty=penalty)
+        self._begin(observe)
+        if self.has_started:
+            self.accept(self.objective.point(self.point.theta, self.point.losses, self.point.gradient))
+
+    def resume(self, point: Point, request: str | None) -> None:
+        """Take over a point that has been observed already."""
+        if point.cost == math.inf:
+            raise ValueError(OVERFLOW_AT_START)
+        self.point, self.request, self.has_started = point, request, True
+
+    def accept(self, point: Point) -> None:
+        self.resume(point, None)
+        self.request = self.observe(point.cost, lambda: point.theta)
+
+    def start_from(self, theta: Array) -> None:
+        """If this is worse than no coefficients at all, the route starts afresh, and that is the first iteration."""
+        point, baseline = self.objective.at(theta), self.objective.at(self.objective.baseline())
+        if point.cost < math.inf:
+            self.accept(point)
+            self.has_started = point.cost <= baseline.cost or self.request is not None
+
+    def start(self) -> None:
+        """From the baseline, unless there is a point already."""
+        if not self.has_started:
+            self.accept(self.objective.at(self.objective.baseline()))
+
+    def descend(self, hessian: Hessian, patience: Patience, looseness: float = 1.0) -> str | None:
+        """Take L-BFGS steps on this Hessian. Returns the final status, or None if a better Hessian is needed.
+
+        `looseness` is how much larger than the decrement the proven gap is expected to be.
+        """
+        objective, decrements = self.objective, []
+        solver = hessian.solver(objective.penalty)
+        while self.request != "callback":
+            point = self.point
+            if (direction := separation.separating_multiple(objective, point)) is not None:
+                self.certificate = Certificate(point.cost, hessian, direction=direction)
+                return "separated"
+            step = self.memory.step(objective, solver, point, hessian.slope_length(point))
+            decrement, enough = objective.decrement(point, step), allowance(hessian, point, self.tol)
+            decrements.append(decrement)
+
+            is_tried = decrement * looseness <= enough and (self.request or self._is_polished(hessian, step, decrement))
+            target = enough / looseness
+            if is_tried or (point.cost <= hessian.rounding(point) and objective.data.family.is_trusted):
+                if status := self._prove(hessian):
+                    return status
+                if 0 < decrement < self.certificate.gap < math.inf:
+                    looseness = self.certificate.gap / decrement
+                target = enough / looseness if self.certificate.gap < math.inf else 0.0
+            if self.request:
+                break
+            is_exact = hessian.is_exact_at(point)
+            if (len(decrements) > 1 or not is_exact) and not patience(decrements, target):
+                return None
+            if self._move(hessian, step, decrement, enough):
+                continue
+            self.damping = LEAST_DAMPING
+            if not is_exact or hessian.damping > LEAST_DAMPING:
+                return None
+            if not self.memory:
+                return (None if is_tried else self._prove(hessian)) or "stalled"
+            self.memory.clear()
+        return self.request
+
+    def _is_polished(self, hessian: Hessian, step: Array, decrement: float) -> bool:
+        """Zeros and bounds must have landed exactly, whether or not every last digit is wanted."""
+        face = hessian.solver(self.objective.penalty).face
+        if face is not None and step[~face].any():
+            return False
+        at_rounding = decrement <= _POLISHED * hessian.magnitude(self.point) or decrement > self._last_decrement / 100
+        return at_rounding or not self.polish
+
+    def _prove(self, hessian: Hessian) -> str | None:
+        if self.rough:
+            return "optimal"
+        objective, point, enough = self.objective, self.point, allowance(hessian, self.point, self.tol)
+        certificate = certify(objective, hessian, point, enough)
+        if certificate.gap <= enough:
+            doubtful = separation.could_hide(objective, certificate)
+        else:
+            doubtful = objective.data.family.saturates and hessian.is_exact_at(point) and certificate.guess is None
+        self.certificate = separation.reconsider(objective, certificate, point, enough) if doubtful else certificate
+        if not self.certificate.gap <= enough:
+            self.guess = certificate.guess
+            return None
+        return "optimal" if self.certificate.direction is None else "separated"
+
+    def _guessed(self, decrement: float) -> tuple[Point, float] | None:
+        """The guess, if it gains a fair part of what Newton's step promises."""
+        guess, self.guess = self.guess, None
+        point = None if guess is None else self.objective.at(guess)
+        return (point, 1.0) if point and point.cost < self.point.cost - decrement / 4 else None
+
+    def _move(self, hessian: Hessian, step: Array, decrement: float, enough: float) -> bool:
+        if self._idle >= _MAX_IDLE_ITERATIONS:
+            return False
+        # A fresh Newton step should all but level the cost, while an older model's need only make headway.
+        wolfe = 0.9 if self.memory else 0.3
+        found = self._guessed(decrement) or line_search(self.objective, hessian, self.point, step, decrement, wolfe)
+        if found is None:
+            return False
+        point, length = found
+        self.damping = _next_damping(hessian.damping, length) if decrement > enough else LEAST_DAMPING
+        if not (hessian.is_exact_at(point) and hessian.known_form(step) is not None):
+            self.memory.learn(self.objective, self.point, point)
+        self.iterations, self._last_decrement = self.iterations + 1, decrement
+        self._idle = (
+            0
+            if point.cost < self._lowest_cost - enough / 1000 or decrement < 0.9 * self._lowest_decrement
+            else self._idle + 1
+        )
+        self._lowest_cost, self._lowest_decrement = (
+            min(self._lowest_cost, point.cost),
+            min(self._lowest_decrement, decrement),
+        )
+        self.accept(point)
+        return True
+
+
+def _next_damping(damping: float, step_length: float) -> float:
+    """Where the loss is all but straight, a Newton step overshoots. In Levenberg and Marquardt's manner, the Hessian is
+    then damped towards that of iteratively reweighted least squares."""
+    if step_length < 0.25:
+        return min(max(damping / math.sqrt(step_length), 1e-4), 1.0)
+    return max(damping / (10 if step_length >= 1 else 1), LEAST_DAMPING)

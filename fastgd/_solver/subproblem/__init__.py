@@ -1,0 +1,1 @@
+"""The minimum of a quadratic model of the losses, plus the penalty."""

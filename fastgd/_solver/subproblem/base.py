@@ -1,0 +1,73 @@
+"""What minimises a quadratic model of the losses plus a penalty, and what it needs to know of the model."""
+
+import abc
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._losses.family import EPSILON as EPSILON
+
+# What sums over the rows can resolve, as a share of the lengths of what they multiply.
+RESOLUTION = 1e-13
+
+
+def inverse_or_zero(values: Array) -> Array:
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+
+
+class Quadratic(Protocol):
+    """The Hessian of the losses."""
+
+    store: Array  # C-ordered, with the matrix in its first rows and columns
+
+    @property
+    def matrix(self) -> Array: ...
+
+    @property
+    def diagonal(self) -> Array: ...
+
+    def noise(self) -> Array:
+        """The length of the rounding error that each column came with."""
+
+    def root(self, ridge: Array) -> Array:
+        """An R with RᵀR = matrix + diag(ridge), from the rows, for when the matrix has lost too much."""
+
+
+class DualPoint(NamedTuple):
+    """The rows' slopes, each shifted as its quadratic model says that `step` would shift it."""
+
+    step: Array
+    dual: Array  # minus the gradient that the shifted slopes give
+    rounding: Array  # the error to allow in that
+
+
+class Shortfall(NamedTuple):
+    """What a solver reports when it can find no dual point, or none that would do."""
+
+    gap: float = math.inf  # an estimate, and no bound
+    guess: Array | None = None  # a better θ, if it came upon one
+
+
+class Solver(abc.ABC):
+    """`gradient` is that of the losses. `slope_length` is about √Σ w·slope²/curvature, and sets the rounding."""
+
+    # The coefficients that the last step left free of any kink or bound, or None for all.
+    face: Array | None = None
+    # Whether the Hessian is well clear of singular.
+    is_regular = False
+    # Whether a step stays sound when some of its entries are cut short.
+    is_separable = False
+
+    @abc.abstractmethod
+    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+        """The step to the model's minimum."""
+
+    @abc.abstractmethod
+    def solve(self, vector: Array) -> Array:
+        """Apply the inverse of the Hessian, the penalty's included, on the face."""
+
+    @abc.abstractmethod
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
+        """One that is all but optimal for the model. A shortfall's gap is over `enough`."""

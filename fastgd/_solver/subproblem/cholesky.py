@@ -1,0 +1,114 @@
+"""Newton's step under a smooth penalty, by the cheapest factorisation that resolves the gradient.
+
+That is Cholesky's if the Hessian is regular. Otherwise it is its eigenvectors, so long as the gradient has no part in
+those that rounding has blurred, and failing that the singular vectors of the rows themselves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd._base.types import Array
+from fastgd._solver.subproblem.base import EPSILON, RESOLUTION, DualPoint, Quadratic, Solver, inverse_or_zero
+
+# Past this, the rounding in a Gram matrix reaches its small eigenvalues.
+_MAX_CONDITION = 1e10
+# In multiples of the rounding that X came with. Fitting a direction shorter than the first takes useless, enormous
+# coefficients, and one shorter than the second is nothing but that rounding.
+_WORTH_FITTING, _ONLY_ROUNDING = 4.0, 1.25
+
+
+class _Spectrum(NamedTuple):
+    """On columns of unit length, with directions as rows."""
+
+    whitening: Array  # the curved directions, each over its singular value
+    flat: Array
+    rounding: float  # how much of a gradient, beside the slopes' length, the flat ones may hold
+    leak: float | None  # and beside the gradient's own; None if the rows cannot tell more
+
+
+class Factor(Solver):
+    """Directions without curvature are left alone, as by a pseudo-inverse."""
+
+    def __init__(self, hessian: Quadratic, ridge: Array) -> None:
+        self.hessian, self.ridge = hessian, ridge
+        self.lengths = np.sqrt(hessian.diagonal + ridge)
+        self.scale = inverse_or_zero(self.lengths)
+        self._noise = hessian.noise() * self.scale
+        self._least_eigenvalue = max(1 / _MAX_CONDITION, 1000 * self._noise.max() ** 2)
+        scaled = self._unit_diagonal()
+        norm = abs(scaled).sum(axis=0).max()
+        self._cholesky, failed = lapack.dpotrf(scaled, clean=False, overwrite_a=True)
+        regular = not failed and lapack.dpocon(self._cholesky, norm)[0] > self._least_eigenvalue
+        self._spectrum = None if regular else self._from_matrix()
+        self.is_regular = bool(regular and self.lengths[1:].all())
+
+    def solve(self, vector: Array) -> Array:
+        scaled = vector * self.scale
+        if self._spectrum is None:
+            return lapack.dpotrs(self._cholesky, scaled)[0] * self.scale
+        return (self._spectrum.whitening @ scaled) @ self._spectrum.whitening * self.scale
+
+    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+        gradient = gradient + self.ridge * theta
+        if self._spectrum is not None and self._spectrum.leak is not None:
+            scaled = gradient * self.scale
+            allowed = RESOLUTION / 8 * slope_length + self._spectrum.leak * np.linalg.norm(scaled)
+            if np.linalg.norm(self._spectrum.flat @ scaled) > allowed:
+                self.sharpen()
+        return -self.solve(gradient)
+
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint:
+        step = self.step(theta, gradient, slope_length)
+        gradient = gradient + self.ridge * theta
+        unmet, rounding = np.where(self.lengths > 0, 0.0, gradient), RESOLUTION
+        if self._spectrum is not None:
+            _, flat, rounding, _ = self._spectrum
+            unmet += (flat @ (gradient * self.scale)) @ flat * self.lengths
+        return DualPoint(step, self.ridge * (theta + step) - unmet, rounding * slope_length * self.lengths)
+
+    def sharpen(self) -> None:
+        """Factorise the rows in place of a singular matrix."""
+        if self._spectrum is None or self._spectrum.leak is None:
+            return
+        root = np.vstack([self.hessian.root(self.ridge) * self.scale, np.eye(len(self.scale))[self.lengths == 0]])
+        _, values, directions = np.linalg.svd(root, full_matrices=False)
+        noise, resolution = np.linalg.norm(directions * self._noise, axis=1), RESOLUTION * values[0]
+        flat = values <= resolution + _WORTH_FITTING * noise
+        explained = flat & (values <= resolution + _ONLY_ROUNDING * noise)
+        rounding = resolution + (values[explained].max(initial=0.0) if (explained == flat).all() else 0.0)
+        self._spectrum = self._split(values, directions, flat, rounding, None)
+
+    def flat_directions(self) -> Array:
+        """As rows, in the units of θ: those along which no row's score moves."""
+        self.sharpen()
+        units = np.eye(len(self.scale))[self.lengths == 0]
+        return units if self._spectrum is None else np.vstack([units, self._spectrum.flat * self.scale])
+
+    def whitening(self) -> Array:
+        """A W for which WᵀW is what `solve` applies."""
+        if self._spectrum is not None:
+            return self._spectrum.whitening * self.scale
+        return np.triu(lapack.dtrtri(self._cholesky)[0]).T * self.scale
+
+    def _unit_diagonal(self) -> Array:
+        scaled = self.hessian.matrix * self.scale
+        scaled *= self.scale[:, None]
+        np.fill_diagonal(scaled, 1.0)
+        return scaled.T  # in LAPACK's order
+
+    def _from_matrix(self) -> _Spectrum:
+        squares, columns = np.linalg.eigh(self._unit_diagonal())
+        flat = squares <= min(self._least_eigenvalue, 0.5) * squares[-1]
+        leak = 16 * EPSILON * squares[-1] / squares[~flat][0]
+        return self._split(np.sqrt(abs(squares)), columns.T, flat, RESOLUTION, leak)
+
+    def _split(self, values: Array, directions: Array, flat: Array, rounding: float, leak: float | None) -> _Spectrum:
+        whitening, null = directions[~flat] / values[~flat, None], directions[flat]
+        if len(null) and len(whitening):
+            # Of all steps with the same effect, prefer the shortest on standardised features, whatever their centre.
+            with_intercept = self.hessian.matrix[0] * self.scale * self.scale[0]
+            spread = np.sqrt(np.maximum(1 - np.square(with_intercept), 1e-6))
+            whitening -= np.linalg.solve((null * spread**2) @ null.T, (null * spread**2) @ whitening.T).T @ null
+        return _Spectrum(whitening, null, rounding, leak)

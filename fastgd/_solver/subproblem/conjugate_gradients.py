@@ -1,0 +1,95 @@
+"""The solver for a Hessian that can only be applied. Steps come from its preconditioner, and the proof from itself."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._penalties import Penalty
+from fastgd._solver.objective import Objective
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Shortfall, Solver, inverse_or_zero
+from fastgd._solver.subproblem.preconditioners import Preconditioner
+
+_MAX_PRODUCTS = 1000
+_LOOSENESS = 3  # at most about how much larger the proven gap is than what the model's step gains
+
+
+class Operator(Protocol):
+    """The Hessian of the losses."""
+
+    objective: Objective
+
+    @property
+    def diagonal(self) -> Array: ...
+
+    def multiply(self, vector: Array) -> Array: ...
+
+    def intercept_step(self, gradient: Array) -> Array:
+        """Newton's step if only the intercepts may move."""
+
+
+class ConjugateGradients(Solver):
+    is_separable = True
+
+    def __init__(self, hessian: Operator, penalty: Penalty, preconditioner: Preconditioner) -> None:
+        self.hessian, self.penalty, self.preconditioner = hessian, penalty, preconditioner
+        self.lengths = np.sqrt(hessian.diagonal + penalty.ridge)
+
+    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+        step, self.face = self.preconditioner.step(theta, gradient + self.penalty.ridge * theta)
+        return step
+
+    def solve(self, vector: Array) -> Array:
+        return self.preconditioner.solve(vector, self.face)
+
+    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
+        """A ridge turns what is left of a gradient into a gap. Without one, nothing but rounding may be left."""
+        objective, penalty = self.hessian.objective, self.penalty
+        rounding, (left, right) = RESOLUTION * slope_length * self.lengths, penalty.derivatives(theta)
+        strict = (penalty.ridge == 0) & objective.free
+        if objective.table(strict & (left == right))[:, 1:].any():
+            tolerance = np.where(strict, rounding / 2, np.inf)
+            step, point, gain = self._minimise_model(theta, gradient, tolerance, enough / _LOOSENESS)
+            if gain * _LOOSENESS > enough:
+                return Shortfall(gain * _LOOSENESS, point)
+        elif (estimate := penalty.gap(theta, -self.preconditioner.levelled(gradient), rounding)) > enough:
+            return Shortfall(estimate)
+        else:
+            step = self.hessian.intercept_step(gradient)
+        return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient, rounding)
+
+    def _minimise_model(
+        self, theta: Array, gradient: Array, tolerance: Array, most: float
+    ) -> tuple[Array, Array, float]:
+        """The step, where it ends, and what it gains. It stops at the tolerance, or once the gain is over `most`.
+
+        This is Hestenes and Stiefel's method on the coefficients that are free, begun again when those change: one is
+        held when it meets a kink or a bound, and others are let go once they pull harder than the rest (Dostál, 1997).
+        """
+        penalty, scale = self.penalty, inverse_or_zero(self.lengths)
+        step, point, dual, gain = np.zeros_like(theta), theta, -gradient, 0.0
+        direction, earlier = np.zeros_like(theta), np.inf
+        for _ in range(_MAX_PRODUCTS):
+            left, right = penalty.derivatives(point)
+            residual, face = dual - np.clip(dual, left, right), left == right
+            if gain > most or (abs(residual) <= tolerance).all():
+                break
+            free, held = residual * scale * face, residual * scale * ~face
+            if held @ held > free @ free:
+                direction, earlier = held * scale, np.inf
+            else:
+                smoothed = self.preconditioner.solve(residual * face, None if face.all() else face)
+                size = float(residual @ smoothed)
+                direction, earlier = smoothed + size / earlier * direction, size
+            product, slope = self.hessian.multiply(direction), residual @ direction
+            if not (slope > 0 and (curvature := direction @ (product + penalty.ridge * direction)) > 0):
+                break
+            move = slope / curvature * direction
+            allowed = penalty.truncated(point, move, move * (point == 0))
+            shares = np.divide(allowed, move, out=np.ones_like(move), where=allowed != move)
+            share = shares.min()
+            move, earlier = np.where(shares == share, allowed, share * move), earlier if share == 1 else np.inf
+            step, point = step + move, penalty.feasible(point + move)
+            dual = dual - share * slope / curvature * product
+            gain += share * (1 - share / 2) * slope**2 / curvature
+        return step, point, float(gain)

@@ -1,0 +1,113 @@
+"""Cheap stand-ins for a large Hessian: the Kronecker product of how classes couple and of how features do."""
+
+import abc
+import math
+
+import numpy as np
+from scipy.linalg import blas, cho_factor, lapack
+
+from fastgd._base.types import Array
+from fastgd._penalties import Penalty
+from fastgd._solver.subproblem.base import inverse_or_zero
+
+_BAND = 16.0  # eigenvalues within this ratio count as near
+_ROUNDING = 1e-11  # of a Gram matrix on columns of unit length, with room to spare
+
+
+class Preconditioner(abc.ABC):
+    means: Array  # of the features, weighted by curvature; 0 for the intercept, and throughout without one
+
+    @abc.abstractmethod
+    def solve(self, vector: Array, face: Array | None) -> Array: ...
+
+    def step(self, theta: Array, gradient: Array) -> tuple[Array, Array | None]:
+        """The step to the minimum of its model, and the coefficients that this leaves free."""
+        return -self.solve(gradient, None), None
+
+    def levelled(self, gradient: Array) -> Array:
+        """About what the gradient becomes if the intercepts alone are fitted."""
+        table = gradient.reshape(-1, self.means.shape[-1])
+        table = table - self.means * table[:, :1]
+        table[:, 0] = 0.0
+        return table.ravel()
+
+
+def _means(sums: Array, fit_intercept: bool) -> Array:
+    means = sums / sums[0] if fit_intercept and sums[0] > 0 else np.zeros_like(sums)
+    means[0] = 0.0
+    return means
+
+
+class Diagonal(Preconditioner):
+    """Diagonal once each feature is centred on its mean, so that the penalty's proximal step applies."""
+
+    def __init__(self, classes: Array, sums: Array, squares: Array, penalty: Penalty, fit_intercept: bool) -> None:
+        self.penalty, self.means = penalty, _means(sums, fit_intercept)
+        spreads = np.maximum(squares - self.means * sums, 1e-12 * squares)
+        spreads[0] *= fit_intercept
+        self.curvature = np.outer(classes.diagonal(), spreads).ravel() + penalty.ridge
+        self.inverse = inverse_or_zero(self.curvature)
+
+    def _centred_solve(self, vector: Array) -> Array:
+        table = vector.reshape(-1, len(self.means))
+        return (table - self.means * table[:, :1]).ravel() * self.inverse
+
+    def _uncentred(self, step: Array) -> Array:
+        table = step.reshape(-1, len(self.means))
+        table[:, 0] -= table @ self.means
+        return step
+
+    def solve(self, vector: Array, face: Array | None) -> Array:
+        step = self._centred_solve(vector)
+        return self._uncentred(step if face is None else step * face)
+
+    def step(self, theta: Array, gradient: Array) -> tuple[Array, Array | None]:
+        if self.penalty.is_smooth:
+            return super().step(theta, gradient)
+        plain = -self._centred_solve(gradient)
+        target = self.penalty.proximal(theta + plain, self.curvature)
+        left, right = self.penalty.derivatives(target)
+        # Where the penalty is smooth, the step is formed without the rounding of θ.
+        smooth = plain - (left - self.penalty.ridge * target) * self.inverse
+        return self._uncentred(np.where((left == right) & (self.inverse > 0), smooth, target - theta)), left == right
+
+
+class Kronecker(Preconditioner):
+    """classes ⊗ gram + ridge, once each class's features are centred on its own mean. The penalty is smooth.
+
+    A class's curvature lies mostly on its own rows, so a common centre would leave a stiff direction for each class.
+    Along an eigenvector of `classes` the product is eigenvalue·gram + ridge, and near eigenvalues share an inverse.
+    """
+
+    def __init__(self, classes: Array, sums: Array, gram: Array, penalty: Penalty, fit_intercept: bool) -> None:
+        self.means = np.array([_means(row, fit_intercept) for row in sums])
+        within = gram - self.means.T * sums[:, 0] @ self.means
+        within[0, 1:] = within[1:, 0] = 0.0
+        couplings, self.classes = np.linalg.eigh(classes)
+        couplings = np.maximum(couplings, 1e-15)
+        bands = np.log(couplings / couplings[-1]) // -math.log(_BAND)
+        self.bands = []
+        for members in (bands == band for band in np.unique(bands)):
+            typical, ridge = np.exp(np.log(couplings[members]).mean()), penalty.ridge[: len(gram)]
+            scale = inverse_or_zero(np.sqrt(typical * gram.diagonal() + ridge))
+            scale[0] *= fit_intercept
+            scaled = within * (typical * scale) * scale[:, None]
+            np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2 + _ROUNDING, 1.0))
+            # Halfway between what is right where the ridge leads, and where the Gram matrix does.
+            gains = np.sqrt(typical / couplings[members])[:, None] * scale
+            root, _ = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
+            self.bands.append((members, scale, gains, lapack.dpotri(root, overwrite_c=True)[0]))
+
+    def solve(self, vector: Array, face: Array | None) -> Array:
+        table = _balanced(vector.reshape(self.means.shape))
+        rotated = self.classes.T @ (table - self.means * table[:, :1])
+        for members, scale, gains, inverse in self.bands:
+            rotated[members] = blas.dsymm(1.0, inverse, (rotated[members] * scale).T).T * gains
+        step = self.classes @ rotated
+        step[:, 0] -= np.vecdot(step, self.means)
+        return _balanced(step).ravel()
+
+
+def _balanced(table: Array) -> Array:
+    """Without what all the classes share, which changes no probability."""
+    return table - table.mean(axis=0)
