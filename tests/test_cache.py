@@ -1,6 +1,7 @@
 """The disk cache never serves wrong code, and at worst costs a compile."""
 
 import compileall
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,7 @@ with event.install_recorder("numba:run_pass") as passes:
 def package(tmp_path):
     copy = tmp_path / "site" / "fastgd"
     shutil.copytree(Path(fastgd.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    (copy / "_kernels" / "caller.py").write_text(CALLER)
+    (copy / "_jit" / "caller.py").write_text(CALLER)
     (copy / "_losses" / "callee.py").write_text(CALLEE.format(1))
     return copy
 
@@ -88,10 +89,25 @@ def test_an_edit_to_a_callee_replaces_the_cached_code(run, package, files, insta
 
 def test_only_compiled_sources_are_in_the_key(run, package):
     run()
-    (package / "_solvers" / "more.py").touch()
+    (package / "_solver" / "more.py").touch()
     assert run() == "2 loaded"
-    (package / "_kernels" / "ladder" / "more.py").touch()
+    (package / "_ladder" / "rungs" / "more.py").touch()
     assert run() == "2 compiled"
+
+
+def test_an_edit_to_any_file_that_compiles_or_that_such_a_file_imports_changes_the_key(package):
+    compiles = re.compile(
+        r"\b(njit|intrinsic|overload)\b[(\n]|^from fastgd._jit.compile import .*(Kernel|helper|linked)", re.M
+    )
+    files = {path for path in package.rglob("*.py") if compiles.search(path.read_text(encoding="utf-8"))}
+    assert len(files) > 40
+    for path in list(files):  # a constant that is imported is frozen into the machine code
+        imported = re.findall(r"^from fastgd\.(?!_base)([\w.]+) import", path.read_text(encoding="utf-8"), re.M)
+        files |= {file for name in imported if (file := package / f"{name.replace('.', '/')}.py").exists()}
+    for path in files:
+        before = list(cache._sources(package))
+        path.write_bytes(path.read_bytes() + b"#")
+        assert list(cache._sources(package)) != before, path
 
 
 def truncated(data):
@@ -122,7 +138,7 @@ def test_a_full_disk(run, files):
 
 def test_nowhere_to_cache(run, package):
     # Files where the folders should be stop even the superuser, whom permissions do not.
-    (package / "_kernels" / "__pycache__").touch()
+    (package / "_jit" / "__pycache__").touch()
     nowhere = package / "py.typed" / "cache"
     show = "from fastgd._jit import cache; print(cache.folder())"
     assert run(show, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere, HOME=nowhere) == "None\n2 compiled"

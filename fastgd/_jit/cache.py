@@ -18,22 +18,26 @@ import numba
 from numba.core import caching, codegen, config, registry, serialize
 from numba.misc.appdirs import AppDirs
 
+# The names of the only folders that may hold compiled code. An edit in any of them makes the whole cache stale.
+COMPILED_FOLDERS = ("_jit", "_losses", "rungs", "kernels")
+
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
-def _sources(entry: Any) -> Iterator[str]:
-    """A digest of each module under `entry`, which may be in a zip file."""
-    if entry.is_dir() and entry.name != "__pycache__":
+def _sources(entry: Any, is_compiled: bool = False) -> Iterator[str]:
+    """A digest of each module in a `COMPILED_FOLDERS` under `entry`, which may be in a zip file."""
+    if entry.name.endswith((".py", ".pyc")):
+        if is_compiled:
+            yield hashlib.sha256(entry.read_bytes()).hexdigest()
+    elif entry.name != "__pycache__" and entry.is_dir():
         for child in sorted(entry.iterdir(), key=str):
-            yield from _sources(child)
-    elif entry.is_file() and entry.name.endswith((".py", ".pyc")):
-        yield hashlib.sha256(entry.read_bytes()).hexdigest()
+            yield from _sources(child, is_compiled or entry.name in COMPILED_FOLDERS)
 
 
 # Read at import, so that they describe the code in memory even if the package is upgraded under a running program.
-_SOURCES = [source for package in ("_kernels", "_losses") for source in _sources(resources.files("fastgd") / package)]
+_SOURCES = list(_sources(resources.files("fastgd")))
 EDITION = _digest((_SOURCES, numba.__version__, llvmlite.__version__))
 # The triple, processor and features that Numba compiles for. Its settings can make them other than the host's.
 TARGET: tuple[str, str, str] = registry.cpu_target.target_context.codegen().magic_tuple()
