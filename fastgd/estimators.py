@@ -196,7 +196,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         y = self._target(y)
         X = self._features(X, reset=True)
         if kinds.is_dask_frame(y):
-            from fastgd._data.dask import frames as partitioned
+            from fastgd._data.dask import partitioned
 
             X, labels, sample_weight = partitioned.settled(X, y, sample_weight)  # a cluster keeps these while we do
             y = partitioned.as_labels(labels)
@@ -333,7 +333,7 @@ def _log_probabilities(z: Any) -> Any:
 def _by_rows(function: Any, z: Any, *arguments: Any) -> Any:
     """`function(z, *arguments)`, lazily if z is lazy."""
     if kinds.is_dask_frame(z):
-        from fastgd._data.dask import frames as partitioned
+        from fastgd._data.dask import partitioned
 
         sample = function(np.zeros((1, *z._meta.shape[1:])), *arguments)
         return partitioned.map_rows(lambda piece: function(piece.to_numpy(), *arguments), sample, z)

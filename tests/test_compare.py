@@ -14,8 +14,7 @@ from reference import Model
 import fastgd
 from fastgd._cli import main
 from fastgd._ladder.profiling import compare as comparison
-from fastgd._ladder.profiling import contenders as entrants
-from fastgd._ladder.profiling import machine, race, sweeps, timing
+from fastgd._ladder.profiling import contenders, machine, sweeps, timing
 from fastgd._ladder.profiling.tables import BUSY, COLUMNS
 
 
@@ -43,7 +42,7 @@ def test_the_table_and_the_manual_share_a_legend():
 
 def test_a_floor_that_was_held_up_gives_no_impossible_share(monkeypatch):
     def held_up(*arguments):
-        return replace(race.race(*arguments), floor_seconds=10.0, busy=False)
+        return replace(timing.race(*arguments), floor_seconds=10.0, busy=False)
 
     monkeypatch.setattr(comparison, "race", held_up)
     outcome = Model.random(100, 2).solve(fastgd.compare, variants=["vectorized", "blocked"])
@@ -72,14 +71,14 @@ class TestRace:
                 def lap(iterations):
                     stepping = next(factors) * each * iterations + 1e-5
                     spend(name, 0.02 + stepping)
-                    return race.Lap(0.02 + stepping, 0.02, stepping / iterations)
+                    return timing.Lap(0.02 + stepping, 0.02, stepping / iterations)
 
                 return SimpleNamespace(lap=lap)
 
-            monkeypatch.setattr(race, "time", clock)
             monkeypatch.setattr(timing, "time", clock)
-            monkeypatch.setattr(race, "multiplier", lambda _: lambda steps: spend("", 0.01))
-            timed = race.race([entrant("a"), entrant("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
+            monkeypatch.setattr(timing, "time", clock)
+            monkeypatch.setattr(timing, "multiplier", lambda _: lambda steps: spend("", 0.01))
+            timed = timing.race([entrant("a"), entrant("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
             return timed, "".join(log)
 
         return run
@@ -107,7 +106,7 @@ def test_profile_shares_its_budget_among_the_sweeps(monkeypatch):
     def slow(entries, setting, loss):
         seconds = [1e-9 * setting.work(name == "naive") for name, _ in entries]
         clock.now += sum(0.05 + 4 * run for run in seconds)
-        return race.Race([race.Lap(run, None, run / 3) for run in seconds], [0.0] * len(seconds), None, 1.0, False)
+        return timing.Race([timing.Lap(run, None, run / 3) for run in seconds], [0.0] * len(seconds), None, 1.0, False)
 
     monkeypatch.setattr(sweeps, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(sweeps, "_time", slow)
@@ -133,7 +132,7 @@ def test_a_variant_that_disagrees_gets_no_speed(monkeypatch):
     def faulty(X, y, variant, **options):
         return fastgd.gradient_descent(X, y + (variant == "gram"), variant=variant, **options)
 
-    monkeypatch.setattr(entrants, "gradient_descent", faulty)
+    monkeypatch.setattr(contenders, "gradient_descent", faulty)
     with pytest.warns(UserWarning, match="gram ends"):
         outcome = Model.random(100, 2).solve(fastgd.compare, variants=["blocked", "gram"])
     assert math.isnan(outcome.rows[1]["speedup"])

@@ -14,7 +14,7 @@ from reference import LOSSES, SCALAR_LOSSES, Model, draw_targets
 
 import fastgd
 from fastgd import fit
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.routes import choose as routes
 from fastgd._solver.routes import row_space
 from fastgd._solver.routes.least_squares import Gram
@@ -261,7 +261,7 @@ def by_route(model, route=None, X=None, **options):
         taken.append(route or choose(objective))
         return taken[-1]
 
-    with mock.patch.object(routes, "choose", recorded), mock.patch.object(prices, "SMALL", 0.0):
+    with mock.patch.object(routes, "choose", recorded), mock.patch.object(cost_model, "SMALL", 0.0):
         return model.solve(generally, X, **options), taken[0]
 
 

@@ -13,8 +13,8 @@ from tables import one_hot, table
 import fastgd
 from fastgd._matrices.categorical import Coded
 from fastgd._matrices.sparse import Sparse
-from fastgd._solver import cost_model as prices
-from fastgd._solver.routes.elimination import Elimination
+from fastgd._solver import cost_model
+from fastgd._solver.routes.newton import Elimination
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_level_without_events_is_separated(level):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_crossed_factors_take_few_iterations_without_a_hessian(loss, monkeypatch):
-    monkeypatch.setattr(prices, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(cost_model, "ALWAYS_FITS", 0)
     frame, model = table(8000, (300, 200, 0), loss, extras=True)
     run = model.solve(fastgd.fit, frame)
     assert run.status == "optimal"

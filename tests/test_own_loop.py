@@ -12,7 +12,7 @@ from reference import Model
 
 import fastgd
 from fastgd._cli import main
-from fastgd._ladder.profiling import race
+from fastgd._ladder.profiling import timing
 
 MODEL = Model.random(300, 3)
 MODEL.X += 0.5 * MODEL.X[:, :1] + 1
@@ -20,7 +20,7 @@ MODEL.X += 0.5 * MODEL.X[:, :1] + 1
 
 @pytest.fixture(autouse=True)
 def one_round(monkeypatch):
-    monkeypatch.setattr(race, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
 
 
 def descend(X, y, theta, learning_rate, iterations):

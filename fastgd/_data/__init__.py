@@ -15,7 +15,7 @@ __all__ = ["Dataset", "Rows", "categories_of", "load"]
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     """The levels that a fit would find."""
     if kinds.is_dask_frame(X):
-        from fastgd._data.dask.arrays import categories_of
+        from fastgd._data.dask.chunked import categories_of
 
         return categories_of(X, sample_weight)
     return {} if kinds.is_plain(X) or kinds.is_dask(X) else as_matrix(X, sample_weight)[0].categories
@@ -39,7 +39,7 @@ def load(
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
     if kinds.is_dask(X) or kinds.is_dask_frame(X):
-        from fastgd._data.dask.arrays import Chunked
+        from fastgd._data.dask.chunked import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:

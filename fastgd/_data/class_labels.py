@@ -21,7 +21,7 @@ class Encoding(NamedTuple):
 def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
     """The targets and weights are lazy if y is."""
     if kinds.is_dask(y):
-        from fastgd._data.dask.arrays import for_each_chunk
+        from fastgd._data.dask.chunked import for_each_chunk
 
         y, sample_weight, tallies = for_each_chunk(_tally, y, sample_weight)
         labels, totals = _tally(np.concatenate([t[0] for t in tallies]), np.concatenate([t[1] for t in tallies]))

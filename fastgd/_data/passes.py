@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array, read_only
+from fastgd._data import passes
+from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import ABSENT, Rows
 from fastgd._jit import threads
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import SQUARED
-from fastgd._losses.kernels import forms as losses
+from fastgd._losses.kernels import forms
 from fastgd._losses.kernels.forms import LossHandle
 from fastgd._matrices.base import stretches
 from fastgd._matrices.categorical import Coded
@@ -62,7 +65,7 @@ def _run(rows: Rows, problem: Problem, plan: Plan, count: int, theta: Array) -> 
 
 def _given_slopes(rows: Rows, slopes: Array) -> Problem:
     """The pass takes the number of rows from y, and reads neither y nor the weights."""
-    length, loss = read_only(np.empty(rows.shape[0])), SQUARED.handle(losses.IDENTITY)
+    length, loss = read_only(np.empty(rows.shape[0])), SQUARED.handle(forms.IDENTITY)
     return Problem(rows.matrix.operand, length, ABSENT, read_only(np.ascontiguousarray(slopes)), rows.centre, loss)
 
 
@@ -186,3 +189,23 @@ def stacked_root(root: Array, block: Array) -> Array:
     from scipy.linalg.lapack import dtpqrt
 
     return dtpqrt(0, min(len(root), max(8, math.isqrt(len(root)))), root, block)[0]
+
+
+MAX_FEATURES = 20_000
+
+
+def centred_gram(data: Dataset, level: float, is_part: bool = False) -> tuple[Array, float]:
+    """AᵀWA for A = [1, X, y − offset − level], and Σ w·offset². The rows that a part leaves out are in other parts."""
+    gram, offset_squares = data.reduce(_gram, level, is_part)
+    if not np.isfinite(gram).all():
+        raise ValueError(TOO_LARGE.replace("X", "y") if np.isfinite(gram[:-1, :-1]).all() else TOO_LARGE)
+    return gram, offset_squares
+
+
+@np.errstate(all="ignore")
+def _gram(rows: Rows, level: float, is_part: bool) -> tuple[Array, float]:
+    if not (is_part or rows.weights is None or rows.weights.all()):
+        rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
+    if rows.offset is None:
+        return passes.gram(rows, rows.y - level), 0.0
+    return passes.gram(rows, rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())

@@ -13,10 +13,10 @@ from fastgd._base.types import Array
 from fastgd._data import Rows, folds, passes
 from fastgd._data.dataset import add_parts
 from fastgd._data.folds import Fold
-from fastgd._data.gram import centred_gram
+from fastgd._data.passes import centred_gram
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.run import Rules, Solving
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.problem import Problem
 from fastgd._solver.routes.base import Route
 from fastgd._solver.routes.least_squares import Expansion, Gram
@@ -28,7 +28,7 @@ class CrossValidation:
     def __init__(self, problem: Problem, splits: list[Fold], l1_ratio: float, rules: Rules) -> None:
         self.problem, self.splits, self.l1_ratio, self.rules = problem, splits, l1_ratio, rules
         view = problem.view
-        self.has_gram = view.family.is_quadratic and prices.affords_gram(view)
+        self.has_gram = view.family.is_quadratic and cost_model.affords_gram(view)
         self.objective = problem.objective(problem.penalty(0.0, 0.0))
         self.grams: list[tuple[Array, float]] = []
         if self.has_gram and splits and folds.are_a_partition(splits):

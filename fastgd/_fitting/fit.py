@@ -7,8 +7,8 @@ import numpy as np
 from fastgd._base.errors import warn_unconverged
 from fastgd._checks import kinds, options
 from fastgd._data import load
-from fastgd._data.gram import MAX_FEATURES
-from fastgd._fitting import many_targets as targets
+from fastgd._data.passes import MAX_FEATURES
+from fastgd._fitting import many_targets
 from fastgd._fitting.run import Rules, Solving, solve
 from fastgd._inference.request import Request
 from fastgd._jit.blas import blas_threads
@@ -71,7 +71,7 @@ def fit(
     rules = Rules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     if kinds.is_dask_frame(clusters):
-        from fastgd._data.dask.frames import with_labels_in_memory
+        from fastgd._data.dask.partitioned import with_labels_in_memory
 
         clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
     data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
@@ -81,7 +81,7 @@ def fit(
 
     with rules.watchers:
         if data.n_targets > 1:
-            outcome = targets.solve(data, model, rules, l1, l2, start, request)
+            outcome = many_targets.solve(data, model, rules, l1, l2, start, request)
         else:
             outcome = solve(data, model, rules, l1, l2, start)
             if request:
@@ -112,7 +112,7 @@ def normal_equation(
         if data.n_targets == 1:
             outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
         else:
-            outcome = targets.solve_exactly(problem, rules, l2)
+            outcome = many_targets.solve_exactly(problem, rules, l2)
     outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
     if outcome.advice:
         warn_unconverged(outcome.advice)

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastgd._base.errors import warn_unconverged
 from fastgd._base.types import Array, read_only
-from fastgd._checks import labels as grouping
-from fastgd._checks import options
+from fastgd._checks import grouping, options
 from fastgd._data import Dataset, Rows, load
 from fastgd._data.targets import totals
 from fastgd._fitting.run import Outcome, Rules, solve_generally
@@ -24,7 +23,7 @@ from fastgd._results.groups import GroupResults
 from fastgd._results.progress import Watchers
 from fastgd._solver.kernels import newton
 from fastgd._solver.problem import Model
-from fastgd._solver.routes import compiled as small
+from fastgd._solver.routes import compiled
 
 # A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
 _BATCH_PRODUCTS = 1 << 22
@@ -71,11 +70,11 @@ def fit_groups(
 
     fits = _Fits(data, model, *grouping.rows_by_group(codes, len(labels)), watchers)
     with watchers:
-        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= small.most_rows(data, model, l1))
+        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= compiled.most_rows(data, model, l1))
         if len(chosen):
             means = np.bincount(codes, data.weighted(data.y)) / weights
             fits.solve_small(
-                chosen, means, small.task_for(data, model, l2, rules.tol, rules.max_iter, order=fits.order)
+                chosen, means, compiled.task_for(data, model, l2, rules.tol, rules.max_iter, order=fits.order)
             )
         for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
@@ -115,10 +114,10 @@ class _Fits:
         levels = rows.family.link(means) * self.model.fit_intercept
 
         def solve(batch: Array) -> Array:
-            records, (starts, stops) = small.blank_records(len(batch), rows.shape[1]), self.spans[batch].T
+            records, (starts, stops) = compiled.blank_records(len(batch), rows.shape[1]), self.spans[batch].T
             records[:, newton.FIRST], records[:, newton.ROWS] = starts, stops - starts
             records[:, newton.THETA] = levels[batch]
-            return small.solve(task, records, int((stops - starts).max()))
+            return compiled.solve(task, records, int((stops - starts).max()))
 
         # Leaving the loop early cancels the batches that have not begun.
         pool = ThreadPoolExecutor(threads.count_for(int(work[-1]) // 16, rows.n_threads))

@@ -19,10 +19,10 @@ from fastgd._jit.blas import blas_threads
 from fastgd._penalties import Penalty
 from fastgd._results.progress import Watchers
 from fastgd._results.result import State
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.problem import Model, Problem
 from fastgd._solver.routes import choose as routes
-from fastgd._solver.routes import compiled as small
+from fastgd._solver.routes import compiled
 from fastgd._solver.routes.base import Route
 from fastgd._solver.routes.least_squares import Gram
 from fastgd._solver.routes.lock_step import LockStep, Member, SharedGram
@@ -55,7 +55,7 @@ def solve(
 ) -> Outcome:
     targets = _Target.each(data, rules, init)
     with blas_threads(1), np.errstate(all="ignore"):
-        if data.shape[0] <= small.most_rows(data, model, l1):
+        if data.shape[0] <= compiled.most_rows(data, model, l1):
             outcomes = _gather(_solve_small(data, model, targets, l1, l2), data, rules.watchers)
             n_passes = max(data.ledger.passes, len(targets))
         else:
@@ -89,9 +89,9 @@ def _solve_small(data: Dataset, model: Model, targets: list[_Target], l1: float,
 def _solve_large(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
     data = problem.view
     route = routes.choose(problem.of_target(0).objective(penalty))
-    is_worth_a_gram = data.family.is_quadratic and prices.affords_gram(data, prices.WHOLE_GRAM * len(targets))
+    is_worth_a_gram = data.family.is_quadratic and cost_model.affords_gram(data, cost_model.WHOLE_GRAM * len(targets))
     if isinstance(route, Gram) or is_worth_a_gram:
-        is_small = prices.of_hessian(data) + len(targets) * prices.of_pass(data) <= prices.SMALL
+        is_small = cost_model.of_hessian(data) + len(targets) * cost_model.of_pass(data) <= cost_model.SMALL
         return _on_one_gram(problem, penalty, targets, polish=is_small)
     if isinstance(route, Sampled) and route.is_copied and LockStep.pays(data):
         return _in_lock_step(problem, penalty, targets, route.share)

@@ -14,13 +14,13 @@ from fastgd._jit.blas import blas_threads
 from fastgd._penalties import Penalty
 from fastgd._results.progress import Watchers
 from fastgd._results.result import Result
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.kernels import newton
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Model, Problem, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
 from fastgd._solver.routes import choose as routes
-from fastgd._solver.routes import compiled as small
+from fastgd._solver.routes import compiled
 from fastgd._solver.routes.base import Optima, Route
 from fastgd._solver.search.loop import Search
 
@@ -98,7 +98,7 @@ class Outcome(NamedTuple):
 
 def solve(data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None) -> Outcome:
     """By the small route if that applies and can prove its answer, and otherwise by one of the others."""
-    if data.shape[0] <= small.most_rows(data, model, l1) and not rules.watchers.follows_each_step:
+    if data.shape[0] <= compiled.most_rows(data, model, l1) and not rules.watchers.follows_each_step:
         assert isinstance(data, Rows)
         if outcome := _solve_small(data, model, rules, l2, init):
             return outcome
@@ -114,15 +114,15 @@ def solve_generally(
 
 
 def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array | None) -> Outcome | None:
-    (m, n), task = rows.shape, small.task_for(rows, model, l2, rules.tol, rules.max_iter, is_warm=init is not None)
-    records = small.blank_records(1, n)
+    (m, n), task = rows.shape, compiled.task_for(rows, model, l2, rules.tol, rules.max_iter, is_warm=init is not None)
+    records = compiled.blank_records(1, n)
     record = records[0]
     record[newton.ROWS], theta = m, record[newton.THETA :]
     if init is not None:
         theta[:] = init
     elif model.fit_intercept:
         theta[:1] = rows.family.link(rows.targets.mean)
-    status, iterations = small.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
+    status, iterations = compiled.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
     if status == newton.UNPROVEN:
         return None
     public, costs = (
@@ -149,7 +149,7 @@ class Solving:
 
     def __init__(self, problem: Problem, rules: Rules, route: Route | None = None, polish: bool | None = None) -> None:
         self.problem, self.rules, self.route = problem, rules, route
-        self.polish = prices.is_small(problem.view) if polish is None else polish
+        self.polish = cost_model.is_small(problem.view) if polish is None else polish
         self.search: Search | None = None
         self._costs: list[float] = []
         self._passes = 0

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._checks import labels as grouping
-from fastgd._checks import options
+from fastgd._checks import grouping, options
 from fastgd._data import Dataset, Rows
-from fastgd._data.gram import MAX_FEATURES
+from fastgd._data.passes import MAX_FEATURES
 from fastgd._solver.problem import Model
 
 

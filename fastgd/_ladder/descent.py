@@ -8,7 +8,7 @@ from fastgd._base.errors import OVERFLOW_AT_START, DivergenceError, warn_unconve
 from fastgd._base.types import Array, Floats
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, load, passes
-from fastgd._data.references import References
+from fastgd._data.column_options import References
 from fastgd._ladder import variants
 from fastgd._ladder.driver import Descent, Epochs
 from fastgd._ladder.learning_rate import Design, Scaling, automatic_rate, standardise

@@ -11,7 +11,7 @@ import numpy as np
 from fastgd._base.types import Array, read_only
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, passes
-from fastgd._data.gram import MAX_FEATURES, centred_gram
+from fastgd._data.passes import MAX_FEATURES, centred_gram
 from fastgd._jit import threads
 from fastgd._ladder.learning_rate import Design
 from fastgd._ladder.rungs import gram, interchanged, naive, refactored, step, vectorized

@@ -11,14 +11,13 @@ import numpy as np
 from fastgd._base.types import Array, read_only
 from fastgd._jit.compile import Callback, Kernel
 from fastgd._jit.simd.vectors import LANES
-from fastgd._losses.kernels import forms as losses
-from fastgd._losses.kernels import pointwise
+from fastgd._losses.kernels import forms, pointwise
 from fastgd._losses.kernels.forms import Forms, LossHandle
 from fastgd._matrices.kernels.plan import round_up
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-_vector_forms = functools.cache(losses.vector_forms)
+_vector_forms = functools.cache(forms.vector_forms)
 
 
 @dataclass(frozen=True)

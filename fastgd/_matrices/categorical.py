@@ -11,12 +11,11 @@ from fastgd._base.types import Array, read_only
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.base import NUMERIC, Matrix, Pace
 from fastgd._matrices.dense import Dense
-from fastgd._matrices.kernels import categorical as coded
-from fastgd._matrices.kernels import column_major
+from fastgd._matrices.kernels import categorical, column_major
+from fastgd._matrices.kernels.categorical import Tally, tabulate
 from fastgd._matrices.kernels.crossproduct import DEPTH, Operands
 from fastgd._matrices.kernels.plan import Footprint, aligned_zeros, floor_power_of_2, round_up
 from fastgd._matrices.kernels.stages import Stages, stages_for
-from fastgd._matrices.kernels.tally import Tally, tabulate
 
 _BLOCK_ROWS, _MAX_CHUNKS = 512, 8
 _TALLY_SUMS = 1 << 27  # between returns to Python, which listens for Ctrl-C
@@ -43,11 +42,13 @@ class Coded(Matrix):
         self.shape, self.elements = (codes.shape[1], len(factor_of)), numbers.size + codes.size
         self.codes, self.pace = codes.astype(code_type(self.shape[1]), copy=False), pace_of(len(numbers), len(codes))
         parts = numbers, self.places.astype(np.uintp), self.codes
-        self.operand = coded.Codes._make([*(read_only(np.ascontiguousarray(part)) for part in parts), self.shape[1]])
+        self.operand = categorical.Codes._make(
+            [*(read_only(np.ascontiguousarray(part)) for part in parts), self.shape[1]]
+        )
 
     @property
     def stages(self) -> Stages:
-        return stages_for(coded, self.operand)
+        return stages_for(categorical, self.operand)
 
     @property
     def footprint(self) -> Footprint:

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from fastgd._base.errors import require_offset
 from fastgd._base.types import Floats
-from fastgd._checks import labels as grouping
+from fastgd._checks import grouping
 from fastgd._results.predict import Predictor
-from fastgd._results.result import Result, standard_errors
-from fastgd._results.stored import Stored
+from fastgd._results.result import Result, Stored, standard_errors
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,8 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from fastgd._base.types import Floats
-from fastgd._results.result import Result
-from fastgd._results.stored import Stored
+from fastgd._results.result import Result, Stored
 
 _ROWS_SHOWN = 8
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
-from fastgd._checks import arrays, kinds, options
-from fastgd._checks import labels as grouping
+from fastgd._checks import arrays, grouping, kinds, options
 from fastgd._data import Rows, passes
 from fastgd._data.in_memory import as_matrix
 from fastgd._losses import AnyLoss, Family, family_of
@@ -36,7 +35,7 @@ class Predictor:
             return self._predict_partitions(coding, X, offset)
         if not kinds.is_dask(X):
             return self._predict_rows(coding, X, offset, 0)
-        from fastgd._data.dask.arrays import map_rows
+        from fastgd._data.dask.chunked import map_rows
 
         self._check_width(arrays.matrix_shape(X.shape)[1])
         predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
@@ -44,7 +43,7 @@ class Predictor:
 
     def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
         """A series, or a frame: an array could not stay with its rows through a shuffle."""
-        from fastgd._data.dask import frames as partitioned
+        from fastgd._data.dask import partitioned
 
         if not (kinds.is_dask_frame(offset) or np.ndim(offset) == 0):
             raise TypeError(

@@ -4,17 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 
-from fastgd._base import columns as _columns
+from fastgd._base import columns
 from fastgd._base.errors import require_offset
 from fastgd._base.types import Floats
 from fastgd._losses import AnyLoss
-from fastgd._results import json as _json
-from fastgd._results.stored import Stored
+from fastgd._results import json
 from fastgd._results.summary import Summary, summarise
+
+
+class Stored:
+    """For a frozen dataclass with a `format_version`. Its arrays are read-only, and a newer pickle is refused."""
+
+    _FORMAT: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        for value in self.__dict__.values():
+            if type(value) is np.ndarray:
+                value.setflags(write=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state["format_version"]) > self._FORMAT:
+            raise ValueError(
+                f"this {type(self).__name__} has format {version}, from a newer fastgd: upgrade to open it"
+            )
+        self.__dict__.update(state, format_version=self._FORMAT)
+        self.__post_init__()
+
 
 # Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
 FORMAT_VERSION = 2
@@ -106,7 +125,7 @@ class Result(Stored):
     @property
     def coef_names(self) -> tuple[str, ...]:
         """A name for each coefficient: "age", "size[small]", or for an array "x1", "x2"…"""
-        return _columns.coef_names(self.feature_names, self.categories, self.coef.shape[-1])
+        return columns.coef_names(self.feature_names, self.categories, self.coef.shape[-1])
 
     @property
     def std_error(self) -> Floats | None:
@@ -135,12 +154,12 @@ class Result(Stored):
 
     def to_json(self) -> str:
         """Every field, as strict JSON. A model with a `Loss` of your own can only be pickled."""
-        return _json.write({each.name: getattr(self, each.name) for each in fields(self)})
+        return json.write({each.name: getattr(self, each.name) for each in fields(self)})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """The `Result` that `to_json` wrote, to the bit. It runs no code from the text."""
-        return cls(**_json.read(text, FORMAT_VERSION, get_args(Status)))
+        return cls(**json.read(text, FORMAT_VERSION, get_args(Status)))
 
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)

@@ -10,9 +10,8 @@ from fastgd._base.columns import coef_names
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._checks import options
-from fastgd._data import Dataset, Rows, many, passes
-from fastgd._data import column_options as per_column
-from fastgd._data.references import References, is_level
+from fastgd._data import Dataset, Rows, column_options, many, passes
+from fastgd._data.column_options import References, is_level
 from fastgd._penalties import ElasticNet, Penalty, Ridge
 from fastgd._solver.objective import Objective
 
@@ -40,9 +39,9 @@ class Model(NamedTuple):
     ) -> Self:
         return cls(
             options.flag("fit_intercept", fit_intercept),
-            per_column.penalty_weights(penalty_weights, data),
+            column_options.penalty_weights(penalty_weights, data),
             options.flag("standardize", standardize),
-            per_column.bounds(bounds, data),
+            column_options.bounds(bounds, data),
             is_penalised,
         )
 
@@ -60,7 +59,7 @@ class Problem:
         self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
         self.references = References.of(data, model.fit_intercept, model.weights * model.is_penalised)
         if self.references.factors:
-            per_column.refuse_bounded_references(lower, upper, data, self.references.columns)
+            column_options.refuse_bounded_references(lower, upper, data, self.references.columns)
             occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
             self.columns = np.setdiff1d(occupied, self.references.columns, assume_unique=True)
             if len(self.columns) == 0:  # the solvers need a column, if only an empty one

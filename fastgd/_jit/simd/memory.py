@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgd._jit.simd import vectors as simd
+from fastgd._jit.simd import vectors
 from fastgd._jit.simd.vectors import LANES, VECTOR_IR, tile, vector
 
 CACHE_LINE, TILE = 64, LANES * LANES
@@ -65,10 +65,12 @@ class _Place:
             with at_the_end:
                 pointer, lanes = (
                     builder.bitcast(self.pointer(), self.stored.as_pointer()),
-                    simd.first_lanes_ir(builder, left),
+                    vectors.first_lanes_ir(builder, left),
                 )
                 name = f"masked.load.v{LANES}f{self.kind.dtype.bitwidth}.p0"
-                part = simd.call_llvm(builder, name, self.stored, pointer, cgutils.int32_t(1), lanes, self.stored(None))
+                part = vectors.call_llvm(
+                    builder, name, self.stored, pointer, cgutils.int32_t(1), lanes, self.stored(None)
+                )
                 builder.store(self.widen(part), result)
         return builder.load(result)
 
@@ -117,7 +119,7 @@ def spread(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _Place(context, builder, signature, values)
-        rows = [simd.splat(builder, builder.load(place.pointer(lane))) for lane in range(LANES)]
+        rows = [vectors.splat(builder, builder.load(place.pointer(lane))) for lane in range(LANES)]
         return cgutils.pack_array(builder, rows)
 
     return _signature(tile, array), emit
@@ -128,7 +130,7 @@ def _writer(accumulate: bool) -> Any:
     def write(typing: Any, array: Any, index: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
             place = _Place(context, builder, signature, values)
-            for row, part in enumerate(simd.rows_of(builder, values[2]) if value == tile else [values[2]]):
+            for row, part in enumerate(vectors.rows_of(builder, values[2]) if value == tile else [values[2]]):
                 part = builder.fadd(place.read(row), part, flags=("contract",)) if accumulate else part
                 builder.store(part, place.whole(row), align=1)
 
@@ -214,4 +216,4 @@ def prefetch_address(typing: Any, address: Any) -> Any:
 
 def _prefetch_line(builder: Any, pointer: Any) -> None:
     for_reading, into_level_2, as_data = map(cgutils.int32_t, (0, 2, 1))
-    simd.call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, into_level_2, as_data)
+    vectors.call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, into_level_2, as_data)

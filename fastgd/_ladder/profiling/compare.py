@@ -12,11 +12,10 @@ from fastgd._base.errors import ConvergenceWarning
 from fastgd._base.text import format_table
 from fastgd._checks import options
 from fastgd._data import Rows, load, passes
-from fastgd._ladder.profiling import check_loop as referee
+from fastgd._ladder.profiling import check_loop
 from fastgd._ladder.profiling.contenders import Loop, Rung, line_up
-from fastgd._ladder.profiling.race import Entrant, Race, race
 from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
-from fastgd._ladder.profiling.timing import floor_reader, with_compile_seconds
+from fastgd._ladder.profiling.timing import Entrant, Race, floor_reader, race, with_compile_seconds
 
 _PATIENCE_SECONDS = 1.0
 # A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.
@@ -111,14 +110,14 @@ def compare_announcing(
     # Every run must draw the same start and the same batches.
     seed = given.get("random_state")
     settings = given | {"random_state": seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))}
-    dense = referee.dense_arrays(data)
+    dense = check_loop.dense_arrays(data)
     X, y = dense or (X, y)  # converted once, off the clock
 
     judge, compiling = None, 0.0
     if any(function for _, function in entries):
-        referee.refuse_unless_plain(data, settings)
+        check_loop.refuse_unless_plain(data, settings)
         announce("blocked")
-        judge, compiling = with_compile_seconds(lambda: referee.Referee(X, y, settings, iterations))
+        judge, compiling = with_compile_seconds(lambda: check_loop.Referee(X, y, settings, iterations))
         settings, iterations = judge.settings, judge.iterations
     entrants: list[Entrant] = [
         judge.enter(name, function) if judge and function else Rung(name, X, y, settings) for name, function in entries
@@ -146,7 +145,7 @@ def _check(
     announce: Callable[[str], None],
     entrants: Sequence[Entrant],
     iterations: int,
-    judge: referee.Referee | None,
+    judge: check_loop.Referee | None,
     itemsize: int,
 ) -> list[dict[str, Any]]:
     """Run each entrant once, which compiles it, and warn of those that take other steps."""
@@ -156,10 +155,10 @@ def _check(
         announce(entrant.name)
         theta, compile_seconds = with_compile_seconds(functools.partial(entrant.descend, iterations))
         name, reference = standard = standard or (entrant.name, theta)
-        deviation, objection = referee.deviation(theta, reference), None
+        deviation, objection = check_loop.deviation(theta, reference), None
         if judge and isinstance(entrant, Loop):
             objection = judge.objection(entrant, theta)
-        elif not referee.agree(theta, reference, itemsize):
+        elif not check_loop.agree(theta, reference, itemsize):
             objection = f"{entrant.name} ends {deviation:.1e} away from {name}: rescale X"
         if objection:
             warnings.warn(objection, stacklevel=4)

@@ -16,8 +16,7 @@ from fastgd._jit import threads
 from fastgd._ladder import variants as ladder
 from fastgd._ladder.descent import gradient_descent
 from fastgd._ladder.driver import STEPPING_LOG, Stepping
-from fastgd._ladder.profiling.race import MOST_ITERATIONS, Lap
-from fastgd._ladder.profiling.timing import with_seconds
+from fastgd._ladder.profiling.timing import MOST_ITERATIONS, Lap, with_seconds
 from fastgd._results.result import Result
 
 Function = Callable[..., Any]

@@ -13,7 +13,7 @@ from numba.core import event
 from fastgd._jit import threads
 from fastgd._ladder.profiling.check_loop import Referee
 from fastgd._ladder.profiling.contenders import Function, Rung
-from fastgd._ladder.profiling.race import Entrant, Race, race
+from fastgd._ladder.profiling.timing import Entrant, Race, race
 from fastgd.datasets import make_problem
 
 SWEEPS = ("samples", "features", "threads", "order", "dtype")

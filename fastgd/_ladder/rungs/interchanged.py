@@ -8,7 +8,7 @@ from fastgd._base.types import Array
 from fastgd._jit.compile import Kernel, reduction
 from fastgd._ladder.rungs.samples import Samples, loss_and_error, offset
 from fastgd._ladder.rungs.step import Run, advance, running
-from fastgd._matrices.kernels.chunks import begin_chunk, sum_over_chunks
+from fastgd._matrices.kernels.blocked_pass import begin_chunk, sum_over_chunks
 from fastgd._matrices.kernels.plan import Plan
 
 

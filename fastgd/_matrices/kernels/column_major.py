@@ -8,8 +8,7 @@ from fastgd._base.types import Array
 from fastgd._jit.compile import helper
 from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread
 from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, zero_tile
-from fastgd._matrices.kernels import column
-from fastgd._matrices.kernels import matmul as matrix_product
+from fastgd._matrices.kernels import column, matmul
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
 
 
@@ -79,4 +78,4 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
             panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]
 
 
-MATRIX_STAGES = matrix_product.stages(by_rows=False)
+MATRIX_STAGES = matmul.stages(by_rows=False)

@@ -10,7 +10,7 @@ from fastgd._base.types import Array
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
-from fastgd._matrices.kernels import matmul as matrix_product
+from fastgd._matrices.kernels import matmul
 
 # Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
 _FEW_CHUNKS, MAX_CHUNKS = 4, 128
@@ -94,11 +94,9 @@ def make_plan(
         block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
     block_rows = max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs))
     block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
-    step = matrix_product.WIDTH if at_once else LANES
+    step = matmul.WIDTH if at_once else LANES
     if at_once:
-        block_rows = round_up(
-            min(max(least_block_rows, _BLOCK_ELEMENTS // n, 1), _MOST_PRODUCT_ROWS), matrix_product.DEPTH
-        )
+        block_rows = round_up(min(max(least_block_rows, _BLOCK_ELEMENTS // n, 1), _MOST_PRODUCT_ROWS), matmul.DEPTH)
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)

@@ -9,7 +9,7 @@ from fastgd._base.types import Array
 from fastgd._jit.compile import helper
 from fastgd._jit.simd.memory import add_to, load, load_padded, load_tile, prefetch, spread, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total
-from fastgd._matrices.kernels import matmul as matrix_product
+from fastgd._matrices.kernels import matmul
 from fastgd._matrices.kernels.column import HALF_TILE
 
 
@@ -74,4 +74,4 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
             store(panels, (j // LANES, (at - start) * LANES), _centred(load_padded(X, (i, j)), centre, j) * root)
 
 
-MATRIX_STAGES = matrix_product.stages(by_rows=True)
+MATRIX_STAGES = matmul.stages(by_rows=True)

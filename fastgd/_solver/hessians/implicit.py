@@ -13,13 +13,12 @@ from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._penalties import Penalty
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import Solver, inverse_or_zero
 from fastgd._solver.subproblem.conjugate_gradients import ConjugateGradients
-from fastgd._solver.subproblem.factor_blocks import FactorBlocks
-from fastgd._solver.subproblem.preconditioners import Diagonal, Kronecker, Preconditioner
+from fastgd._solver.subproblem.preconditioners import Diagonal, FactorBlocks, Kronecker, Preconditioner
 
 
 @dataclass(eq=False)
@@ -31,7 +30,7 @@ class ImplicitHessian(Hessian):
 
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
-        whole = objective.penalty.is_smooth and prices.affords_kronecker(objective.data)
+        whole = objective.penalty.is_smooth and cost_model.affords_kronecker(objective.data)
         coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.table(theta), damping, whole)
         if not np.isfinite(squares).all():
             raise ValueError(TOO_LARGE)

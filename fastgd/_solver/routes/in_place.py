@@ -3,10 +3,9 @@
 from fastgd._solver import cost_model as prices
 from fastgd._solver.objective import Objective
 from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.elimination import Elimination
 from fastgd._solver.routes.least_squares import Gram
 from fastgd._solver.routes.matrix_free import MatrixFree
-from fastgd._solver.routes.newton import Newton
+from fastgd._solver.routes.newton import Elimination, Newton
 from fastgd._solver.routes.sampled import Sampled, sample_for
 
 

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
-from fastgd._data.gram import centred_gram
+from fastgd._data.passes import centred_gram
 from fastgd._penalties import Penalty
 from fastgd._solver.hessians.dense import DenseHessian, Sizes
 from fastgd._solver.objective import Objective, Point

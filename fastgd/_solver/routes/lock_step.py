@@ -10,7 +10,7 @@ from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, many, sampling
 from fastgd._data.targets import name_target
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian, Sizes
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import allowance
@@ -101,7 +101,7 @@ class LockStep:
     def advance(self, members: Sequence[Member]) -> None:
         """Start these searches, and take each as far as plain steps will."""
         self._start(members)
-        price = prices.in_passes(prices.of_hessian(self.data), self.data)
+        price = cost_model.in_passes(cost_model.of_hessian(self.data), self.data)
         while True:
             moves = [
                 (member, member.search.objective.penalty.feasible(member.search.point.theta + step))

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fastgd._data import Dataset
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.hessians.schur import BlockHessian
 from fastgd._solver.routes.base import Route
 from fastgd._solver.search.loop import Search
 
@@ -26,7 +27,7 @@ def is_worth_keeping(price: float, decrements: list[float], target: float) -> bo
 
 class Newton(Route):
     def __init__(
-        self, hessian: Any = None, kind: Any = DenseHessian, price: Callable[[Dataset], float] = prices.of_hessian
+        self, hessian: Any = None, kind: Any = DenseHessian, price: Callable[[Dataset], float] = cost_model.of_hessian
     ) -> None:
         self.hessian, self.kind, self.price = hessian, kind, price
 
@@ -38,7 +39,7 @@ class Newton(Route):
             search.memory.clear()
             return search.descend(self.hessian, lambda *_: True) or "stalled"
 
-        price = prices.in_passes(self.price(data), data)
+        price = cost_model.in_passes(self.price(data), data)
         patience = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, price)
         status = self.hessian and search.descend(self.hessian, patience)
         while not status:
@@ -46,3 +47,17 @@ class Newton(Route):
             search.memory.clear()  # a new Hessian knows more than the old steps do
             status = search.descend(self.hessian, patience)
         return status
+
+
+class Elimination(Route):
+    """Columns too nearly collinear for the Schur complement to resolve hand over to the whole Hessian, if it fits."""
+
+    def __init__(self) -> None:
+        self.blocks, self.whole = Newton(kind=BlockHessian, price=cost_model.of_elimination), Newton()
+
+    def run(self, search: Search) -> str:
+        status = self.blocks.run(search)
+        if status != "stalled" or not cost_model.fits(search.objective.size, search.objective.data):
+            return status
+        search.take_heart()
+        return self.whole.run(search)

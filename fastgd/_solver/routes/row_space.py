@@ -22,10 +22,10 @@ from fastgd._data.in_memory import ABSENT
 from fastgd._matrices.base import Matrix
 from fastgd._matrices.dense import Dense
 from fastgd._penalties import Ridge
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.objective import Objective, Point
-from fastgd._solver.routes import compiled as small
+from fastgd._solver.routes import compiled
 from fastgd._solver.routes.base import Route
 from fastgd._solver.routes.in_place import in_place
 from fastgd._solver.search.loop import Search
@@ -172,13 +172,13 @@ class RowSpace(Route):
     def run(self, search: Search) -> str:
         objective, rows = search.objective, search.objective.data
         assert isinstance(rows, Rows)
-        if prices.of_pass(rows) < prices.BRIEF_PASS:
+        if cost_model.of_pass(rows) < cost_model.BRIEF_PASS:
             rows.n_threads = 1
         if self.basis is None and objective.penalty.ridge.any():
             self.basis = _CholeskyBasis(objective, rows)
         if isinstance(self.basis, _CholeskyBasis) and not self.fallback and (status := self._solve(search, self.basis)):
             return status
-        if self.fallback is None and prices.fits(math.isqrt(math.prod(rows.shape)), rows):
+        if self.fallback is None and cost_model.fits(math.isqrt(math.prod(rows.shape)), rows):
             self.basis = self.basis if isinstance(self.basis, _QRBasis) else _QRBasis(objective, rows)
             if status := self._solve(search, self.basis):
                 return status
@@ -193,7 +193,7 @@ class RowSpace(Route):
             return search.observe(cost, lambda: basis.expand(theta()))
 
         start = basis.project(objective.table(search.point.theta)) if search.has_started else None
-        if not search.request and (solution := small.solve_objective(reduced, start, search.tol / 4)):
+        if not search.request and (solution := compiled.solve_objective(reduced, start, search.tol / 4)):
             theta, first_cost, cost = solution
             if search.has_started or not (request := observe(first_cost, reduced.baseline)):
                 search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration

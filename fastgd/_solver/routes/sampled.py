@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from fastgd._base.types import Array
 from fastgd._data import Dataset, sampling
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective
 from fastgd._solver.routes.base import Route
@@ -26,12 +26,12 @@ _STALENESS = 8
 
 
 def _fewest_rows(data: Dataset) -> int:
-    return max(_FEWEST_ROWS, _FEWEST_ROWS_EACH * prices.parameters(data))
+    return max(_FEWEST_ROWS, _FEWEST_ROWS_EACH * cost_model.parameters(data))
 
 
 def sample_for(data: Dataset) -> tuple[float, bool]:
     """The share of the rows to sample, which is 1 if they are too few, and whether that is small enough to copy."""
-    (m, n), p, fewest = data.shape, prices.parameters(data), _fewest_rows(data)
+    (m, n), p, fewest = data.shape, cost_model.parameters(data), _fewest_rows(data)
     ample = max(_AMPLE_ROWS_EACH * p, 4 * _FEWEST_ROWS, m / 64)
     copied = min(ample, max(fewest, _MAX_COPIED_ELEMENTS / n), _MAX_COPIED_SHARE * m)
     if copied >= fewest:
@@ -68,7 +68,7 @@ class Sampled(Route):
 
         looseness = 1.0 if search.rough else (1 if self.is_copied else _STALENESS) / self.share
         for is_last in (True,) if is_near or data.family.is_quadratic else (False, True):
-            price = prices.in_passes(prices.of_hessian(data, 1.0 if is_last else self.share), data)
+            price = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
             status = search.descend(self.hessian, functools.partial(is_worth_keeping, price), looseness)
             if status or is_last:
                 break

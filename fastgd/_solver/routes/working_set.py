@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
-from fastgd._solver import cost_model as prices
+from fastgd._solver import cost_model
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import shifted_slopes
 from fastgd._solver.routes.base import Route
@@ -79,7 +79,9 @@ class WorkingSet(Route):
         data = objective.data
         active = objective.table(point.theta)[:, self.columns + 1].any(axis=0)
         # Idle columns leave only after real progress, so that they cannot come and go for ever.
-        is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(2 * int(active.sum()), prices.SCREENED)
+        is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(
+            2 * int(active.sum()), cost_model.SCREENED
+        )
         self.pruned_at = point.cost if is_stale else self.pruned_at
         kept = (
             self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
@@ -96,12 +98,12 @@ class WorkingSet(Route):
             view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
             hessian = self.inner.hessian if isinstance(self.inner, Newton) else None
         self.narrow = objective.restricted(self.columns, view)
-        price = prices.of_active_set(self.narrow.size, len(newcomers) * data.outputs)
-        price += prices.of_hessian(view) if hessian is None else 0.0
-        if not prices.fits(self.narrow.size, data):
+        price = cost_model.of_active_set(self.narrow.size, len(newcomers) * data.outputs)
+        price += cost_model.of_hessian(view) if hessian is None else 0.0
+        if not cost_model.fits(self.narrow.size, data):
             self.inner = MatrixFree()
-        elif price > max(prices.QUICK, prices.FIRST_HESSIAN * prices.of_pass(view)):
-            self.inner = MatrixFree(Newton(), prices.in_passes(price, view))
+        elif price > max(cost_model.QUICK, cost_model.FIRST_HESSIAN * cost_model.of_pass(view)):
+            self.inner = MatrixFree(Newton(), cost_model.in_passes(price, view))
         elif hessian is None or (len(newcomers) and data.outputs > 1):
             self.inner = Newton()
         elif len(newcomers):
@@ -125,7 +127,7 @@ class WorkingSet(Route):
         """One iteration of the whole search, which may be its last."""
         objective, entries = search.objective, search.objective.entries(self.columns)
         # A small working set is solved to rounding, as any small problem is, except along a path.
-        is_small = self.runs == 1 and self.narrow is not None and prices.is_small(self.narrow.data)
+        is_small = self.runs == 1 and self.narrow is not None and cost_model.is_small(self.narrow.data)
         inner, status = self._narrow_search(search, search.tol, polish=search.polish or is_small)
         narrow, status = inner.objective, status.replace("max_iter", "stalled")
         theta = _embedded(inner.point.theta, entries, objective.size)

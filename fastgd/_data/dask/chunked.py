@@ -93,7 +93,7 @@ def settled(*values: Any) -> tuple[Any, ...]:
     """See `partitioned.settled`, which needs pandas."""
     if not any(map(kinds.is_dask_frame, values)):
         return values
-    from fastgd._data.dask import frames as partitioned
+    from fastgd._data.dask import partitioned
 
     return partitioned.settled(*values)
 
@@ -107,7 +107,7 @@ class Chunked(Dataset):
         # A cluster forgets what was persisted as soon as nothing here refers to it.
         X, y, weights, offset = self._sources = settled(X, y, weights, offset)
         if is_frame := kinds.is_dask_frame(X):
-            from fastgd._data.dask.frames import Partitions
+            from fastgd._data.dask.partitioned import Partitions
 
             X = Partitions(X)
             pieces, lengths, shape = X.pieces, X.lengths, (sum(X.lengths), *X.sample.shape[1:])
@@ -184,7 +184,7 @@ class Chunked(Dataset):
 
 def categories_of(X: Any, weights: Any) -> Categories:
     """Of a Dask frame."""
-    from fastgd._data.dask.frames import Partitions
+    from fastgd._data.dask.partitioned import Partitions
 
     X, weights = settled(X, weights)
     partitions = Partitions(X)
@@ -254,7 +254,7 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     if value is None:
         return None
     if kinds.is_dask_frame(value):
-        from fastgd._data.dask.frames import as_numbers
+        from fastgd._data.dask.partitioned import as_numbers
 
         value = as_numbers(name, *settled(value))
     array: Any = _sized(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
