@@ -8,7 +8,7 @@
 import importlib
 from types import ModuleType
 
-from fastgd._base.errors import ConvergenceWarning, DivergenceError
+from fastgd._base.errors import ConvergenceWarning
 from fastgd._base.version import __version__ as __version__
 from fastgd._fitting.fit import fit, normal_equation
 from fastgd._fitting.groups import fit_groups
@@ -19,7 +19,7 @@ from fastgd._ladder.variants import VARIANTS
 from fastgd._losses import Huber, Loss, NegativeBinomial, Tweedie
 from fastgd._results.groups import GroupResults
 from fastgd._results.path import PenaltyPath
-from fastgd._results.result import Result
+from fastgd._results.result import DivergenceError, Result
 
 __all__ = [
     "VARIANTS",

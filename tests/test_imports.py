@@ -1,36 +1,77 @@
-"""Imports point one way, those inside functions included."""
+"""The rules that keep the package's tree true to docs/architecture.md. Imports inside functions count too."""
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
-import pytest
-
 import fastgd
+from fastgd._jit.cache import COMPILED_FOLDERS
 
 PACKAGE = Path(fastgd.__file__).parent
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
-# Lowest first, as in docs/architecture.md.
-LAYERS = ["_kernels", "_losses", "_data", "_optimum", "_inference", "_solvers", "_profiling", "_cli"]
+TREES = {module: ast.parse(path.read_text(encoding="utf-8")) for module, path in FILES.items()}
+FACES = ["fastgd.__main__", "fastgd._cli", "fastgd.plot", "fastgd.estimators"]
+SOLVER = ["routes", "search", "proof", "hessians", "subproblem", "kernels"]
+# Highest first. A module belongs to the first of these that it lies in.
+LAYERS = [
+    *FACES,
+    *(f"fastgd.{name}" for name in ("_ladder", "datasets", "_fitting", "_results", "_inference")),
+    *(f"fastgd._solver.{name}" for name in SOLVER),
+    *(
+        f"fastgd.{name}"
+        for name in ("_solver", "_data", "_matrices", "_penalties", "_losses", "_checks", "_jit", "_base")
+    ),
+]
+
+
+def lies_in(module, *packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def imports(module):
-    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module in FILES:
-            yield from (
-                whole if (whole := f"{node.module}.{name.name}") in FILES else node.module for name in node.names
-            )
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            if node.module in FILES:
+                yield from (whole if (whole := f"{node.module}.{n.name}") in FILES else node.module for n in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names if name.name in FILES)
 
 
-def modules_of(layers):
-    return {name for name in FILES if name.partition(".")[2].partition(".")[0] in layers}
+def depth(module):
+    """`fastgd` itself lies beneath the faces, which use it as a user would."""
+    return len(FACES) - 0.5 if module == "fastgd" else [lies_in(module, layer) for layer in LAYERS].index(True)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_has_no_cycle_and_imports_none_above_it(layer):
-    graph = {module: set(imports(module)) for module in modules_of([layer])}
-    assert set().union(*graph.values()) & modules_of(LAYERS[LAYERS.index(layer) + 1 :]) == set()
-    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)  # which raises on a cycle
+EDGES = [(module, imported) for module in FILES for imported in imports(module)]
+
+
+def test_imports_point_down():
+    assert [edge for edge in EDGES if depth(edge[1]) < depth(edge[0])] == []
+
+
+def test_there_is_no_cycle():
+    graph = {module: set(imports(module)) for module in FILES}
+    graph["fastgd._results.summary"].remove("fastgd._results.result")  # for annotations only
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
+
+
+def test_the_ladder_stands_apart_from_the_solver():
+    solver = [f"fastgd.{name}" for name in ("_solver", "_fitting", "_inference", "_penalties")]
+    assert [edge for edge in EDGES if lies_in(edge[0], "fastgd._ladder") and lies_in(edge[1], *solver)] == []
+    users = {module for module, imported in EDGES if lies_in(imported, "fastgd._ladder")}
+    assert {module for module in users if not lies_in(module, "fastgd._ladder", *FACES)} == {"fastgd"}
+
+
+def test_compiled_code_lies_only_where_the_caches_key_looks():
+    makers = r"njit|jit|intrinsic|register_jitable|Kernel|CFunction|helper|reduction|linked|inlined"
+    compiles = re.compile(rf"(?<![\w.])(numba\.)?({makers}|overload)\(|@(numba\.)?({makers})\b")
+    found = {
+        module for module, tree in TREES.items() if compiles.search(re.sub(r'(?s)""".*?"""', "", ast.unparse(tree)))
+    }
+    assert len(found) > 30
+    assert [module for module in found if not set(module.split(".")) & set(COMPILED_FOLDERS)] == []

@@ -1,14 +1,9 @@
-"""The error and the warning that are fastgd's own, and the messages that solvers share."""
-
-from __future__ import annotations
+"""fastgd's own warning, and the messages that several layers share."""
 
 import os
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from fastgd._results.result import Result
+from pathlib import Path
 
 TOO_LARGE = "X is too large: the squares of its values overflow, so rescale its columns"
 OVERFLOW_AT_START = "the cost or its gradient is not finite at the start: check `init` and `offset`, or rescale X and y"
@@ -20,22 +15,9 @@ class ConvergenceWarning(UserWarning):
     __module__ = "fastgd"
 
 
-class DivergenceError(ArithmeticError):
-    """The cost blew up. `result` holds the run, as far as it stayed finite."""
-
-    __module__ = "fastgd"
-
-    def __init__(self, message: str, result: Result) -> None:
-        super().__init__(message)
-        self.result = result
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.args[0], self.result), self.__dict__
-
-
 def warn_unconverged(message: str) -> None:
     """Warn at the line of the user's program that called fastgd."""
-    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    package, frame, level = f"{Path(__file__).parents[1]}{os.sep}", sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ConvergenceWarning, stacklevel=level)

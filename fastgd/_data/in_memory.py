@@ -8,13 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgd._base.arithmetic import slices
 from fastgd._base.columns import Coding, Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, kinds
 from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import Family
-from fastgd._matrices.base import Matrix, stretches
+from fastgd._matrices.base import Matrix
 from fastgd._matrices.dense import Dense
 
 ABSENT = read_only(np.empty(0))
@@ -146,7 +147,7 @@ class Rows(Dataset):
             return
         self.ledger.passes += 1
         plans = self.ledger.plans.setdefault(("slabs", count), {})
-        for slab in map(self.stretch, stretches(m, -(-m // count))):
+        for slab in map(self.stretch, slices(m, -(-m // count))):
             slab.ledger.plans = plans  # the first is the longest, so its plans serve them all
             yield slab
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.arithmetic import slices
 from fastgd._base.types import Array
 from fastgd._data import passes
 from fastgd._data.dataset import Dataset, Targets, add_parts
 from fastgd._data.in_memory import Rows
-from fastgd._matrices.base import stretches
 
 _CACHED_VALUES, _FEWEST_ROWS = 1 << 17, 256
 
@@ -44,7 +44,7 @@ def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     rows.ledger.passes += 1
     # Sparse rows go through a pass, which has its own threads.
     width, count = (0, 1) if rows.is_sparse else (rows.shape[1], passes.thread_count(rows, len(levels)))
-    parts = stretches(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _FEWEST_ROWS))
+    parts = slices(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _FEWEST_ROWS))
 
     def sums(part: slice) -> tuple[Array, Array]:
         return _cross_products(rows.stretch(part), levels)

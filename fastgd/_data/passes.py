@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.arithmetic import round_up, slices
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array, read_only
-from fastgd._data import passes
 from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import ABSENT, Rows
 from fastgd._jit import threads
@@ -16,10 +16,9 @@ from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import SQUARED
 from fastgd._losses.kernels import forms
 from fastgd._losses.kernels.forms import LossHandle
-from fastgd._matrices.base import stretches
 from fastgd._matrices.categorical import Coded
-from fastgd._matrices.kernels import blocked_pass as blocked
-from fastgd._matrices.kernels.plan import Plan, Problem, make_plan, round_up
+from fastgd._matrices.kernels import blocked_pass
+from fastgd._matrices.kernels.plan import Plan, Problem, make_plan
 
 _BLOCK_ELEMENTS = 1 << 17
 # With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.
@@ -60,7 +59,7 @@ def _run(rows: Rows, problem: Problem, plan: Plan, count: int, theta: Array) -> 
     gradient = np.empty(theta.shape)
     rows.ledger.passes += 1
     with threads.running_on(count):
-        return blocked.evaluate(problem, plan, np.array(theta, order="C"), gradient), gradient
+        return blocked_pass.evaluate(problem, plan, np.array(theta, order="C"), gradient), gradient
 
 
 def _given_slopes(rows: Rows, slopes: Array) -> Problem:
@@ -169,7 +168,7 @@ def dense_blocks(rows: Rows, picks: Array) -> Iterator[tuple[slice, Array]]:
     """A[picks], a piece of `picks` at a time."""
     width, centre = rows.shape[1] + 1, rows.unpadded_centre()
     step = max(256, _BLOCK_ELEMENTS // width)
-    for part in stretches(len(picks), step):
+    for part in slices(len(picks), step):
         block = np.ones((len(picks[part]), width), order="F")
         np.subtract(rows.matrix.dense_rows(picks[part]), centre, out=block[:, 1:])
         yield part, block
@@ -207,5 +206,5 @@ def _gram(rows: Rows, level: float, is_part: bool) -> tuple[Array, float]:
     if not (is_part or rows.weights is None or rows.weights.all()):
         rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
     if rows.offset is None:
-        return passes.gram(rows, rows.y - level), 0.0
-    return passes.gram(rows, rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())
+        return gram(rows, rows.y - level), 0.0
+    return gram(rows, rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import EPSILON
 from fastgd._solver.subproblem.cholesky import Factor
 
 # On unit-norm columns, a smaller part of a null vector is rounding. That is ε times a condition number of up to 10¹⁰.

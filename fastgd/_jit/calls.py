@@ -30,6 +30,21 @@ def _call_address(context: Any, builder: Any, result: Any, address: Any, argumen
 
 
 @intrinsic
+def call_kernel(typing: Any, address: Any, *arguments: Any) -> Any:
+    """Run the `Kernel` at this address, which returns a float. Unlike a callback's, its exceptions propagate."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        convention, operands = context.call_conv, cgutils.unpack_tuple(builder, values[1])
+        function = builder.inttoptr(values[0], convention.get_function_type(types.float64, arguments).as_pointer())
+        status, result = convention.call_function(builder, function, types.float64, arguments, operands)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return types.float64(types.intp, types.StarArgTuple.from_types(arguments)), emit
+
+
+@intrinsic
 def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
     """Run `task(index, *job)` for each index below `count`, on a team from `threads.team_of`.
 

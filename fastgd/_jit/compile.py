@@ -106,12 +106,20 @@ class Kernel:
         self._compiled: dict[Hashable, Any] = {}
 
     def __call__(self, *args: Any) -> Any:
+        return self._dispatcher(args)(*args)
+
+    def address(self, *args: Any) -> int:
+        """For `call_kernel`, with arguments of exactly these types."""
+        [compiled] = self._dispatcher(args).overloads.values()
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    def _dispatcher(self, args: tuple[Any, ...]) -> Any:
         kind = kind_of(args)
         if kind not in self._compiled:
             with compiling():
                 if kind not in self._compiled:  # another thread may have held the compiler for the same purpose
                     self._compiled[kind] = self._compile(args, kind)
-        return self._compiled[kind](*args)
+        return self._compiled[kind]
 
     def assembly(self, *args: Any) -> str:
         return _assembly(self.function, self.options, tuple(map(numba.typeof, args)))

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastgd._base.errors import OVERFLOW_AT_START, DivergenceError, warn_unconverged
+from fastgd._base.errors import OVERFLOW_AT_START, warn_unconverged
 from fastgd._base.types import Array, Floats
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, load, passes
@@ -14,7 +14,7 @@ from fastgd._ladder.driver import Descent, Epochs
 from fastgd._ladder.learning_rate import Design, Scaling, automatic_rate, standardise
 from fastgd._losses import AnyLoss
 from fastgd._results.progress import Watchers
-from fastgd._results.result import Callback, Result
+from fastgd._results.result import Callback, DivergenceError, Result
 
 # How long "auto" expects a run to last when a tolerance may end it.
 _TYPICAL_ITERATIONS = 100

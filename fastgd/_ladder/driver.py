@@ -44,7 +44,7 @@ class Descent:
             self.state[name] = value
         vectors = np.zeros((len(VECTORS), *start.shape))
         vectors[THETA], vectors[TRIAL], vectors[MEAN], vectors[INVERSE_SCALE] = start, start, *scaling
-        self.run = Run(states, vectors, step.NO_RUN.history)
+        self.run = Run(states, vectors, np.zeros((0, 0)))
         self.theta, self.trial, self.gradient = vectors[THETA], vectors[TRIAL], vectors[GRADIENT]
         self.costs: list[Array] = []
         self.path: list[Array] = []

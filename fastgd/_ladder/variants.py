@@ -14,12 +14,12 @@ from fastgd._data import Dataset, Rows, passes
 from fastgd._data.passes import MAX_FEATURES, centred_gram
 from fastgd._jit import threads
 from fastgd._ladder.learning_rate import Design
-from fastgd._ladder.rungs import gram, interchanged, naive, refactored, step, vectorized
+from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, step, vectorized
 from fastgd._ladder.rungs.samples import Samples, with_loss_in_line
 from fastgd._ladder.rungs.step import Run
 from fastgd._losses.kernels.forms import LossHandle
-from fastgd._matrices.kernels import blocked_pass as blocked
-from fastgd._matrices.kernels.plan import Plan, make_plan
+from fastgd._matrices.kernels import blocked_pass
+from fastgd._matrices.kernels.plan import make_plan
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
 
@@ -107,19 +107,24 @@ def _vectorized(rows: Rows) -> Engine:
     return Engine(_bind(vectorized.descend, samples, *work, threading=partial(threads.blas_threads, count)), 2, loss)
 
 
-def _chunked(rung: Any, data: Any, plan: Plan, count: int) -> Descend:
-    return _bind(rung.descend, data, plan, threading=partial(threads.running_on, count), output=slice(None))
+def _chunked(rung: Any, data: Any, count: int, *rest: Any) -> Descend:
+    return _bind(rung.descend, data, *rest, threading=partial(threads.running_on, count), output=slice(None))
 
 
 def _interchanged(rows: Rows) -> Engine:
     (samples, loss), count = _samples(rows), passes.thread_count(rows)
     plan = make_plan(rows.matrix.footprint, 1, threads.team_of(count))
-    return Engine(_chunked(interchanged, samples, plan, count), 1, loss)
+    return Engine(_chunked(interchanged, samples, count, plan), 1, loss)
 
 
 def _blocked(rows: Rows) -> Engine:
-    problem = passes.blocked_problem(rows)
-    return Engine(_chunked(blocked, problem, *passes.blocked_plan(rows, rows.outputs)), 1, problem.loss)
+    problem, (plan, count), theta = (
+        passes.blocked_problem(rows),
+        passes.blocked_plan(rows, rows.outputs),
+        rows.zero_theta(),
+    )
+    address = blocked_pass.evaluate.address(problem, plan, theta, theta)
+    return Engine(_chunked(blocked, problem, count, plan, address), 1, problem.loss)
 
 
 def _gram(rows: Rows) -> Engine:

@@ -8,14 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastgd._base.arithmetic import round_up
 from fastgd._base.types import Array, read_only
 from fastgd._jit.compile import Callback, Kernel
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels import forms, pointwise
 from fastgd._losses.kernels.forms import Forms, LossHandle
-from fastgd._matrices.kernels.plan import round_up
-
-EPSILON = float(np.finfo(np.float64).eps)
 
 _vector_forms = functools.cache(forms.vector_forms)
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._jit.compile import Callback
 from fastgd._jit.simd.math import exp, log1p
 from fastgd._jit.simd.memory import load, load_padded, store
 from fastgd._jit.simd.vectors import LANES, full, total, where
-from fastgd._losses.family import EPSILON, Family
+from fastgd._losses.family import Family
 from fastgd._losses.kernels.forms import BLOCK, Block, weights_from
 
 MAX_CLASSES = 10_000

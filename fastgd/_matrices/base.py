@@ -1,7 +1,7 @@
 """What a layout of X must offer. Nothing above this layer knows which one it has."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -96,7 +96,3 @@ class Matrix(abc.ABC):
 
     @abc.abstractmethod
     def refuse_non_finite(self, names: Names, first_row: int) -> None: ...
-
-
-def stretches(count: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))

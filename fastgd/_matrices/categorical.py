@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._jit.simd.vectors import LANES
@@ -14,7 +15,7 @@ from fastgd._matrices.dense import Dense
 from fastgd._matrices.kernels import categorical, column_major
 from fastgd._matrices.kernels.categorical import Tally, tabulate
 from fastgd._matrices.kernels.crossproduct import DEPTH, Operands
-from fastgd._matrices.kernels.plan import Footprint, aligned_zeros, floor_power_of_2, round_up
+from fastgd._matrices.kernels.plan import Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
 _BLOCK_ROWS, _MAX_CHUNKS = 512, 8

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._base.arithmetic import round_up, slices
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
 from fastgd._jit.simd.vectors import LANES
-from fastgd._matrices.base import Matrix, Pace, stretches
+from fastgd._matrices.base import Matrix, Pace
 from fastgd._matrices.kernels import column_major, crossproduct, row_major
-from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros, round_up
+from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
 _SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
@@ -113,7 +114,7 @@ class Dense(Matrix):
 
     def row_gram(self, centre: Array, rows: Array, scales: Array, threads: int) -> Array:
         chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
-        parts = list(stretches(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
+        parts = list(slices(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
 
         def share(first: int) -> Array:
             result = np.zeros((len(rows),) * 2)
@@ -138,4 +139,4 @@ class Dense(Matrix):
             numeric.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
 
     def _row_stretches(self) -> Iterator[slice]:
-        return stretches(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)
+        return slices(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from fastgd._base.arithmetic import slices
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
-from fastgd._matrices.base import NUMERIC, Matrix, Pace, stretches
+from fastgd._matrices.base import NUMERIC, Matrix, Pace
 from fastgd._matrices.categorical import Coded, code_type
 from fastgd._matrices.kernels import csr
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint
@@ -103,7 +104,7 @@ class Sparse(Matrix):
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         result = np.zeros((self.shape[1] + 2,) * 2)
         step = _GRAM_PRODUCTS // (self.elements // self.shape[0] + 8) ** 2 + 1
-        for part in stretches(len(rows), step):
+        for part in slices(len(rows), step):
             block = _centred(self.csr[rows[part]], centre)
             block.data *= np.repeat(roots[part], np.diff(block.indptr))
             edges = np.column_stack([roots[part], roots[part] * response[part]])

@@ -9,7 +9,6 @@ from typing import ClassVar, Self
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._solver.subproblem.base import Quadratic, Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +35,6 @@ class Penalty(abc.ABC):
     @abc.abstractmethod
     def conjugate_gap(self, theta: Array, dual: Array) -> float:
         """The Fenchel-Young gap: the largest value, over all u, of value(θ) − value(u) − dual·(θ − u)."""
-
-    @abc.abstractmethod
-    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
-        """What minimises this beside a quadratic. `earlier` did so on the same Hessian, for a multiple of it."""
 
     @abc.abstractmethod
     def recession(self) -> tuple[Array, Array]:

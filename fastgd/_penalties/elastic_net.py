@@ -7,8 +7,6 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._penalties.base import Penalty
-from fastgd._solver.subproblem.active_set import ActiveSet
-from fastgd._solver.subproblem.base import Quadratic, Solver
 
 _KINK = np.array([np.inf, 0.0])  # where a piece ends, without a kink on that side and with one
 
@@ -52,10 +50,6 @@ class ElasticNet(Penalty):
 
     def proximal(self, point: Array, curvature: Array) -> Array:
         return self.feasible(_shrunk(point, np.where(self.lasso > 0, self.lasso / curvature, 0.0)))
-
-    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
-        solver = earlier if isinstance(earlier, ActiveSet) else ActiveSet(hessian)
-        return solver.aim(self.ridge, self.lasso, self.lower, self.upper)
 
     def recession(self) -> tuple[Array, Array]:
         unpenalised = (self.ridge == 0) & (self.lasso == 0)

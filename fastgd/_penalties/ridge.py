@@ -4,8 +4,6 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._penalties.base import Penalty
-from fastgd._solver.subproblem.base import Quadratic, Solver
-from fastgd._solver.subproblem.cholesky import Factor
 
 
 class Ridge(Penalty):
@@ -24,9 +22,6 @@ class Ridge(Penalty):
     def conjugate_gap(self, theta: Array, dual: Array) -> float:
         excess = dual - self.ridge * theta
         return float(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0) @ excess) / 2
-
-    def solver(self, hessian: Quadratic, earlier: Solver | None) -> Solver:
-        return Factor(hessian, self.ridge)
 
     def recession(self) -> tuple[Array, Array]:
         return self.ridge == 0, self.ridge == 0

@@ -164,3 +164,16 @@ class Result(Stored):
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)
         return f"Result(status={self.status!r}, cost={self.cost:.8g}, n_iter={self.n_iter}, theta={theta})"
+
+
+class DivergenceError(ArithmeticError):
+    """The cost blew up. `result` holds the run, as far as it stayed finite."""
+
+    __module__ = "fastgd"
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.result), self.__dict__

@@ -70,8 +70,7 @@ class Run(NamedTuple):
     history: Array  # this call's share: in each row a cost, and then the flat θ if the path is kept
 
 
-# For an evaluation that is no part of a descent.
-NO_RUN = Run(np.zeros(0, STATE), np.zeros((0, 0, 0)), np.zeros((0, 0)))
+_RUN_TYPE = numba.typeof(Run(np.zeros(0, STATE), np.zeros((0, 0, 0)), np.zeros((0, 0))))
 
 
 @helper
@@ -164,7 +163,7 @@ def _step(run: Run, losses: float, move: bool) -> bool:
     return running(run)
 
 
-STEP = Callback(_step, types.boolean(numba.typeof(NO_RUN), types.float64, types.boolean))
+STEP = Callback(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
 _call_step = caller(types.boolean)
 
 

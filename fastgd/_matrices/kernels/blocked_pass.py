@@ -1,13 +1,13 @@
-"""Rung 5: the single pass, at the speed of memory.
+"""The single pass over X that gives a cost and its gradient, at the speed of memory.
 
-`interchanged` reads X once, but one sample at a time, so its exp and log are scalar and it waits on every dot product.
-Here a block of rows, small enough to stay in cache, goes through three stages that each fill the SIMD lanes:
+A block of rows, small enough to stay in cache, goes through three stages that each fill the SIMD lanes:
 
 1. the scores z = θ₀ + Xθ + offset;
 2. the loss, which turns the scores into slopes in place;
 3. the gradient Xᵀ·slopes, from cache.
 
-Every stage prefetches part of the next block, so memory never rests while the processor computes.
+Every stage prefetches part of the next block, so memory never rests while the processor computes. Threads share out
+chunks of blocks. The chunks depend on the shape alone, so the sums are the same on any number of threads.
 """
 
 from typing import Any
@@ -17,15 +17,13 @@ from fastgd._jit.calls import check_signals, for_each
 from fastgd._jit.compile import Kernel, helper, inlined, keep_small, linked
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total, zero_tile
-from fastgd._ladder.rungs.samples import Samples
-from fastgd._ladder.rungs.step import NO_RUN, Run, advance
 from fastgd._losses.kernels.forms import Block, call_block
 from fastgd._matrices.kernels.plan import Plan, Problem
 from fastgd._matrices.kernels.stages import call_stage
 
 
 @inlined
-def sum_over_chunks(task: Any, problem: Problem | Samples, plan: Plan, theta: Array, gradient: Array) -> float:
+def sum_over_chunks(task: Any, problem: Any, plan: Plan, theta: Array, gradient: Array) -> float:
     """Return Σ w·loss, and write its gradient. `task(chunk, problem, plan, theta, slab)` adds to `plan.sums[chunk]`."""
     keep_small()
     sums = plan.sums
@@ -51,7 +49,7 @@ def sum_over_chunks(task: Any, problem: Problem | Samples, plan: Plan, theta: Ar
 
 
 @inlined
-def begin_chunk(chunk: int, problem: Problem | Samples, plan: Plan, slab: int) -> tuple[int, int]:
+def begin_chunk(chunk: int, problem: Any, plan: Plan, slab: int) -> tuple[int, int]:
     """The chunk's first row and the row after its last. In the first slab, this clears its sums."""
     if slab == 0:
         for k in range(plan.sums.shape[1]):
@@ -125,13 +123,6 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
 
 
 @Kernel
-def descend(problem: Problem, theta: Array, gradient: Array, run: Run, plan: Plan) -> float:
-    """One kernel serves a descent and a lone evaluation, so that the pass compiles once."""
-    while True:
-        losses = sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
-        if run.state.size == 0 or not advance(run, losses):
-            return losses
-
-
 def evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
-    return descend(problem, theta, gradient, NO_RUN, plan)
+    """Return Σ w·loss, and write its gradient."""
+    return sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
 from fastgd._jit.compile import Kernel, helper, keep_small, linked
 from fastgd._jit.simd.memory import add_to, load, spread
 from fastgd._jit.simd.vectors import LANES, zero_tile
-from fastgd._matrices.kernels.plan import aligned_zeros, floor_power_of_2, round_up
+from fastgd._matrices.kernels.plan import aligned_zeros
 from fastgd._matrices.kernels.stages import call_stage
 
 DEPTH = 128  # rows packed at a time

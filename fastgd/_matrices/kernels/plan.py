@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.types import Array
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
@@ -65,15 +66,6 @@ class Plan(NamedTuple):
     scores: Array  # (chunks, outputs, block rows)
     sums: Array  # (chunks, outputs, padded n + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
     kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
-
-
-def round_up(count: int, step: int) -> int:
-    return -(-count // step) * step
-
-
-def floor_power_of_2(count: int) -> int:
-    """At least 1. So many chunks divide evenly among the usual numbers of threads."""
-    return 1 << (max(count, 1).bit_length() - 1)
 
 
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._penalties import Penalty
 from fastgd._solver.objective import Objective, Point
-from fastgd._solver.subproblem.base import EPSILON, Solver
+from fastgd._solver.subproblem import direct_solver
+from fastgd._solver.subproblem.base import Solver
 
 # Enough to give a curvature to every row that has a slope, and too little to slow Newton's method.
 LEAST_DAMPING = 1e-10
@@ -122,7 +124,7 @@ class DenseHessian(Hessian):
         return self.matrix.diagonal()
 
     def _new_solver(self, penalty: Penalty) -> Solver:
-        return penalty.solver(weakref.proxy(self), self._solver)
+        return direct_solver(weakref.proxy(self), penalty, self._solver)
 
     def known_form(self, step: Array) -> float:
         return float(step @ self.matrix @ step if self._root is None else np.square(self._root @ step).sum())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
@@ -16,7 +17,7 @@ from fastgd._penalties import Penalty
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import Solver, inverse_or_zero
+from fastgd._solver.subproblem.base import Solver
 from fastgd._solver.subproblem.conjugate_gradients import ConjugateGradients
 from fastgd._solver.subproblem.preconditioners import Diagonal, FactorBlocks, Kronecker, Preconditioner
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
@@ -18,7 +19,7 @@ from fastgd._data import Rows, passes
 from fastgd._penalties import Penalty
 from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, curved_at, scores_at, sizes_of
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Solver, inverse_or_zero
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Solver
 
 # On columns of unit length, a smaller pivot could be the rounding of the subtraction.
 _LEAST_PIVOT = 1e-12

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver.hessians.dense import Hessian
 from fastgd._solver.objective import Objective, Point
-from fastgd._solver.subproblem.base import EPSILON, Shortfall
+from fastgd._solver.subproblem.base import Shortfall
 
 
 class Certificate(NamedTuple):

@@ -12,12 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, certify
-from fastgd._solver.subproblem.base import inverse_or_zero
 from fastgd._solver.subproblem.cholesky import Factor
 
 _BINADES = 64

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array, read_only
 from fastgd._data import Dataset, Rows
 from fastgd._data.in_memory import ABSENT
@@ -15,7 +16,6 @@ from fastgd._matrices.dense import Dense
 from fastgd._solver.kernels import newton
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Model
-from fastgd._solver.subproblem.base import EPSILON
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24

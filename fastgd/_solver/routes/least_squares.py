@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import EPSILON, inverse_or_zero
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._data.passes import centred_gram
@@ -17,7 +18,7 @@ from fastgd._solver.proof.duality_gap import Certificate, allowance
 from fastgd._solver.routes.base import Optima, Route
 from fastgd._solver.routes.newton import Newton
 from fastgd._solver.search.loop import Search
-from fastgd._solver.subproblem.base import EPSILON, RESOLUTION, inverse_or_zero
+from fastgd._solver.subproblem.base import RESOLUTION
 
 _COST_ACCURACY = 1e-11
 

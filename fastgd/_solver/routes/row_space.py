@@ -15,6 +15,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import EPSILON, inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
@@ -29,7 +30,7 @@ from fastgd._solver.routes import compiled
 from fastgd._solver.routes.base import Route
 from fastgd._solver.routes.in_place import in_place
 from fastgd._solver.search.loop import Search
-from fastgd._solver.subproblem.base import EPSILON, RESOLUTION, inverse_or_zero
+from fastgd._solver.subproblem.base import RESOLUTION
 
 
 class _Basis(abc.ABC):

@@ -4,17 +4,10 @@ import abc
 import math
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from fastgd._base.types import Array
-from fastgd._losses.family import EPSILON as EPSILON
 
 # What sums over the rows can resolve, as a share of the lengths of what they multiply.
 RESOLUTION = 1e-13
-
-
-def inverse_or_zero(values: Array) -> Array:
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
 
 
 class Quadratic(Protocol):

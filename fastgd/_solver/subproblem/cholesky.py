@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import EPSILON, inverse_or_zero
 from fastgd._base.types import Array
-from fastgd._solver.subproblem.base import EPSILON, RESOLUTION, DualPoint, Quadratic, Solver, inverse_or_zero
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Quadratic, Solver
 
 # Past this, the rounding in a Gram matrix reaches its small eigenvalues.
 _MAX_CONDITION = 1e10

@@ -4,10 +4,11 @@ from typing import Protocol
 
 import numpy as np
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Shortfall, Solver, inverse_or_zero
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Shortfall, Solver
 from fastgd._solver.subproblem.preconditioners import Preconditioner
 
 _MAX_PRODUCTS = 1000

@@ -6,9 +6,9 @@ import math
 import numpy as np
 from scipy.linalg import blas, cho_factor, lapack
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
-from fastgd._solver.subproblem.base import inverse_or_zero
 
 _BAND = 16.0  # eigenvalues within this ratio count as near
 _ROUNDING = 1e-11  # of a Gram matrix on columns of unit length, with room to spare
