@@ -34,7 +34,7 @@ class Case:
     near: float = NEAR
 
 
-def entrants(cases):
+def contenders(cases):
     """Parametrises a test by `case` and `rival`, which is None for fastgd."""
     return pytest.mark.parametrize(
         ("case", "rival"),

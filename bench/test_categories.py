@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import rivals
 import scipy.sparse
-from contest import Case, entrants, peak_bytes
+from contest import Case, contenders, peak_bytes
 from objective import Problem
 from problems import draw, flights_table
 from sklearn.preprocessing import OneHotEncoder
@@ -49,7 +49,7 @@ def on(prepare, rival):
 FIELD = [on(lambda frame: frame, rivals.GLUM), on(encoded, rivals.NEWTON_CHOLESKY), on(encoded, rivals.NEWTON_CG)]
 
 
-@entrants(
+@contenders(
     [
         Case("flights frame", lambda rows: flights(rows(327_000), FACTORS), FIELD),
         Case("flights frame, with aircraft", lambda rows: flights(rows(327_000), [*FACTORS, "tailnum"]), FIELD),

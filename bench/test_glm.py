@@ -2,7 +2,7 @@
 
 import numpy as np
 import reference
-from contest import Case, entrants
+from contest import Case, contenders
 from objective import Problem
 from problems import synthetic
 from rivals import MANY, Rival, estimator, per_row
@@ -103,7 +103,7 @@ AMOUNTS = [scikit_learn("newton-cholesky"), GLUM, scikit_learn("lbfgs").scaled()
 WITH_ERRORS = [Rival("glum", "glum", glum_with_errors, 1e-1), *map(statsmodels_with_errors, ("IRLS", "newton"))]
 
 
-@entrants(
+@contenders(
     [
         deviance("gamma", AMOUNTS),
         deviance("Tweedie", AMOUNTS),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import rivals
-from contest import Case, entrants
+from contest import Case, contenders
 from objective import Problem
 from problems import draw
 
@@ -60,7 +60,7 @@ def case(name, loss, l2, field):
     return Case(f"`fit_groups`, 10k groups of 100×5, {name}", make, list(map(looped, field)), heat=True, near=1.1)
 
 
-@entrants(
+@contenders(
     [
         case("logistic", "logistic", 1.0, [rivals.LIBLINEAR, rivals.NEWTON_CHOLESKY, rivals.LBFGS]),
         case("least squares", "squared", 0.0, [rivals.LSTSQ]),

@@ -2,7 +2,7 @@
 
 import pytest
 import rivals as r
-from contest import Case, entrants
+from contest import Case, contenders
 from problems import flights, synthetic
 
 FIRST_ORDER = [r.INTELEX_LBFGS, r.INTELEX_NEWTON_CG, r.LBFGS, r.NEWTON_CG]
@@ -53,7 +53,7 @@ CASES = [
 ]
 
 
-@entrants(CASES)
+@contenders(CASES)
 def test_optimum(compete):
     compete("optimum")
 

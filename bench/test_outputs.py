@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 import rivals
-from contest import SETTLE_SECONDS, Case, entrants
+from contest import SETTLE_SECONDS, Case, contenders
 from problems import digits, embeddings, label, many_targets
 from scipy.special import softmax
 
@@ -16,7 +16,7 @@ FIELD = [rivals.NEWTON_CG, rivals.LBFGS, rivals.INTELEX_LBFGS]
 SQUARE = 1500  # large enough for `dgemm` to reach its full rate
 
 
-@entrants(
+@contenders(
     [
         Case("embeddings 30k×384, 100 classes", lambda rows: embeddings(rows(30_000), rows(384), rows(100)), FIELD),
         Case("MNIST 5k×784, 10 classes", lambda rows: digits(rows(5000)), FIELD),
@@ -26,7 +26,7 @@ def test_softmax(compete):
     compete("outputs", weigh=True)
 
 
-@entrants([Case("ridge 100k×100, 100 targets", lambda rows: many_targets(rows(100_000), 100, 100), [rivals.RIDGE])])
+@contenders([Case("ridge 100k×100, 100 targets", lambda rows: many_targets(rows(100_000), 100, 100), [rivals.RIDGE])])
 def test_targets(compete):
     compete("outputs", weigh=True)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import reference
 import rivals
-from contest import Case, entrants
+from contest import Case, contenders
 from objective import Problem
 from problems import common_factor, label, synthetic
 from rivals import MANY, Rival, column_means, per_row
@@ -142,6 +142,6 @@ CASES = [
 ]
 
 
-@entrants(CASES)
+@contenders(CASES)
 def test_path(compete):
     compete("paths", weigh=True)

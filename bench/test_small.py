@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rivals
-from contest import Case, entrants
+from contest import Case, contenders
 from problems import label, real_table, synthetic
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
@@ -19,7 +19,7 @@ def easy(name, m, n, seconds, field=(rivals.LSTSQ, rivals.RIDGE)):
     return Case(f"{name} {label(m, n)}", lambda _: synthetic(m, n, LOSSES[name], hard=False, l2=l2), field, seconds)
 
 
-@entrants(
+@contenders(
     easy(*problem, seconds=0.3)
     for problem in [("logistic", 200, 5), ("logistic", 1000, 10), ("logistic", 5000, 20), ("least squares", 200, 5)]
 )
@@ -27,7 +27,7 @@ def test_small(compete):
     compete("small")
 
 
-@entrants(
+@contenders(
     Case(f"{name} {index}", lambda _, index=index, loss=loss: real_table(index, loss), field, seconds=0.05)
     for name, loss, field in [("logistic", "logistic", LOGISTIC), ("ridge", "squared", [rivals.RIDGE])]
     for index in range(TABLES)
@@ -38,7 +38,7 @@ def test_real_table(compete, case, full):
     compete("tables")
 
 
-@entrants(
+@contenders(
     easy(name, m, n, seconds=0.1, field=[rivals.NORMAL_EQUATION, rivals.LSTSQ]) for name in LOSSES for m, n in SWEEP
 )
 def test_sweep(compete, case, full):

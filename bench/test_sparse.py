@@ -1,7 +1,7 @@
 """Logistic regression on CSR: crossed factors, and text."""
 
 import rivals
-from contest import Case, entrants
+from contest import Case, contenders
 from problems import crossed, text
 
 L2 = [rivals.NEWTON_CG, rivals.INTELEX_NEWTON_CG, rivals.LIBLINEAR, rivals.LBFGS]
@@ -13,7 +13,7 @@ def on_text(penalty, size, field):
     return Case(f"text 100k×200k, `{penalty}={size:g}`", lambda rows: text(rows(rows(100_000)), **penalties), field)
 
 
-@entrants(
+@contenders(
     [
         Case("crossed factors 100k×(3000 + 1000)", lambda rows: crossed(*map(rows, (100_000, 3000, 1000))), L2),
         *(on_text("l2", size, L2) for size in (1.0, 0.01)),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import rivals
-from contest import Case, entrants
+from contest import Case, contenders
 from problems import label, smooth
 
 # The least cost is tiny here, so a relative gap takes a tight tolerance.
@@ -14,7 +14,7 @@ def wide(name, loss, m, n, field):
     return Case(f"{name} {label(m, n)}", lambda rows: smooth(m, rows(n), loss), field, seconds=0.5)
 
 
-@entrants(
+@contenders(
     [
         wide("ridge", "squared", 100, 1900, [rivals.RIDGE]),
         wide("ridge", "squared", 200, 20_000, [rivals.RIDGE]),

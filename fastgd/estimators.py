@@ -198,7 +198,9 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if kinds.is_dask_frame(y):
             from fastgd._data.dask import partitioned
 
-            X, labels, sample_weight = partitioned.settled(X, y, sample_weight)  # a cluster keeps these while we do
+            X, labels, sample_weight = partitioned.in_fixed_order(
+                X, y, sample_weight
+            )  # a cluster keeps these while we do
             y = partitioned.as_labels(labels)
         classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
         outputs = _outputs(weighted.sum())

@@ -29,7 +29,7 @@ class Squares:
         """In one step."""
         penalty = [np.full(len(start), each, float) for each in (ridge, lasso, lower, upper)]
         gradient, length = self.A.T @ (self.A @ start - self.b), math.sqrt(2 * self.cost(start))
-        return start + (solver or ActiveSet(self)).aim(*penalty).step(start, gradient, length)
+        return start + (solver or ActiveSet(self)).set_penalty(*penalty).step(start, gradient, length)
 
     def least_cost(self, ridge, lasso, lower, upper):
         """With each coefficient in turn at a bound, at 0, or free with either sign."""

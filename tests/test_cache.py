@@ -22,14 +22,14 @@ def times(x):
 CALLER = """
 import numba
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import Callback, Kernel
+from fastgd._jit.compile import CFunction, Kernel
 from fastgd._losses.callee import times
 call = caller(numba.intp)
 def inner(x):
     return times(x)
 def outer(address, x):
     return call(address, x) + times(x)
-callback, kernel = Callback(inner, numba.intp(numba.intp)), Kernel(outer)
+callback, kernel = CFunction(inner, numba.intp(numba.intp)), Kernel(outer)
 """
 RUN = """
 from numba.core import event

@@ -47,7 +47,7 @@ class Case:
     def __init__(self, model):
         self.model, self.best = model, model.optimum()
         self.data = load(model.X, model.y, model.loss, model.sample_weight, model.offset)
-        self.problem = problem.Problem(self.data, problem.Model.of(self.data, True, None, False, model.bounds))
+        self.problem = problem.Problem(self.data, problem.Specification.of(self.data, True, None, False, model.bounds))
         self.objective = self.problem.objective(self.problem.penalty(model.l1, model.l2))
 
     def displaced(self, size, seed, on_the_face=True):
@@ -62,7 +62,7 @@ class Case:
         theta = self.problem.public(self.objective, point.theta)
         return (self.model.cost(theta) - self.model.cost(self.best)) * self.model.weights.sum()
 
-    def looseness(self, hessian, point):
+    def gap_ratio(self, hessian, point):
         bound = certify(self.objective, hessian, point, enough=point.cost / 2).gap
         return bound / self.true_gap(point)
 
@@ -100,7 +100,7 @@ def test_the_certificate_holds_and_is_tight(loss, penalty, measure, slack):
     case = case_of(loss, penalty)
     for seed, size in enumerate([1e-2, 1e-3, 1e-4]):
         point = case.displaced(size, seed)
-        assert 1 - 1e-5 <= case.looseness(measure(case, point), point) < slack
+        assert 1 - 1e-5 <= case.gap_ratio(measure(case, point), point) < slack
 
 
 @pytest.mark.parametrize("measure", [exact, stale, sampled, implicit])
@@ -109,7 +109,7 @@ def test_the_certificate_counts_coefficients_that_should_be_at_zero_or_at_a_boun
     case = case_of(loss, penalty)
     point = case.displaced(1e-3, seed=3, on_the_face=False)
     assert case.true_gap(point) > 3 * case.true_gap(case.displaced(1e-3, seed=3))
-    assert 1 - 1e-6 <= case.looseness(measure(case, point), point) < 3
+    assert 1 - 1e-6 <= case.gap_ratio(measure(case, point), point) < 3
 
 
 @pytest.mark.parametrize("measure", [exact, stale, sampled, implicit])
@@ -129,7 +129,7 @@ def test_a_sample_that_misses_a_column_proves_nothing(loss):
     case = Case(model)
     others = case.objective.data.map(lambda rows: replace(rows, weights=1.0 * (np.arange(600) >= 30)))
     point = case.displaced(np.array([0, 0, 0, 1e-2]), seed=0)
-    assert case.looseness(DenseHessian.measure(case.objective, point.theta, rows=others, share=0.95), point) == np.inf
+    assert case.gap_ratio(DenseHessian.measure(case.objective, point.theta, rows=others, share=0.95), point) == np.inf
 
 
 def rows_and_their_gaps(loss, size):
@@ -152,8 +152,8 @@ def rows_and_their_gaps(loss, size):
 @pytest.mark.parametrize(("size", "slack"), [(1e-2, 2.5), (0.3, 5)])
 def test_a_losss_conjugate_gap_holds_and_is_tight(loss, size, slack):
     z, y, shift, gaps = rows_and_their_gaps(loss, size)
-    looseness = family_of(loss).conjugate_gap(z, y, shift) / gaps
-    assert 1 - 1e-9 <= looseness.min() <= looseness.max() < slack
+    gap_ratio = family_of(loss).conjugate_gap(z, y, shift) / gaps
+    assert 1 - 1e-9 <= gap_ratio.min() <= gap_ratio.max() < slack
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -208,17 +208,17 @@ def test_the_gram_matrixs_bound_holds_and_is_tight_along_the_flattest_direction(
     case = Case(model)
     expansion, objective = Expansion.of(case.objective), case.objective
 
-    def looseness(point):
+    def gap_ratio(point):
         losses, gradient = expansion.at(point.theta)
         assert_allclose([losses, *gradient], [point.losses, *point.gradient], atol=1e-9)
         breach = gradient + objective.penalty.nearest_subgradient(point.theta, -gradient)
         return expansion.gap(point.theta, breach) / case.true_gap(point)
 
-    assert min(looseness(case.displaced(1e-2, seed)) for seed in range(20)) >= 1
+    assert min(gap_ratio(case.displaced(1e-2, seed)) for seed in range(20)) >= 1
     columns = (model.design - np.r_[0, objective.centre]) * np.sqrt(model.weights)[:, None]
     lengths = np.linalg.norm(columns, axis=0)
     flattest = np.linalg.svd(columns / lengths, full_matrices=False)[2][-1] / lengths
-    assert 1 <= looseness(objective.at(case.displaced(0, 0).theta + flattest)) < 2
+    assert 1 <= gap_ratio(objective.at(case.displaced(0, 0).theta + flattest)) < 2
 
 
 def test_a_singular_gram_matrix_bounds_nothing():

@@ -65,7 +65,7 @@ class TestRace:
                 clock.wall, clock.cpu = clock.wall + seconds, clock.cpu + cpu_share * seconds
                 return 1
 
-            def entrant(name):
+            def contender(name):
                 factors = itertools.cycle(slowdowns)
 
                 def lap(iterations):
@@ -78,7 +78,7 @@ class TestRace:
             monkeypatch.setattr(timing, "time", clock)
             monkeypatch.setattr(timing, "time", clock)
             monkeypatch.setattr(timing, "multiplier", lambda _: lambda steps: spend("", 0.01))
-            timed = timing.race([entrant("a"), entrant("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
+            timed = timing.race([contender("a"), contender("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
             return timed, "".join(log)
 
         return run

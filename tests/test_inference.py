@@ -20,7 +20,7 @@ from scipy.special import softmax
 import fastgd
 from fastgd import Huber, NegativeBinomial, Tweedie, fit
 from fastgd._inference import gradients
-from fastgd._solver.subproblem.cholesky import Factor
+from fastgd._solver.subproblem.cholesky import Cholesky
 
 M = 300
 CLUSTERS = np.random.default_rng(1).integers(0, 20, M)
@@ -193,14 +193,14 @@ def test_only_what_is_collinear_loses_its_error(extra, unknown, loss, kind):
 @given(seed=st.integers(0, 1000))
 def test_any_basis_of_the_null_space_identifies_the_same_coefficients(loss, has_every_dummy, seed):
     """Twin timestamps leave the intercept determined, and must not hide a full set of dummies, which does not."""
-    model, null_space = Model.random(M, 3, loss, seed=seed), Factor.flat_directions
+    model, null_space = Model.random(M, 3, loss, seed=seed), Cholesky.null_space
     time, flag = 1.7e9 + np.round(100 * model.X[:, 1]), model.X[:, 2] > 0
 
     def rotated(factor):
         basis = null_space(factor)
         return np.linalg.qr(np.random.default_rng(seed).normal(size=(len(basis),) * 2))[0] @ basis
 
-    with mock.patch.object(Factor, "flat_directions", rotated):
+    with mock.patch.object(Cholesky, "flat_directions", rotated):
         run = model.solve(
             fit, np.c_[model.X[:, 0], time, time, flag, ~flag][:, : 4 + has_every_dummy], covariance="model"
         )

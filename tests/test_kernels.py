@@ -113,7 +113,7 @@ def test_scores_that_repeat_or_have_no_coefficients_take_no_pass():
     z, moved = model.scores(theta[0]), model.design @ theta[0]
     assert_allclose(passes.live_scores(rows, theta, theta, theta, moves=1), [[z], [z], [moved]])
     assert_allclose(passes.live_scores(rows, level, level, moves=1), [[1 + model.offset], [np.ones(50)]])
-    assert rows.ledger.passes == 1
+    assert rows.counter.passes == 1
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -8,22 +8,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgd._data import load
 from fastgd._solver.hessians.dense import DenseHessian
-from fastgd._solver.problem import Model, Problem
-from fastgd._solver.search.lbfgs import Memory
+from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.search.lbfgs import LbfgsMemory
 
 
 def prepared(rng, l1=0.0):
     """An objective, and a Hessian from somewhere else, as a matrix and as itself."""
-    problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), "logistic"), Model(fit_intercept=True))
+    problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), "logistic"), Specification(fit_intercept=True))
     objective = problem.objective(problem.penalty(l1, 1.0))
     hessian = DenseHessian.measure(objective, rng.normal(0, 0.3, 15))
     return objective, hessian.matrix + np.diag(objective.penalty.ridge), hessian
 
 
 def remembered(objective, points):
-    memory, pairs = Memory(objective), []
+    memory, pairs = LbfgsMemory(objective), []
     for before, after in itertools.pairwise(points):
-        memory.learn(objective, before, after)
+        memory.update(objective, before, after)
         move = after.theta - before.theta
         pairs.append((move, after.gradient - before.gradient + objective.penalty.ridge * move))
     return memory, pairs

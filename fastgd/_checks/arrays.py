@@ -48,9 +48,9 @@ def as_column(name: str, value: Any, m: int) -> Array:
 
 def count_targets(shape: tuple[Any, ...], m: int) -> int:
     """How many columns a y of this shape has."""
-    is_table = len(shape) == 2 and shape[1] > 1
-    check_column_shape("y", shape[:1] if is_table else shape, m)
-    return shape[1] if is_table else 1
+    has_columns = len(shape) == 2 and shape[1] > 1
+    check_column_shape("y", shape[:1] if has_columns else shape, m)
+    return shape[1] if has_columns else 1
 
 
 def as_targets(value: Any, m: int) -> tuple[Array, Names]:
@@ -86,5 +86,5 @@ def as_offset(
     if array.ndim and weights is not None and not weights.all():  # such a row may well have the offset log(0)
         array = np.where((weights == 0) & ~np.isnan(array.T), 0.0, array.T).T
     refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)
-    table = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))
-    return read_only(np.require(table.T, np.float64, ["C", "A"]))
+    offsets = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))
+    return read_only(np.require(offsets.T, np.float64, ["C", "A"]))

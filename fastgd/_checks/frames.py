@@ -36,13 +36,13 @@ def read(name: str, frame: nw.DataFrame[Any] | nw.Series[Any]) -> tuple[Array, N
         return read_column(name, frame), None
     names = tuple(frame.columns)
     if set(frame.schema.values()) in ({nw.Float64()}, {nw.Float32()}):
-        table = np.asarray(frame.to_native())  # in place, where the library holds the columns as one block
-        if table.dtype.kind == "f":
-            return table, names
-    table = np.empty(frame.shape, order="F")
+        array = np.asarray(frame.to_native())  # in place, where the library holds the columns as one block
+        if array.dtype.kind == "f":
+            return array, names
+    array = np.empty(frame.shape, order="F")
     for j, column in enumerate(frame.iter_columns()):
-        table[:, j] = read_column(f"{name}'s column {names[j]!r}", column)
-    return table, names
+        array[:, j] = read_column(f"{name}'s column {names[j]!r}", column)
+    return array, names
 
 
 def read_column(name: str, column: nw.Series[Any]) -> Array:

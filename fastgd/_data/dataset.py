@@ -11,7 +11,7 @@ from fastgd._base.columns import Categories, Names
 from fastgd._base.types import Array
 from fastgd._checks import arrays
 from fastgd._losses import Family
-from fastgd._matrices.base import Pace
+from fastgd._matrices.base import UnitCosts
 
 
 class Targets(NamedTuple):
@@ -20,7 +20,7 @@ class Targets(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class PassCounter:
     """What every view of one X shares."""
 
     passes: int = 0
@@ -41,7 +41,7 @@ class Dataset(abc.ABC):
 
     shape: tuple[int, int]
     elements: int  # the values that a pass reads
-    pace: Pace
+    unit_costs: UnitCosts
     is_sparse: bool
     has_offset: bool
     names: Names  # of the frame's columns
@@ -49,7 +49,7 @@ class Dataset(abc.ABC):
     factor_of: Array | None  # see `Matrix`
     family: Family
     n_threads: int | None
-    ledger: Ledger
+    counter: PassCounter
     targets: Targets
     n_targets: int  # the columns of y. With several, `many` has the views and passes that solvers need.
     target_names: Names = None

@@ -48,7 +48,7 @@ def _shuffled(count: int, data: Dataset, generator: np.random.Generator) -> list
 
 
 def _strata(rows: Rows) -> list[tuple[Array, Array]]:
-    return [(rows.family.classes(rows.y), rows.each_weight() > 0)]
+    return [(rows.family.classes(rows.y), rows.weights_or_ones() > 0)]
 
 
 def _given(k: int, split: Any, m: int) -> Fold:
@@ -86,7 +86,7 @@ def training(data: Dataset, k: int, fold: Fold) -> Dataset:
 
 
 def _counted(rows: Rows, counts: Array) -> Rows:
-    return replace(rows, weights=rows.each_weight() * counts[rows.first_row : rows.first_row + rows.shape[0]])
+    return replace(rows, weights=rows.weights_or_ones() * counts[rows.first_row : rows.first_row + rows.shape[0]])
 
 
 def are_a_partition(folds: list[Fold]) -> bool:

@@ -12,7 +12,7 @@ from fastgd._base.arithmetic import slices
 from fastgd._base.columns import Coding, Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, kinds
-from fastgd._data.dataset import Dataset, Ledger, Targets, add_parts
+from fastgd._data.dataset import Dataset, PassCounter, Targets, add_parts
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import Family
 from fastgd._matrices.base import Matrix
@@ -54,16 +54,16 @@ class Rows(Dataset):
     weights: Array | None = None
     offset: Any = None  # (outputs, m), once it is bound
     centre: Array = field(default_factory=lambda: ABSENT)  # padded, and empty for none
-    inflation: Array | None = None  # in a sample, each row's weight over its weight in the whole data
+    sampling_weight: Array | None = None  # in a sample, each row's weight over its weight in the whole data
     first_row: int = 0
     whole: Rows | None = None  # if these are some of its columns
-    ledger: Ledger = field(default_factory=Ledger)
+    counter: PassCounter = field(default_factory=PassCounter)
     targets: Targets = field(default_factory=lambda: Targets(0.0, ABSENT))
     target_names: Names = None
 
     def __post_init__(self) -> None:
         matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
-        self.shape, self.elements, self.pace = matrix.shape, matrix.elements, matrix.pace
+        self.shape, self.elements, self.unit_costs = matrix.shape, matrix.elements, matrix.unit_costs
         self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
         self.categories, self.factor_of = matrix.categories, matrix.factor_of
 
@@ -104,7 +104,7 @@ class Rows(Dataset):
 
     def with_matrix(self, matrix: Matrix, **changes: Any) -> Self:
         """A pass over these is no pass over X, and leaves its bad values to one that can say where they are."""
-        return replace(self, matrix=matrix, ledger=Ledger(known_finite=True), **changes)
+        return replace(self, matrix=matrix, counter=PassCounter(known_finite=True), **changes)
 
     def with_columns(self, columns: Array) -> Self:
         matrix = self.matrix.take_columns(columns, self.unpadded_centre()[columns])
@@ -112,7 +112,7 @@ class Rows(Dataset):
 
     def with_more_columns(self, columns: Array) -> Self:
         assert self.whole is not None
-        return self.with_matrix(self.matrix.beside(self.whole.with_columns(columns).matrix))
+        return self.with_matrix(self.matrix.hstack(self.whole.with_columns(columns).matrix))
 
     def without_levels(self, columns: Array) -> Self:
         """The view in which these columns, which are levels, are 0 in every row."""
@@ -145,22 +145,22 @@ class Rows(Dataset):
         if outputs == 1 or count == 1:
             yield self
             return
-        self.ledger.passes += 1
-        plans = self.ledger.plans.setdefault(("slabs", count), {})
+        self.counter.passes += 1
+        plans = self.counter.plans.setdefault(("slabs", count), {})
         for slab in map(self.stretch, slices(m, -(-m // count))):
-            slab.ledger.plans = plans  # the first is the longest, so its plans serve them all
+            slab.counter.plans = plans  # the first is the longest, so its plans serve them all
             yield slab
 
     def by_row(self) -> dict[str, Array]:
         """What else has a value for each row, along its last axis."""
-        columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "inflation")}
+        columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "sampling_weight")}
         return {name: column for name, column in columns.items() if column is not None}
 
     def weighted(self, values: Any) -> Any:
         """The values times the weights. A row without weight gives 0, whatever its value."""
         return values if self.weights is None else np.where(self.weights > 0, self.weights * values, 0.0)
 
-    def each_weight(self) -> Array:
+    def weights_or_ones(self) -> Array:
         return np.ones(self.shape[0]) if self.weights is None else self.weights
 
     def live_rows(self) -> Array:
@@ -176,16 +176,16 @@ class Rows(Dataset):
             picks = running.searchsorted(marks * running[-1], "right")
         else:
             return np.full(self.shape[1], np.nan)
-        return self.screened(self.matrix.typical_row(picks).astype(np.float64))
+        return self.check_finite(self.matrix.typical_row(picks).astype(np.float64))
 
-    def screened(self, result: Array) -> Array:
+    def check_finite(self, result: Array) -> Array:
         """Pass on something computed from X, unless it is not finite and a bad value in X is why."""
         if not np.isfinite(result).all():
             self.refuse_non_finite()
         return result
 
     def refuse_non_finite(self) -> None:
-        if not self.ledger.known_finite:
-            self.ledger.passes += 1
+        if not self.counter.known_finite:
+            self.counter.passes += 1
             self.matrix.refuse_non_finite(self.names, self.first_row)
-            self.ledger.known_finite = True
+            self.counter.known_finite = True

@@ -33,7 +33,7 @@ def _offset_of(rows: Rows, chosen: Array | slice) -> Array | None:
 
 def offset_moments(rows: Rows) -> Array:
     """Σ w·offset and Σ w·offset², for each target."""
-    moments, weights = np.zeros((2, rows.n_targets)), rows.each_weight()
+    moments, weights = np.zeros((2, rows.n_targets)), rows.weights_or_ones()
     if rows.offset is not None:
         moments[:] = np.einsum("ki,i", rows.offset, weights), np.einsum("ki,ki,i->k", rows.offset, rows.offset, weights)
     return moments
@@ -41,7 +41,7 @@ def offset_moments(rows: Rows) -> Array:
 
 def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     """rᵀWA and rᵀWr for each target's residuals, r = y − offset − level."""
-    rows.ledger.passes += 1
+    rows.counter.passes += 1
     # Sparse rows go through a pass, which has its own threads.
     width, count = (0, 1) if rows.is_sparse else (rows.shape[1], passes.thread_count(rows, len(levels)))
     parts = slices(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _FEWEST_ROWS))
@@ -51,7 +51,7 @@ def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
 
     with ThreadPoolExecutor(count) as pool:
         products, squares = functools.reduce(add_parts, (pool.map if count > 1 else map)(sums, parts))
-    return rows.screened(products), squares
+    return rows.check_finite(products), squares
 
 
 @np.errstate(all="ignore")
@@ -76,4 +76,4 @@ def evaluate(rows: Rows, chosen: Array, thetas: Array) -> tuple[Array, Array]:
         )
         totals += losses.sum(axis=1)
         gradients += passes.transposed(slab, slopes)
-    return totals, rows.screened(gradients)
+    return totals, rows.check_finite(gradients)

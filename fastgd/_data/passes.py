@@ -18,7 +18,7 @@ from fastgd._losses.kernels import forms
 from fastgd._losses.kernels.forms import LossHandle
 from fastgd._matrices.categorical import Coded
 from fastgd._matrices.kernels import blocked_pass
-from fastgd._matrices.kernels.plan import Plan, Problem, make_plan
+from fastgd._matrices.kernels.plan import PassData, Plan, make_plan
 
 _BLOCK_ELEMENTS = 1 << 17
 # With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.
@@ -30,21 +30,21 @@ def thread_count(rows: Rows, passes: int = 1) -> int:
     return threads.count_for((rows.elements + 4 * rows.shape[0]) * passes, rows.n_threads)
 
 
-def problem(rows: Rows, loss: LossHandle) -> Problem:
+def pass_data(rows: Rows, loss: LossHandle) -> PassData:
     weights = ABSENT if rows.weights is None else read_only(rows.weights)
     offset = ABSENT[None] if rows.offset is None else read_only(np.ascontiguousarray(rows.offset))
     y = read_only(np.ascontiguousarray(rows.y))  # one of many targets may still lie among the others
-    return Problem(rows.matrix.operand, y, weights, offset, rows.centre, loss)
+    return PassData(rows.matrix.operand, y, weights, offset, rows.centre, loss)
 
 
-def blocked_problem(rows: Rows) -> Problem:
-    return problem(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
+def blocked_data(rows: Rows) -> PassData:
+    return pass_data(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
 
 
 def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:
     """The plan for a blocked pass, and the threads to run it on. With `singly`, its stages take one output each."""
     stages = rows.matrix.stages
-    plans, key = rows.ledger.plans, (stages, outputs, gradient, singly)
+    plans, key = rows.counter.plans, (stages, outputs, gradient, singly)
     if key not in plans:
         count = thread_count(rows, outputs)
         is_product = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
@@ -55,24 +55,24 @@ def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool =
     return plans[key]
 
 
-def _run(rows: Rows, problem: Problem, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:
+def _run(rows: Rows, data: PassData, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:
     gradient = np.empty(theta.shape)
-    rows.ledger.passes += 1
+    rows.counter.passes += 1
     with threads.running_on(count):
-        return blocked_pass.evaluate(problem, plan, np.array(theta, order="C"), gradient), gradient
+        return blocked_pass.evaluate(data, plan, np.array(theta, order="C"), gradient), gradient
 
 
-def _given_slopes(rows: Rows, slopes: Array) -> Problem:
+def _given_slopes(rows: Rows, slopes: Array) -> PassData:
     """The pass takes the number of rows from y, and reads neither y nor the weights."""
     length, loss = read_only(np.empty(rows.shape[0])), SQUARED.handle(forms.IDENTITY)
-    return Problem(rows.matrix.operand, length, ABSENT, read_only(np.ascontiguousarray(slopes)), rows.centre, loss)
+    return PassData(rows.matrix.operand, length, ABSENT, read_only(np.ascontiguousarray(slopes)), rows.centre, loss)
 
 
 def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
     """Σ w·loss and its gradient."""
-    work = blocked_problem(rows)
+    work = blocked_data(rows)
     total, gradient = _run(rows, work, *blocked_plan(rows, len(theta)), theta)
-    rows.screened(gradient)
+    rows.check_finite(gradient)
     rows.family.raise_fault(work.loss)
     return total, gradient
 
@@ -83,7 +83,7 @@ def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
     plan, count = blocked_plan(rows, len(stacked), gradient=False)
     plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))
     _run(rows, _given_slopes(rows, ABSENT[None]), plan, count, stacked)
-    z = rows.screened(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
+    z = rows.check_finite(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
     if rows.offset is not None:
         z[: len(thetas) - moves] += rows.offset
     return z
@@ -109,20 +109,20 @@ def transposed(rows: Rows, values: Array) -> Array:
     origin = np.zeros((len(values), rows.shape[1] + 1))
     plan, count = blocked_plan(rows, len(values))
     plan = plan._replace(add_scores=0)
-    return rows.screened(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
+    return rows.check_finite(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
 def squares(rows: Rows) -> Array:
     """The weighted sum of the squares of each column of A."""
     plan, count = blocked_plan(rows, 1)
     plan = plan._replace(add_scores=0, add_gradient=rows.matrix.stages.add_squares.address)
-    work = _given_slopes(rows, rows.each_weight()[None])
-    return rows.screened(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
+    work = _given_slopes(rows, rows.weights_or_ones()[None])
+    return rows.check_finite(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
 
 
 def moments(rows: Rows) -> tuple[Array, Array]:
     """The weighted sums of A's columns, and of their squares."""
-    return transposed(rows, rows.each_weight()[None])[0], squares(rows)
+    return transposed(rows, rows.weights_or_ones()[None])[0], squares(rows)
 
 
 def gram_product(rows: Rows, vector: Array) -> Array:
@@ -132,7 +132,7 @@ def gram_product(rows: Rows, vector: Array) -> Array:
 
 def _live_roots(rows: Rows) -> tuple[Array, Array]:
     live = rows.live_rows()
-    rows.ledger.passes += 2 * len(live) > rows.shape[0]
+    rows.counter.passes += 2 * len(live) > rows.shape[0]
     return live, np.ones(len(live)) if rows.weights is None else np.sqrt(_among(rows.weights, live))
 
 
@@ -145,13 +145,13 @@ def gram(rows: Rows, response: Array | None = None) -> Array:
     count, (live, roots) = thread_count(rows, 1 + rows.shape[1] // LANES), _live_roots(rows)
     response = np.zeros(len(live)) if response is None else _among(response, live)
     with threads.running_on(count):
-        return rows.screened(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
+        return rows.check_finite(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
 
 
 def row_gram(rows: Rows, live: Array, scales: Array, centre: Array) -> Array:
     """Of these rows of (X − centre)·scales."""
-    rows.ledger.passes += 1
-    return rows.screened(rows.matrix.row_gram(centre, live, scales, thread_count(rows, 1 + len(live) // LANES)))
+    rows.counter.passes += 1
+    return rows.check_finite(rows.matrix.row_gram(centre, live, scales, thread_count(rows, 1 + len(live) // LANES)))
 
 
 def split_gram(rows: Rows) -> tuple[Array, Array]:
@@ -180,7 +180,7 @@ def gram_root(rows: Rows) -> Array:
     root = np.zeros((rows.shape[1] + 1,) * 2, order="F")
     for part, block in dense_blocks(rows, live):
         root = stacked_root(root, block * roots[part, None])
-    return rows.screened(root)
+    return rows.check_finite(root)
 
 
 def stacked_root(root: Array, block: Array) -> Array:
@@ -193,17 +193,17 @@ def stacked_root(root: Array, block: Array) -> Array:
 MAX_FEATURES = 20_000
 
 
-def centred_gram(data: Dataset, level: float, is_part: bool = False) -> tuple[Array, float]:
+def centred_gram(data: Dataset, level: float, is_checked: bool = False) -> tuple[Array, float]:
     """AᵀWA for A = [1, X, y − offset − level], and Σ w·offset². The rows that a part leaves out are in other parts."""
-    gram, offset_squares = data.reduce(_gram, level, is_part)
+    gram, offset_squares = data.reduce(_gram, level, is_checked)
     if not np.isfinite(gram).all():
         raise ValueError(TOO_LARGE.replace("X", "y") if np.isfinite(gram[:-1, :-1]).all() else TOO_LARGE)
     return gram, offset_squares
 
 
 @np.errstate(all="ignore")
-def _gram(rows: Rows, level: float, is_part: bool) -> tuple[Array, float]:
-    if not (is_part or rows.weights is None or rows.weights.all()):
+def _gram(rows: Rows, level: float, is_checked: bool) -> tuple[Array, float]:
+    if not (is_checked or rows.weights is None or rows.weights.all()):
         rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
     if rows.offset is None:
         return gram(rows, rows.y - level), 0.0

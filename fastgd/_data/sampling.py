@@ -13,7 +13,7 @@ def gather(data: Dataset, share: float) -> Rows:
     first, *others = parts = data.reduce(_take, share, data.targets.mean)
     if others:
         joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in first.by_row()}
-        first = first.with_matrix(first.matrix.above([part.matrix for part in others]), **joined)
+        first = first.with_matrix(first.matrix.vstack([part.matrix for part in others]), **joined)
     sample = replace(first, targets=data.targets, n_threads=data.n_threads, first_row=0)
     return sample.centred_on(first.unpadded_centre())
 
@@ -24,19 +24,23 @@ def thin(data: Dataset, share: float) -> Dataset:
 
 
 def _take(rows: Rows, share: float, mean: Array) -> list[Rows]:
-    picks, inflation = _draw(rows, share, mean)
+    picks, sampling_weight = _draw(rows, share, mean)
     if len(picks) == 0:
         return []
     sample = rows.take(picks)
-    return [replace(sample, weights=inflation * sample.each_weight(), inflation=inflation, whole=None)]
+    return [
+        replace(sample, weights=sampling_weight * sample.weights_or_ones(), sampling_weight=sampling_weight, whole=None)
+    ]
 
 
 def _reweight(rows: Rows, share: float, mean: Array) -> Rows:
-    picks, inflation = _draw(rows, share, mean)
+    picks, sampling_weight = _draw(rows, share, mean)
     factors = np.zeros(rows.shape[0])
-    factors[picks] = inflation
+    factors[picks] = sampling_weight
     return replace(
-        rows, weights=rows.weighted(factors), inflation=factors * (1 if rows.inflation is None else rows.inflation)
+        rows,
+        weights=rows.weighted(factors),
+        sampling_weight=factors * (1 if rows.sampling_weight is None else rows.sampling_weight),
     )
 
 
@@ -49,7 +53,7 @@ def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
     importance = rows.family.importance(rows.y, mean) if rows.n_targets == 1 else None
     importance = rows.weights if importance is None else rows.weighted(importance)
     if importance is None:
-        run = rows.matrix.cheap_run
+        run = rows.matrix.gather_length
         runs = -(-m // run)
         count = max(1, round(share * runs))
         edges = np.arange(count + 1) * runs // count

@@ -31,14 +31,14 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
         numeric.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
-    for bad, rule in family.objections(y, weights):
+    for bad, rule in family.violations(y, weights):
         if bad.any():
             numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
             _refuse(rows, "y", y.T, bad.T, rule)
     if rows.n_targets == 1:
         sums = family.target_sums(y, weights)
     else:
-        sums = np.einsum("ki,i", y, rows.each_weight(), dtype=np.float64, casting="same_kind")
+        sums = np.einsum("ki,i", y, rows.weights_or_ones(), dtype=np.float64, casting="same_kind")
     if not np.isfinite(sums).all() and math.isfinite(total_weight):
         numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
         name = name_target(rows, int(np.isfinite(sums).argmin()))

@@ -5,40 +5,40 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fastgd._base.types import Array
-from fastgd._fitting.run import Outcome, Solving
+from fastgd._fitting.run import Outcome, PathSolver
 from fastgd._penalties import Penalty
 from fastgd._solver.problem import Problem
 
 _KNOTS = 3
 
 
-def sweep(solving: Solving, strengths: Array, l1_ratio: float, guide: Sequence[Array] = ()) -> Iterator[Outcome]:
+def sweep(solver: PathSolver, strengths: Array, l1_ratio: float, guide: Sequence[Array] = ()) -> Iterator[Outcome]:
     """A `guide` is a path of public θ whose steps this one is likely to take too."""
-    problem, knots = solving.problem, collections.deque[tuple[float, Array]](maxlen=_KNOTS)
+    problem, knots = solver.problem, collections.deque[tuple[float, Array]](maxlen=_KNOTS)
 
     def penalty_at(strength: float) -> Penalty:
         return problem.penalty(strength * l1_ratio, strength * (1 - l1_ratio))
 
-    solved = solving.solve_all(penalty_at, strengths[strengths > 0].tolist())
+    solved = solver.solve_all(penalty_at, strengths[strengths > 0].tolist())
     for k, strength in enumerate(strengths.tolist()):
         if outcome := solved.get(k):
             yield outcome
             continue
         penalty = penalty_at(strength)
         if strength == 0:  # another kind of problem, with routes of its own
-            bare = Problem(problem.data, problem.model._replace(is_penalised=False))
-            yield Solving(bare, solving.rules).solve(bare.penalty(0.0, 0.0))
+            bare = Problem(problem.data, problem.spec._replace(is_penalised=False))
+            yield PathSolver(bare, solver.rules).solve(bare.penalty(0.0, 0.0))
         elif problem.view.family.is_quadratic:  # whose Newton step is exact
-            yield solving.solve(penalty)
+            yield solver.solve(penalty)
         else:
             lead, place = problem.centred(guide[k]).ravel() if guide else 0.0, math.log(strength)
             # Without a guide, a Newton step is as good as a straight line.
             is_known = len(knots) >= (1 if guide else _KNOTS)
-            yield solving.solve(
+            yield solver.solve(
                 penalty, guess=penalty.feasible(lead + _extrapolated(knots, place)) if is_known else None
             )
-            if solving.search and not (knots and knots[-1][0] == place):
-                knots.append((place, solving.search.point.theta - lead))
+            if solver.search and not (knots and knots[-1][0] == place):
+                knots.append((place, solver.search.point.theta - lead))
 
 
 def _extrapolated(knots: Sequence[tuple[float, Array]], place: float) -> Array:

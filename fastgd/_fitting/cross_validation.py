@@ -15,7 +15,7 @@ from fastgd._data.dataset import add_parts
 from fastgd._data.folds import Fold
 from fastgd._data.passes import centred_gram
 from fastgd._fitting.continuation import sweep
-from fastgd._fitting.run import Rules, Solving
+from fastgd._fitting.run import PathSolver, StopRules
 from fastgd._solver import cost_model
 from fastgd._solver.problem import Problem
 from fastgd._solver.routes.base import Route
@@ -25,7 +25,7 @@ _SCORES_AT_A_TIME = 1 << 21
 
 
 class CrossValidation:
-    def __init__(self, problem: Problem, splits: list[Fold], l1_ratio: float, rules: Rules) -> None:
+    def __init__(self, problem: Problem, splits: list[Fold], l1_ratio: float, rules: StopRules) -> None:
         self.problem, self.splits, self.l1_ratio, self.rules = problem, splits, l1_ratio, rules
         view = problem.view
         self.has_gram = view.family.is_quadratic and cost_model.affords_gram(view)
@@ -33,9 +33,9 @@ class CrossValidation:
         self.grams: list[tuple[Array, float]] = []
         if self.has_gram and splits and folds.are_a_partition(splits):
             self.level = self.objective.baseline()[0]
-            view.ledger.passes += 1
-            is_part = view.reduce(_is_all_live, combine=min)
-            self.grams = [centred_gram(folds.counted(view, fold.test), self.level, is_part) for fold in splits]
+            view.counter.passes += 1
+            is_checked = view.reduce(_is_all_live, combine=min)
+            self.grams = [centred_gram(folds.counted(view, fold.test), self.level, is_checked) for fold in splits]
 
     def route_for_all(self) -> Route | None:
         """None leaves the choice to `fit`'s rules, which count on a single penalty."""
@@ -52,39 +52,39 @@ class CrossValidation:
         whole, costs = self.problem, np.empty((len(self.splits), len(strengths)))
         for k, fold in enumerate(self.splits):
             data = folds.training(whole.data, k, fold)
-            problem = Problem(data, whole.model, whole.centre if self.grams else None)
+            problem = Problem(data, whole.spec, whole.centre if self.grams else None)
             route = self._gram_route(problem, self.grams[:k] + self.grams[k + 1 :]) if self.has_gram else None
             share = data.targets.total_weight / whole.data.targets.total_weight
-            solving, thetas = Solving(problem, self.rules, route, polish=False), []
-            for outcome in sweep(solving, share * strengths, self.l1_ratio, guide):
+            solver, thetas = PathSolver(problem, self.rules, route, polish=False), []
+            for outcome in sweep(solver, share * strengths, self.l1_ratio, guide):
                 thetas.append(whole.centred(outcome.theta))
                 advice += [f"in fold {k}, {outcome.advice}"] if outcome.advice else []
                 next(ticks)
             costs[k] = self._mean_losses(k, fold, np.array(thetas))
         return costs
 
-    def _mean_losses(self, k: int, fold: Fold, tables: Array) -> Array:
+    def _mean_losses(self, k: int, fold: Fold, stack: Array) -> Array:
         if self.grams and (weight := self.grams[k][0][0, 0]) > 0:
             expansion = Expansion(self.objective, self.level, *self.grams[k])
-            losses = expansion.at(tables[:, 0])[0]
-            if expansion.resolves(tables[:, 0], 1e3 * losses).all():
+            losses = expansion.at(stack[:, 0])[0]
+            if expansion.resolves(stack[:, 0], 1e3 * losses).all():
                 return losses / weight
-        losses, weight = folds.counted(self.problem.view, fold.test).reduce(_losses, tables)
+        losses, weight = folds.counted(self.problem.view, fold.test).reduce(_losses, stack)
         if weight == 0:
             raise ValueError(f"the test rows of fold {k} have no weight")
         return np.where(np.isnan(losses), np.inf, losses) / weight
 
 
 def _is_all_live(rows: Rows) -> bool:
-    return bool(rows.each_weight().all())
+    return bool(rows.weights_or_ones().all())
 
 
 @np.errstate(all="ignore")
-def _losses(rows: Rows, tables: Array) -> tuple[Array, float]:
+def _losses(rows: Rows, stack: Array) -> tuple[Array, float]:
     """Σ w·loss for each θ, and Σ w."""
-    live, losses = rows.live_rows(), np.zeros(len(tables))
-    step = _SCORES_AT_A_TIME // max(tables.shape[0] * tables.shape[1], rows.elements // rows.shape[0]) + 1
+    live, losses = rows.live_rows(), np.zeros(len(stack))
+    step = _SCORES_AT_A_TIME // max(stack.shape[0] * stack.shape[1], rows.elements // rows.shape[0]) + 1
     for start in range(0, len(live), step):
         part = rows.take(live[start : start + step])
-        losses += [part.family.losses(z, part.y) @ part.weights for z in passes.scores(part, *tables)]
-    return losses, float(rows.each_weight().sum())
+        losses += [part.family.losses(z, part.y) @ part.weights for z in passes.scores(part, *stack)]
+    return losses, float(rows.weights_or_ones().sum())

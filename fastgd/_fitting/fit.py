@@ -9,12 +9,12 @@ from fastgd._checks import kinds, options
 from fastgd._data import load
 from fastgd._data.passes import MAX_FEATURES
 from fastgd._fitting import many_targets
-from fastgd._fitting.run import Rules, Solving, solve
-from fastgd._inference.request import Request
+from fastgd._fitting.run import PathSolver, StopRules, solve
+from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss
 from fastgd._results.result import Callback, Result
-from fastgd._solver.problem import Model, Problem
+from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.routes.least_squares import Gram
 
 _MAX_REFINEMENTS = 20
@@ -68,27 +68,27 @@ def fit(
 
     A penalty weight or a bound is a number, one for each column, or a dict by column name.
     """
-    rules = Rules.of(tol, max_iter, callback, progress)
+    rules = StopRules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     if kinds.is_dask_frame(clusters):
         from fastgd._data.dask.partitioned import with_labels_in_memory
 
         clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
     data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
-    request = Request.of(data, model, covariance, clusters, weight_type)
-    start = None if init is None else data.private_theta("init", init, model.fit_intercept)
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
+    start = None if init is None else data.private_theta("init", init, spec.fit_intercept)
 
-    with rules.watchers:
+    with rules.monitor:
         if data.n_targets > 1:
-            outcome = many_targets.solve(data, model, rules, l1, l2, start, request)
+            outcome = many_targets.solve(data, spec, rules, l1, l2, start, request)
         else:
-            outcome = solve(data, model, rules, l1, l2, start)
+            outcome = solve(data, spec, rules, l1, l2, start)
             if request:
-                outcome = outcome.with_covariance(data, model, request, rules.tol)
+                outcome = outcome.with_covariance(data, spec, request, rules.tol)
     if outcome.advice:
         warn_unconverged(outcome.advice)
-    return outcome.result(data, model.fit_intercept, l1, l2, rules.watchers.seconds)
+    return outcome.result(data, spec.fit_intercept, l1, l2, rules.monitor.seconds)
 
 
 def normal_equation(
@@ -99,7 +99,7 @@ def normal_equation(
     It solves (XᵀX + l2·I)·θ = Xᵀy and refines the answer against X. Where XᵀX is too ill-conditioned, it is
     replaced by a QR factorisation of X. Collinear columns get finite coefficients.
     """
-    rules = Rules.of(1e-10, _MAX_REFINEMENTS, None, False)
+    rules = StopRules.of(1e-10, _MAX_REFINEMENTS, None, False)
     l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
     data = load(X, y, "squared", sample_weight, many=True)
     if data.shape[1] > MAX_FEATURES:
@@ -108,12 +108,12 @@ def normal_equation(
         )
 
     with blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, Model(fit_intercept, is_penalised=bool(l2)))
+        problem = Problem(data, Specification(fit_intercept, is_penalised=bool(l2)))
         if data.n_targets == 1:
-            outcome = Solving(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+            outcome = PathSolver(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
         else:
             outcome = many_targets.solve_exactly(problem, rules, l2)
     outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
     if outcome.advice:
         warn_unconverged(outcome.advice)
-    return outcome.result(data, fit_intercept, 0.0, l2, rules.watchers.seconds, variant=None)
+    return outcome.result(data, fit_intercept, 0.0, l2, rules.monitor.seconds, variant=None)

@@ -12,17 +12,17 @@ from fastgd._base.types import Array, read_only
 from fastgd._checks import grouping, options
 from fastgd._data import Dataset, Rows, load
 from fastgd._data.targets import totals
-from fastgd._fitting.run import Outcome, Rules, solve_generally
+from fastgd._fitting.run import Outcome, StopRules, solve_generally
 from fastgd._inference import stacked
 from fastgd._inference.covariance import Covariance, estimate
-from fastgd._inference.request import Request
+from fastgd._inference.request import CovarianceRequest
 from fastgd._jit import threads
 from fastgd._losses import AnyLoss
 from fastgd._matrices.dense import Dense
 from fastgd._results.groups import GroupResults
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 from fastgd._solver.kernels import newton
-from fastgd._solver.problem import Model
+from fastgd._solver.problem import Specification
 from fastgd._solver.routes import compiled
 
 # A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
@@ -56,30 +56,30 @@ def fit_groups(
 
     X is dense and numeric, and in memory. The other arguments are those of `fit`, and apply to each group.
     """
-    watchers, rules = Watchers(None, progress), Rules.of(tol, max_iter, None, False)
+    monitor, rules = Monitor(None, progress), StopRules.of(tol, max_iter, None, False)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     data = load(X, y, loss, sample_weight, offset, n_threads)
     if not (isinstance(data, Rows) and type(data.matrix) is Dense):
         raise TypeError("fit_groups needs X dense and numeric, and in memory: convert it, or call fit on each group")
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
-    request = Request.of(data, model, covariance, clusters, weight_type)
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     labels, codes = grouping.factorise("groups", groups, data.shape[0])
     weights = np.bincount(codes, data.weights)
     if not weights.all():
         raise ValueError(f"group {grouping.as_keys(labels)[weights.argmin()]!r} has no weight: drop its rows")
 
-    fits = _Fits(data, model, *grouping.rows_by_group(codes, len(labels)), watchers)
-    with watchers:
-        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= compiled.most_rows(data, model, l1))
+    fits = _Fits(data, spec, *grouping.rows_by_group(codes, len(labels)), monitor)
+    with monitor:
+        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= compiled.most_rows(data, spec, l1))
         if len(chosen):
             means = np.bincount(codes, data.weighted(data.y)) / weights
             fits.solve_small(
-                chosen, means, compiled.task_for(data, model, l2, rules.tol, rules.max_iter, order=fits.order)
+                chosen, means, compiled.task_for(data, spec, l2, rules.tol, rules.max_iter, order=fits.order)
             )
         for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
             try:
-                fits.record(k, solve_generally(fits.rows_of(k), model, rules, l1, l2))
+                fits.record(k, solve_generally(fits.rows_of(k), spec, rules, l1, l2))
             except ValueError as error:
                 raise ValueError(f"in group {grouping.as_keys(labels)[k]!r}, {error}") from error
         covariances = request and fits.covariances(request, rules.tol)
@@ -98,10 +98,10 @@ def fit_groups(
 class _Fits:
     """The outcomes so far."""
 
-    def __init__(self, rows: Rows, model: Model, order: Array, spans: Array, watchers: Watchers) -> None:
-        self.rows, self.model, self.order, self.spans, self.watchers = rows, model, read_only(order), spans, watchers
+    def __init__(self, rows: Rows, spec: Specification, order: Array, spans: Array, monitor: Monitor) -> None:
+        self.rows, self.spec, self.order, self.spans, self.monitor = rows, spec, read_only(order), spans, monitor
         count = len(spans)
-        self.theta = np.zeros((count, *rows.public_theta(rows.zero_theta(), model.fit_intercept).shape))
+        self.theta = np.zeros((count, *rows.public_theta(rows.zero_theta(), spec.fit_intercept).shape))
         self.status, self.passes = np.full(count, "", "U9"), np.ones(count, np.intp)
         self.lengths = np.zeros(count, np.intp)
         self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
@@ -111,7 +111,7 @@ class _Fits:
         rows, sizes = self.rows, np.diff(self.spans[chosen])[:, 0]
         work = (sizes + 32).cumsum() * (rows.shape[1] + 4) ** 2
         batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
-        levels = rows.family.link(means) * self.model.fit_intercept
+        levels = rows.family.link(means) * self.spec.fit_intercept
 
         def solve(batch: Array) -> Array:
             records, (starts, stops) = compiled.blank_records(len(batch), rows.shape[1]), self.spans[batch].T
@@ -125,7 +125,7 @@ class _Fits:
             for batch, records in zip(batches, pool.map(solve, batches), strict=True):
                 statuses, iterations = records[:, newton.STATUS : newton.COSTS].astype(np.intp).T
                 costs = records[:, newton.COSTS : newton.THETA]
-                self.theta[batch] = records[:, newton.THETA + (not self.model.fit_intercept) :]
+                self.theta[batch] = records[:, newton.THETA + (not self.spec.fit_intercept) :]
                 self.status[batch] = np.array(newton.STATUSES)[statuses]
                 self.lengths[batch] = lengths = np.where(statuses == newton.UNPROVEN, 0, iterations + 1)
                 self.histories.append((np.repeat(batch, lengths), costs[np.arange(costs.shape[1]) < lengths[:, None]]))
@@ -146,7 +146,7 @@ class _Fits:
         self.histories.append((np.full(len(outcome.costs), k), outcome.costs))
         self._count(1)
 
-    def covariances(self, request: Request, tol: float) -> Covariance:
+    def covariances(self, request: CovarianceRequest, tol: float) -> Covariance:
         count, size = len(self.theta), self.theta[0].size
         matrices, freedom, is_left = np.empty((count, size, size)), np.empty(count), np.ones(count, bool)
         optimal = np.flatnonzero(self.status == "optimal")
@@ -154,17 +154,17 @@ class _Fits:
             (matrices[batch], freedom[batch]), is_left[batch] = found, False
         for k in np.flatnonzero(is_left).tolist():
             own = request.for_rows(self.order[slice(*self.spans[k])])
-            matrices[k], freedom[k], _ = estimate(self.rows_of(k), self.model, own, self.theta[k], self.status[k], tol)
+            matrices[k], freedom[k], _ = estimate(self.rows_of(k), self.spec, own, self.theta[k], self.status[k], tol)
         return Covariance(matrices, freedom, request.kind)
 
     def _count(self, done: int) -> None:
         self.done += done
-        self.watchers.show(self.done, None, len(self.spans))
+        self.monitor.show(self.done, None, len(self.spans))
 
     def results(self, labels: Array, l1: float, l2: float, covariances: Covariance | None) -> GroupResults:
         owners, costs = map(np.concatenate, zip(*self.histories, strict=True))
         typical = Outcome(self.theta[0], costs[:1], "optimal", 1).result(
-            self.rows, self.model.fit_intercept, l1, l2, self.watchers.seconds / len(labels)
+            self.rows, self.spec.fit_intercept, l1, l2, self.monitor.seconds / len(labels)
         )
         shared = {
             field.name: getattr(typical, field.name) for field in fields(typical) if field.name not in _OWN_FIELDS

@@ -12,15 +12,15 @@ from fastgd._base.types import Array
 from fastgd._data import Dataset, many
 from fastgd._data.targets import name_target
 from fastgd._fitting import run as solving
-from fastgd._fitting.run import Outcome, Rules, Solving
+from fastgd._fitting.run import Outcome, PathSolver, StopRules
 from fastgd._inference.covariance import Covariance, estimate
-from fastgd._inference.request import Request
+from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._penalties import Penalty
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 from fastgd._results.result import State
 from fastgd._solver import cost_model
-from fastgd._solver.problem import Model, Problem
+from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.routes import choose as routes
 from fastgd._solver.routes import compiled
 from fastgd._solver.routes.base import Route
@@ -36,54 +36,60 @@ _TEAM = 16
 
 class _Target(NamedTuple):
     k: int
-    rules: Rules
+    rules: StopRules
     init: Array | None
     states: list[State]  # after each iteration, if there is a callback to show them to
 
     @classmethod
-    def each(cls, data: Dataset, rules: Rules, init: Array | None) -> list["_Target"]:
+    def each(cls, data: Dataset, rules: StopRules, init: Array | None) -> list["_Target"]:
         targets = []
         for k in range(data.n_targets):
             states: list[State] = []
-            watchers = Watchers(None if rules.watchers.callback is None else states.append, False)
-            targets.append(cls(k, rules._replace(watchers=watchers), None if init is None else init[k : k + 1], states))
+            monitor = Monitor(None if rules.monitor.callback is None else states.append, False)
+            targets.append(cls(k, rules._replace(monitor=monitor), None if init is None else init[k : k + 1], states))
         return targets
 
 
 def solve(
-    data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None, request: Request | None
+    data: Dataset,
+    spec: Specification,
+    rules: StopRules,
+    l1: float,
+    l2: float,
+    init: Array | None,
+    request: CovarianceRequest | None,
 ) -> Outcome:
     targets = _Target.each(data, rules, init)
     with blas_threads(1), np.errstate(all="ignore"):
-        if data.shape[0] <= compiled.most_rows(data, model, l1):
-            outcomes = _gather(_solve_small(data, model, targets, l1, l2), data, rules.watchers)
-            n_passes = max(data.ledger.passes, len(targets))
+        if data.shape[0] <= compiled.most_rows(data, spec, l1):
+            outcomes = _gather(_solve_small(data, spec, targets, l1, l2), data, rules.monitor)
+            n_passes = max(data.counter.passes, len(targets))
         else:
-            problem = Problem(data, model)
-            outcomes = _gather(_solve_large(problem, problem.penalty(l1, l2), targets), data, rules.watchers)
-            n_passes = problem.view.ledger.passes
-    whole = _watched(_combined(data, outcomes, n_passes), targets, rules.watchers)
+            problem = Problem(data, spec)
+            outcomes = _gather(_solve_large(problem, problem.penalty(l1, l2), targets), data, rules.monitor)
+            n_passes = problem.view.counter.passes
+    whole = _watched(_combined(data, outcomes, n_passes), targets, rules.monitor)
     if request is None:
         return whole
-    each, before = [], data.ledger.passes
+    each, before = [], data.counter.passes
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
-        each.append(estimate(many.target(data, k, is_copied=True), model, request, theta, status, rules.tol))
+        each.append(estimate(many.target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
     matrices, freedom, kinds = zip(*each, strict=True)
     covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0])
-    return whole._replace(covariance=covariance, n_passes=n_passes + data.ledger.passes - before)
+    return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)
 
 
-def solve_exactly(problem: Problem, rules: Rules, l2: float) -> Outcome:
+def solve_exactly(problem: Problem, rules: StopRules, l2: float) -> Outcome:
     """Least squares, to rounding."""
     targets = _Target.each(problem.data, rules, None)
     outcomes = list(_on_one_gram(problem, problem.penalty(0.0, l2), targets, polish=True))
-    return _combined(problem.data, outcomes, problem.view.ledger.passes)
+    return _combined(problem.data, outcomes, problem.view.counter.passes)
 
 
-def _solve_small(data: Dataset, model: Model, targets: list[_Target], l1: float, l2: float) -> Iterator[Outcome]:
+def _solve_small(data: Dataset, spec: Specification, targets: list[_Target], l1: float, l2: float) -> Iterator[Outcome]:
     for k, rules, init, _ in targets:
-        yield solving.solve(many.target(data, k, is_copied=True), model, rules, l1, l2, init)
+        yield solving.solve(many.target(data, k, is_copied=True), spec, rules, l1, l2, init)
 
 
 def _solve_large(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
@@ -102,7 +108,7 @@ def _one_by_one(problem: Problem, penalty: Penalty, targets: list[_Target]) -> I
     last: Route | None = None
     for k, rules, init, _ in targets:
         own = problem.of_target(k, is_copied=True)
-        run = Solving(own, rules, last.for_another(own.objective(penalty)) if isinstance(last, RowSpace) else None)
+        run = PathSolver(own, rules, last.for_another(own.objective(penalty)) if isinstance(last, RowSpace) else None)
         yield run.solve(penalty, init)
         last = run.route
 
@@ -113,7 +119,7 @@ def _on_one_gram(problem: Problem, penalty: Penalty, targets: list[_Target], pol
     is_plain = rules.takes_one_step_unseen and init is None and not polish
     proven = solving.proven_outcomes(problem, first, shared.optima(rules.tol)) if is_plain else {}
     for k, rules, init, _ in targets:
-        yield proven.get(k) or Solving(problem.of_target(k, polish), rules, shared.route(k), polish).solve(
+        yield proven.get(k) or PathSolver(problem.of_target(k, polish), rules, shared.route(k), polish).solve(
             penalty, init
         )
 
@@ -123,18 +129,18 @@ def _in_lock_step(problem: Problem, penalty: Penalty, targets: list[_Target], sh
     for team in range(teams):
         runs, members = [], []
         for k, rules, init, _ in targets[team * len(targets) // teams : (team + 1) * len(targets) // teams]:
-            runs.append(Solving(problem.of_target(k), rules, route := Sampled(share, is_copied=True)))
+            runs.append(PathSolver(problem.of_target(k), rules, route := Sampled(share, is_copied=True)))
             members.append(Member(k, runs[-1].begin(penalty, init), route))
         lock_step.advance(members)
-        yield from map(Solving.finish, runs)
+        yield from map(PathSolver.finish, runs)
 
 
-def _gather(outcomes: Iterable[Outcome], data: Dataset, watchers: Watchers) -> list[Outcome]:
+def _gather(outcomes: Iterable[Outcome], data: Dataset, monitor: Monitor) -> list[Outcome]:
     """The progress bar counts targets."""
     done = []
     for outcome in outcomes:
         done.append(outcome)
-        watchers.show(len(done), None, total=data.n_targets)
+        monitor.show(len(done), None, total=data.n_targets)
     return done
 
 
@@ -150,13 +156,13 @@ def _combined(data: Dataset, outcomes: list[Outcome], n_passes: int) -> Outcome:
     return outcomes[worst]._replace(theta=theta, costs=costs, n_passes=n_passes, subject=subject)
 
 
-def _watched(outcome: Outcome, targets: list[_Target], watchers: Watchers) -> Outcome:
+def _watched(outcome: Outcome, targets: list[_Target], monitor: Monitor) -> Outcome:
     """The targets run apart, so the callback sees the iterations afterwards. If it asks to stop, the run ends there."""
-    for i in range(1, len(outcome.costs)) if watchers.callback else ():
+    for i in range(1, len(outcome.costs)) if monitor.callback else ():
         theta = outcome.theta.copy()
         for target in targets:
             if i <= len(target.states):
                 theta[target.k] = target.states[i - 1].theta
-        if watchers.asks_to_stop(i, theta.copy(), float(outcome.costs[i])):
+        if monitor.asks_to_stop(i, theta.copy(), float(outcome.costs[i])):
             return Outcome(theta, outcome.costs[: i + 1], "callback", outcome.n_passes)
     return outcome

@@ -14,14 +14,14 @@ from fastgd._checks import arrays, options
 from fastgd._data import folds, load
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.cross_validation import CrossValidation
-from fastgd._fitting.run import Rules, Solving
+from fastgd._fitting.run import PathSolver, StopRules
 from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss
 from fastgd._penalties import ElasticNet
 from fastgd._results.path import PenaltyPath
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 from fastgd._results.result import Callback
-from fastgd._solver.problem import Model, Problem
+from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.search.loop import Search
 
 
@@ -60,26 +60,26 @@ def fit_path(
 
     The other arguments are those of `fit`.
     """
-    bar, rules = Watchers(None, progress), Rules.of(tol, max_iter, callback, False)
+    bar, rules = Monitor(None, progress), StopRules.of(tol, max_iter, callback, False)
     if (l1_ratio := options.real("l1_ratio", l1_ratio)) > 1:
         raise ValueError(f"l1_ratio must be between 0 and 1, not {l1_ratio!r}")
     wanted = _read_penalties(penalties)
     data = load(X, y, loss, sample_weight, offset, n_threads)
-    model = Model.of(data, fit_intercept, penalty_weights, standardize, bounds)
-    if not np.any(model.weights):
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds)
+    if not np.any(spec.weights):
         raise ValueError("penalty_weights spares every column, so there is no path: use fit")
     splits = [] if cv is None else folds.read(cv, data, random_state)
 
     with bar, blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, model)
-        validation = CrossValidation(problem, splits, l1_ratio, rules._replace(watchers=Watchers(None, False)))
-        solving = Solving(problem, rules, validation.route_for_all(), polish=False)
-        strengths = _grid(solving, l1_ratio, wanted) if isinstance(wanted, int) else wanted
+        problem = Problem(data, spec)
+        validation = CrossValidation(problem, splits, l1_ratio, rules._replace(monitor=Monitor(None, False)))
+        solver = PathSolver(problem, rules, validation.route_for_all(), polish=False)
+        strengths = _grid(solver, l1_ratio, wanted) if isinstance(wanted, int) else wanted
         ticks = _ticks(bar, len(strengths) * (len(splits) + 1))
         results, thetas, advice, began = [], [], [], time.perf_counter()
-        for strength, outcome in zip(strengths.tolist(), sweep(solving, strengths, l1_ratio), strict=False):
+        for strength, outcome in zip(strengths.tolist(), sweep(solver, strengths, l1_ratio), strict=False):
             l1, l2, now = strength * l1_ratio, strength * (1 - l1_ratio), time.perf_counter()
-            results.append(outcome.result(data, model.fit_intercept, l1, l2, now - began))
+            results.append(outcome.result(data, spec.fit_intercept, l1, l2, now - began))
             advice += [f"at λ={strength:g}, {outcome.advice}"] if outcome.advice else []
             began = now
             next(ticks)
@@ -109,13 +109,13 @@ def _read_penalties(penalties: Any) -> int | Array:
     return -np.sort(-values.astype(np.float64)) + 0.0
 
 
-def _grid(solving: Solving, l1_ratio: float, count: int) -> Array:
+def _grid(solver: PathSolver, l1_ratio: float, count: int) -> Array:
     if l1_ratio == 0:
-        return ridge_grid(solving.problem, count)
-    return lasso_grid(solving.problem, solving.settle(pinned(solving.problem)), l1_ratio, count)
+        return ridge_grid(solver.problem, count)
+    return lasso_grid(solver.problem, solver.settle(null_model_penalty(solver.problem)), l1_ratio, count)
 
 
-def _ticks(bar: Watchers, total: int) -> Iterator[None]:
+def _ticks(bar: Monitor, total: int) -> Iterator[None]:
     for done in range(1, total + 1):
         bar.show(done, None, total)
         yield
@@ -129,7 +129,7 @@ _STRONGEST_RIDGE, _WEAKEST_RIDGE = 100.0, 1e-4
 _CLEARANCE = 1 + 1e-9
 
 
-def pinned(problem: Problem) -> ElasticNet:
+def null_model_penalty(problem: Problem) -> ElasticNet:
     """The limit of an endless lasso, under which each penalised coefficient is as near to 0 as its bounds allow."""
     penalty = problem.penalty(1.0, 0.0)
     assert isinstance(penalty, ElasticNet)
@@ -138,9 +138,9 @@ def pinned(problem: Problem) -> ElasticNet:
 
 
 def lasso_grid(problem: Problem, null: Search, l1_ratio: float, count: int) -> Array:
-    """From the least penalty that holds the optimum where `pinned` does, which is where the search stands."""
+    """From the least penalty at which the null model, where the search stands, is optimal."""
     penalty, point = problem.penalty(l1_ratio, 1 - l1_ratio), null.point
-    strongest = penalty.least_multiple(point.theta, -point.gradient) * _CLEARANCE or 1.0
+    strongest = penalty.lambda_max(point.theta, -point.gradient) * _CLEARANCE or 1.0
     m, n = problem.data.shape
     return strongest * np.geomspace(1, _WIDE_SPAN if n * problem.data.outputs > m else _TALL_SPAN, count)
 

@@ -9,15 +9,15 @@ from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows
 from fastgd._inference.covariance import Covariance, estimate
-from fastgd._inference.request import Request
+from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._penalties import Penalty
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 from fastgd._results.result import Result
 from fastgd._solver import cost_model
 from fastgd._solver.kernels import newton
 from fastgd._solver.objective import Objective
-from fastgd._solver.problem import Model, Problem, name_columns
+from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
 from fastgd._solver.routes import choose as routes
 from fastgd._solver.routes import compiled
@@ -29,27 +29,27 @@ _ADVICE = {
     "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
     "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
     "A loss of your own must be convex, and its slope must be its derivative",
-    "separated": "the data are separable, wholly or in part, by {culprits}, so the cost falls for ever as θ grows: "
+    "separated": "the data are separable, wholly or in part, by {columns}, so the cost falls for ever as θ grows: "
     "add a penalty such as l2=1, and check that y has more than one value",
 }
 
 
-class Rules(NamedTuple):
+class StopRules(NamedTuple):
     """When to stop, and who is watching."""
 
     tol: float
     max_iter: int
-    watchers: Watchers
+    monitor: Monitor
 
     @classmethod
     def of(cls, tol: Any, max_iter: Any, callback: Any, progress: Any) -> Self:
-        watchers = Watchers(callback, progress)
-        return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), watchers)
+        monitor = Monitor(callback, progress)
+        return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), monitor)
 
     @property
     def takes_one_step_unseen(self) -> bool:
         """Whether a single step to the optimum may be taken without a search that reports it."""
-        return self.max_iter > 0 and not self.watchers.follows_each_step
+        return self.max_iter > 0 and not self.monitor.follows_each_step
 
 
 class Outcome(NamedTuple):
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
     costs: Array  # J at the start and after each iteration
     status: Any
     n_passes: int
-    culprits: str | None = None  # if the data are separable, the columns that make it so
+    separating_columns: str | None = None  # if the data are separable, the columns that make it so
     covariance: Covariance | None = None
     subject: str = ""  # of many targets, those that have the status
 
@@ -65,12 +65,12 @@ class Outcome(NamedTuple):
     def advice(self) -> str | None:
         """What to warn of."""
         advice = _ADVICE.get(self.status)
-        return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, culprits=self.culprits)
+        return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, columns=self.separating_columns)
 
-    def with_covariance(self, data: Dataset, model: Model, request: Request, tol: float) -> Self:
-        before = data.ledger.passes
-        covariance = estimate(data, model, request, self.theta, self.status, tol)
-        return self._replace(covariance=covariance, n_passes=self.n_passes + data.ledger.passes - before)
+    def with_covariance(self, data: Dataset, spec: Specification, request: CovarianceRequest, tol: float) -> Self:
+        before = data.counter.passes
+        covariance = estimate(data, spec, request, self.theta, self.status, tol)
+        return self._replace(covariance=covariance, n_passes=self.n_passes + data.counter.passes - before)
 
     def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
         fields.setdefault("variant", "blocked")
@@ -96,42 +96,44 @@ class Outcome(NamedTuple):
         )
 
 
-def solve(data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None) -> Outcome:
+def solve(
+    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None = None
+) -> Outcome:
     """By the small route if that applies and can prove its answer, and otherwise by one of the others."""
-    if data.shape[0] <= compiled.most_rows(data, model, l1) and not rules.watchers.follows_each_step:
+    if data.shape[0] <= compiled.most_rows(data, spec, l1) and not rules.monitor.follows_each_step:
         assert isinstance(data, Rows)
-        if outcome := _solve_small(data, model, rules, l2, init):
+        if outcome := _solve_small(data, spec, rules, l2, init):
             return outcome
-    return solve_generally(data, model, rules, l1, l2, init)
+    return solve_generally(data, spec, rules, l1, l2, init)
 
 
 def solve_generally(
-    data: Dataset, model: Model, rules: Rules, l1: float, l2: float, init: Array | None = None
+    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None = None
 ) -> Outcome:
     with blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, model)
-        return Solving(problem, rules).solve(problem.penalty(l1, l2), init)
+        problem = Problem(data, spec)
+        return PathSolver(problem, rules).solve(problem.penalty(l1, l2), init)
 
 
-def _solve_small(rows: Rows, model: Model, rules: Rules, l2: float, init: Array | None) -> Outcome | None:
-    (m, n), task = rows.shape, compiled.task_for(rows, model, l2, rules.tol, rules.max_iter, is_warm=init is not None)
+def _solve_small(rows: Rows, spec: Specification, rules: StopRules, l2: float, init: Array | None) -> Outcome | None:
+    (m, n), task = rows.shape, compiled.task_for(rows, spec, l2, rules.tol, rules.max_iter, is_warm=init is not None)
     records = compiled.blank_records(1, n)
     record = records[0]
     record[newton.ROWS], theta = m, record[newton.THETA :]
     if init is not None:
         theta[:] = init
-    elif model.fit_intercept:
+    elif spec.fit_intercept:
         theta[:1] = rows.family.link(rows.targets.mean)
     status, iterations = compiled.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
     if status == newton.UNPROVEN:
         return None
     public, costs = (
-        theta if model.fit_intercept else theta[1:],
+        theta if spec.fit_intercept else theta[1:],
         record[newton.COSTS : newton.COSTS + int(iterations) + 1],
     )
     if status == newton.OPTIMAL:
         return Outcome(public, costs, "optimal", 1)
-    sizes = abs(theta[1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * model.weights == 0)
+    sizes = abs(theta[1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * spec.weights == 0)
     return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
 
 
@@ -144,10 +146,12 @@ def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> d
     }
 
 
-class Solving:
+class PathSolver:
     """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
 
-    def __init__(self, problem: Problem, rules: Rules, route: Route | None = None, polish: bool | None = None) -> None:
+    def __init__(
+        self, problem: Problem, rules: StopRules, route: Route | None = None, polish: bool | None = None
+    ) -> None:
         self.problem, self.rules, self.route = problem, rules, route
         self.polish = cost_model.is_small(problem.view) if polish is None else polish
         self.search: Search | None = None
@@ -182,10 +186,14 @@ class Solving:
         ):
             status = "stalled"
         direction = search.certificate.direction if status == "separated" else None
-        culprits = None if direction is None else problem.culprits(direction)
+        separating_columns = None if direction is None else problem.separating_columns(direction)
         self._costs[-1] = point.cost / problem.data.targets.total_weight
         return Outcome(
-            problem.public(objective, point.theta), np.array(self._costs), status, self._new_passes(), culprits
+            problem.public(objective, point.theta),
+            np.array(self._costs),
+            status,
+            self._new_passes(),
+            separating_columns,
         )
 
     def solve_all(self, penalty_at: Callable[[float], Penalty], strengths: list[float]) -> dict[int, Outcome]:
@@ -200,7 +208,7 @@ class Solving:
         return {k: outcome._replace(n_passes=self._new_passes()) for k, outcome in outcomes.items()}
 
     def _new_passes(self) -> int:
-        before, self._passes = self._passes, self.problem.view.ledger.passes
+        before, self._passes = self._passes, self.problem.view.counter.passes
         return self._passes - before
 
     def settle(self, penalty: Penalty) -> Search:
@@ -215,15 +223,15 @@ class Solving:
 class _History:
     """The observer of one search. It holds nothing that holds it, so X is let go as soon as the fit ends."""
 
-    def __init__(self, problem: Problem, objective: Objective, rules: Rules) -> None:
+    def __init__(self, problem: Problem, objective: Objective, rules: StopRules) -> None:
         self.problem, self.objective, self.rules = problem, objective, rules
         self.costs: list[float] = []
 
     def __call__(self, cost: float, theta: Callable[[], Array]) -> str | None:
-        iteration, watchers = len(self.costs), self.rules.watchers
+        iteration, monitor = len(self.costs), self.rules.monitor
         self.costs.append(cost := cost / self.problem.data.targets.total_weight)
-        watchers.show(iteration, cost)
-        is_watched = iteration and watchers.callback
-        if is_watched and watchers.asks_to_stop(iteration, self.problem.public(self.objective, theta()), cost):
+        monitor.show(iteration, cost)
+        is_watched = iteration and monitor.callback
+        if is_watched and monitor.asks_to_stop(iteration, self.problem.public(self.objective, theta()), cost):
             return "callback"
         return "max_iter" if iteration >= self.rules.max_iter else None

@@ -10,10 +10,10 @@ from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows
 from fastgd._inference import gradients
 from fastgd._inference.information import Information
-from fastgd._inference.request import Request
+from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._solver.objective import Objective
-from fastgd._solver.problem import Model, Problem
+from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.proof import separation
 
 
@@ -31,20 +31,22 @@ class Covariance(NamedTuple):
         return dict(covariance=self.matrix, _degrees_of_freedom=freedom, _covariance_kind=self.kind)
 
 
-class _Middle(NamedTuple):
+class _Meat(NamedTuple):
     """The covariance of the whitened θ."""
 
     matrix: Array | float  # a number stands for that multiple of the identity
     degrees_of_freedom: float
 
 
-def estimate(data: Dataset, model: Model, request: Request, theta: Array, status: str, tol: float) -> Covariance:
+def estimate(
+    data: Dataset, spec: Specification, request: CovarianceRequest, theta: Array, status: str, tol: float
+) -> Covariance:
     """At the public θ where a fit to `tol` has ended with this status."""
     with blas_threads(1), np.errstate(all="ignore"):
-        return _estimate(Problem(data, model), request, theta, status == "separated", tol)
+        return _estimate(Problem(data, spec), request, theta, status == "separated", tol)
 
 
-def _estimate(problem: Problem, request: Request, theta: Array, is_separated: bool, tol: float) -> Covariance:
+def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_separated: bool, tol: float) -> Covariance:
     objective = problem.objective(problem.penalty(0.0, 0.0))
     theta = problem.centred(theta).ravel()
     if is_separated:
@@ -53,7 +55,7 @@ def _estimate(problem: Problem, request: Request, theta: Array, is_separated: bo
         objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
     information = Information(objective, theta)
     rows = _count_rows(problem.data, request)
-    middle = _middle(objective, request, theta, information, rows, rank if is_separated else information.rank)
+    middle = _meat(objective, request, theta, information, rows, rank if is_separated else information.rank)
 
     # Uncentring the factor, and not the product, keeps the variance of a far intercept from cancelling.
     factor = np.reshape([objective.uncentred(row) for row in information.whitening], (-1, objective.size))
@@ -62,34 +64,34 @@ def _estimate(problem: Problem, request: Request, theta: Array, is_separated: bo
     np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0.0))
 
     # Where each entry of the public θ lies in the objective's, or −1 for one that was left out of the fit.
-    places = problem.laid_out(objective.table(np.arange(1.0, objective.size + 1))).ravel().astype(np.intp) - 1
+    places = problem.laid_out(objective.by_output(np.arange(1.0, objective.size + 1))).ravel().astype(np.intp) - 1
     covariance, unknown = covariance[np.ix_(places, places)], (places < 0) | information.undetermined[places]
     covariance[unknown | unknown[:, None] | np.isnan(covariance)] = np.nan  # all with one sign, as JSON restores them
     return Covariance(covariance, middle.degrees_of_freedom, request.kind)
 
 
-def _middle(
-    objective: Objective, request: Request, theta: Array, information: Information, rows: float, rank: int
-) -> _Middle:
-    data, table, whitening = objective.data, objective.table(theta), information.whitening
+def _meat(
+    objective: Objective, request: CovarianceRequest, theta: Array, information: Information, rows: float, rank: int
+) -> _Meat:
+    data, params, whitening = objective.data, objective.by_output(theta), information.whitening
     residual = rows - rank if rows > rank else math.nan  # with no rows to spare, nothing shows the noise
     if request.clusters is not None:
-        meat, clusters = gradients.by_whitened_cluster(data, table, request.clusters, whitening)
+        meat, clusters = gradients.by_whitened_cluster(data, params, request.clusters, whitening)
         spare = clusters - 1.0 if clusters > 1 else math.nan
-        return _Middle(meat * (clusters / spare * (rows - 1) / residual), spare)
+        return _Meat(meat * (clusters / spare * (rows - 1) / residual), spare)
 
-    degrees_of_freedom = residual if data.family.is_dispersed else math.inf
+    degrees_of_freedom = residual if data.family.has_dispersion else math.inf
     if not request.is_robust:
-        dispersion = data.reduce(gradients.pearson, table) / residual if data.family.is_dispersed else 1.0
-        return _Middle(dispersion, degrees_of_freedom)
+        dispersion = data.reduce(gradients.pearson, params) / residual if data.family.has_dispersion else 1.0
+        return _Meat(dispersion, degrees_of_freedom)
     if information.is_well_conditioned:
-        meat = whitening @ data.reduce(gradients.by_row, table, request.counts_copies) @ whitening.T
+        meat = whitening @ data.reduce(gradients.by_row, params, request.counts_copies) @ whitening.T
     else:
-        meat = data.reduce(gradients.by_whitened_row, table, request.counts_copies, whitening)
-    return _Middle(meat * (rows / residual), degrees_of_freedom)
+        meat = data.reduce(gradients.by_whitened_row, params, request.counts_copies, whitening)
+    return _Meat(meat * (rows / residual), degrees_of_freedom)
 
 
-def _count_rows(data: Dataset, request: Request) -> float:
+def _count_rows(data: Dataset, request: CovarianceRequest) -> float:
     return data.targets.total_weight if request.counts_copies else float(data.reduce(_count_live_rows))
 
 

@@ -9,7 +9,7 @@ from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.cholesky import Factor
+from fastgd._solver.subproblem.cholesky import Cholesky
 
 # On unit-norm columns, a smaller part of a null vector is rounding. That is ε times a condition number of up to 10¹⁰.
 _NEGLIGIBLE = 1e-6
@@ -28,22 +28,22 @@ class Information:
     def __init__(self, objective: Objective, theta: Array) -> None:
         rows, family = objective.data, objective.data.family
         if family.has_variance and not family.is_canonical:
-            rows = rows.map(_at_expected_targets, objective.table(theta))
-        factor = Factor(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
-        flat = factor.flat_directions()
+            rows = rows.map(_at_expected_targets, objective.by_output(theta))
+        factor = Cholesky(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
+        flat = factor.null_space()
         self.whitening = factor.whitening()
-        condition = np.square(self.whitening * factor.lengths).sum(axis=0).max()
+        condition = np.square(self.whitening * factor.norms).sum(axis=0).max()
         self.is_well_conditioned = condition < MAX_CONDITION
-        self.undetermined = _inestimable(flat * factor.lengths, factor.scale, np.sqrt(condition), objective)
+        self.undetermined = _inestimable(flat * factor.norms, factor.scale, np.sqrt(condition), objective)
         # The Hessian has been given a curvature along what all classes share, which no data determine.
-        shared = objective.gauge & objective.table(factor.lengths).any(axis=0)
+        shared = objective.gauge & objective.by_output(factor.norms).any(axis=0)
         self.rank = objective.size - len(flat) - int(shared.sum())
 
 
 @np.errstate(all="ignore")
-def _at_expected_targets(rows: Rows, table: Array) -> Rows:
+def _at_expected_targets(rows: Rows, params: Array) -> Rows:
     """A deviance's curvature is linear in y, so its expectation is its value at y = μ."""
-    return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, table)[0][0]))
+    return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, params)[0][0]))
 
 
 def _inestimable(null_basis: Array, scale: Array, condition: float, objective: Objective) -> Array:
@@ -55,11 +55,11 @@ def _inestimable(null_basis: Array, scale: Array, condition: float, objective: O
     moves = overlap > _NEGLIGIBLE
     directions = (null_basis[:, moves] / overlap[moves]).T @ null_basis
     # The caller's intercept is θ₀ − centre·θ, whose terms may cancel.
-    uncentring, is_empty = np.r_[1.0, -objective.centre], objective.table(scale == 0)
-    intercept = objective.table(scale) * uncentring
+    uncentring, is_empty = np.r_[1.0, -objective.centre], objective.by_output(scale == 0)
+    intercept = objective.by_output(scale) * uncentring
     terms = directions.reshape(-1, *intercept.shape) * intercept
     error = _NEGLIGIBLE * (abs(terms).sum(axis=-1) + intercept[:, 0])
     error += 64 * EPSILON * condition * np.linalg.norm(intercept, axis=1)  # of the null space itself (Wedin, 1972)
-    inestimable = objective.table(moves) | is_empty
+    inestimable = objective.by_output(moves) | is_empty
     inestimable[:, 0] = (abs(terms.sum(axis=-1)) > error).any(axis=0) | is_empty[:, uncentring != 0].any(axis=1)
     return inestimable.ravel()

@@ -8,23 +8,23 @@ from fastgd._base.types import Array
 from fastgd._checks import grouping, options
 from fastgd._data import Dataset, Rows
 from fastgd._data.passes import MAX_FEATURES
-from fastgd._solver.problem import Model
+from fastgd._solver.problem import Specification
 
 
-class Request(NamedTuple):
+class CovarianceRequest(NamedTuple):
     is_robust: bool
     counts_copies: bool  # whether a weight stands for that many rows, or for one row's precision
     clusters: Array | None  # each row's cluster, numbered from 0
 
     @classmethod
-    def of(cls, data: Dataset, model: Model, covariance: Any, clusters: Any, weight_type: Any) -> Self | None:
+    def of(cls, data: Dataset, spec: Specification, covariance: Any, clusters: Any, weight_type: Any) -> Self | None:
         if covariance is None:
             if clusters is not None or weight_type is not None:
                 name = "weight_type" if clusters is None else "clusters"
                 raise ValueError(f"{name} affects only the standard errors: pass covariance='robust', or leave it out")
             return None
         is_robust = options.choice("covariance", covariance, ("model", "robust")) == "robust"
-        if model.is_penalised or model.bounds:
+        if spec.is_penalised or spec.bounds:
             raise ValueError("covariance does not hold under a penalty or bounds: leave out l1, l2 and bounds")
         if not (is_robust or data.family.has_variance):
             raise ValueError(

@@ -10,13 +10,13 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Rows
 from fastgd._inference.information import MAX_CONDITION
-from fastgd._inference.request import Request
+from fastgd._inference.request import CovarianceRequest
 
 _BATCH_ELEMENTS = 1 << 17
 
 
 def estimate_regular(
-    rows: Rows, request: Request, order: Array, spans: Array, theta: Array, chosen: Array
+    rows: Rows, request: CovarianceRequest, order: Array, spans: Array, theta: Array, chosen: Array
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Some of the chosen groups at a time, with their covariances and degrees of freedom.
 
@@ -26,7 +26,7 @@ def estimate_regular(
         return
     sizes = np.diff(spans)[:, 0]
     chosen = chosen[sizes[chosen] * theta.shape[1] <= _BATCH_ELEMENTS]
-    octaves, weights = np.log2(sizes[chosen]).astype(np.intp), rows.each_weight()
+    octaves, weights = np.log2(sizes[chosen]).astype(np.intp), rows.weights_or_ones()
     for octave in np.unique(octaves):  # so that padding to one length at most doubles the work
         alike = chosen[octaves == octave]
         step = _BATCH_ELEMENTS // (sizes[alike].max() * theta.shape[1])
@@ -38,7 +38,9 @@ def estimate_regular(
 
 
 @np.errstate(all="ignore")
-def _batch(rows: Rows, request: Request, picks: Array, weights: Array, theta: Array) -> tuple[Array, Array, Array]:
+def _batch(
+    rows: Rows, request: CovarianceRequest, picks: Array, weights: Array, theta: Array
+) -> tuple[Array, Array, Array]:
     """`picks` and `weights` are (groups, rows)."""
     family, size, live = rows.family, theta.shape[1], weights > 0
     has_intercept = size > rows.shape[1]
@@ -67,10 +69,10 @@ def _batch(rows: Rows, request: Request, picks: Array, weights: Array, theta: Ar
         matrices, multiple = factor.mT @ (whitening @ meat @ whitening.mT) @ factor, count / residual
     else:
         pearson = np.where(slopes == 0, 0.0, weights * np.square(slopes) / curvature).sum(axis=1)
-        matrices, multiple = factor.mT @ factor, pearson / residual if family.is_dispersed else np.ones(len(A))
+        matrices, multiple = factor.mT @ factor, pearson / residual if family.has_dispersion else np.ones(len(A))
     matrices = (matrices + matrices.mT) / 2 * multiple[:, None, None]
     is_regular = (values[:, 0] > 1 / MAX_CONDITION) & (matrices.diagonal(0, 1, 2) >= 0).all(axis=1)
-    return is_regular, matrices, residual if family.is_dispersed else np.full(len(A), np.inf)
+    return is_regular, matrices, residual if family.has_dispersion else np.full(len(A), np.inf)
 
 
 def _grams(A: Array, weights: Array) -> Array:

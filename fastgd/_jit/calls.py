@@ -12,7 +12,7 @@ _TASK_ARGUMENTS = (types.intp, types.intp)
 
 
 def caller(result: Any) -> Any:
-    """Make `call(address, *arguments)`, which runs a `Callback` that takes exactly such arguments."""
+    """Make `call(address, *arguments)`, which runs a `CFunction` that takes exactly such arguments."""
 
     @intrinsic
     def call(typing: Any, address: Any, *arguments: Any) -> Any:

@@ -138,7 +138,7 @@ def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
     }
 
 
-class Callback:
+class CFunction:
     """A function that compiled code calls by address, so that one cached caller serves every callee."""
 
     def __init__(self, function: Callable[..., Any], signature: Any, *, cache: bool = True, **options: Any) -> None:

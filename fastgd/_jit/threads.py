@@ -11,7 +11,7 @@ from numba import prange
 from fastgd._base.forks import on_fork
 from fastgd._jit.blas import blas_threads as blas_threads
 from fastgd._jit.calls import TEAM_SIGNATURE, run_task
-from fastgd._jit.compile import Callback
+from fastgd._jit.compile import CFunction
 
 # Below this many elements of X, waking other threads costs more than they save.
 SERIAL_WORK = 1 << 16
@@ -26,7 +26,7 @@ def _spread(task: int, job: int, count: int) -> int:
     return failures
 
 
-_TEAM = Callback(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
+_TEAM = CFunction(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
 _workqueue_lock = threading.RLock()
 
 

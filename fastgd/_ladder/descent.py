@@ -13,7 +13,7 @@ from fastgd._ladder import variants
 from fastgd._ladder.driver import Descent, Epochs
 from fastgd._ladder.learning_rate import Design, Scaling, automatic_rate, standardise
 from fastgd._losses import AnyLoss
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 from fastgd._results.result import Callback, DivergenceError, Result
 
 # How long "auto" expects a run to last when a tolerance may end it.
@@ -68,7 +68,7 @@ def gradient_descent(
         n_threads: the most threads for this call.
         random_state: the seed or generator for `init="random"` and for shuffling.
     """
-    watchers = Watchers(callback, progress)
+    monitor = Monitor(callback, progress)
     automatic = options.is_auto("learning_rate", learning_rate, "a positive number")
     rate = 0.0 if automatic else options.real("learning_rate", learning_rate, positive=True)
     max_iter = options.integer("max_iter", max_iter, least=0)
@@ -116,8 +116,8 @@ def gradient_descent(
         **rules,
     )
     epochs = Epochs(data, batch, automatic, generator) if isinstance(data, Rows) and generator and batch < m else None
-    with watchers:
-        status: Any = descent.finish(watchers, record_path, epochs)
+    with monitor:
+        status: Any = descent.finish(monitor, record_path, epochs)
     if descent.state["iteration"] < 0:
         raise ValueError(OVERFLOW_AT_START)
 
@@ -130,8 +130,8 @@ def gradient_descent(
         cost_history=history,
         path=data.public_theta(np.concatenate(descent.path), fit_intercept) if record_path else None,
         n_iter=len(history) - 1,
-        n_passes=data.ledger.passes,
-        seconds=watchers.seconds,
+        n_passes=data.counter.passes,
+        seconds=monitor.seconds,
         status="diverged" if status == "overflowed" else status,
         loss=loss,
         l1=0.0,

@@ -12,7 +12,7 @@ from fastgd._ladder.learning_rate import Scaling
 from fastgd._ladder.rungs import minibatch, step
 from fastgd._ladder.rungs.step import GRADIENT, INVERSE_SCALE, MEAN, THETA, TRIAL, VECTORS, Run
 from fastgd._ladder.variants import Engine
-from fastgd._results.progress import Watchers
+from fastgd._results.progress import Monitor
 
 _SLICE_SECONDS = 0.1
 _FIRST_SLICE_ELEMENTS = 1 << 24
@@ -61,7 +61,7 @@ class Descent:
         self.engine.descend(self.trial, self.gradient, self.run._replace(history=history))
         used = evaluations - int(self.state["evaluations_left"])
         self.evaluations += used
-        self.data.ledger.passes += self.engine.passes * used
+        self.data.counter.passes += self.engine.passes * used
         recorded = history[: self.state["recorded"]]
         self.costs.append(recorded[:, 0])
         self.path.append(recorded[:, 1:].reshape(-1, *self.theta.shape))
@@ -71,19 +71,19 @@ class Descent:
         if self.engine.loss is not None:
             self.data.family.raise_fault(self.engine.loss)
 
-    def finish(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
+    def finish(self, monitor: Monitor, record_path: bool, epochs: "Epochs | None") -> str:
         """Run to the end, and return the status."""
-        began, passes = time.perf_counter(), self.data.ledger.passes
-        status = self._run_in_slices(watchers, record_path, epochs)
+        began, passes = time.perf_counter(), self.data.counter.passes
+        status = self._run_in_slices(monitor, record_path, epochs)
         if (log := STEPPING_LOG.get()) is not None:
-            log.append(Stepping(time.perf_counter() - began, self.data.ledger.passes - passes, self.evaluations))
+            log.append(Stepping(time.perf_counter() - began, self.data.counter.passes - passes, self.evaluations))
         return status
 
-    def _run_in_slices(self, watchers: Watchers, record_path: bool, epochs: "Epochs | None") -> str:
+    def _run_in_slices(self, monitor: Monitor, record_path: bool, epochs: "Epochs | None") -> str:
         most = min(_MAX_SLICE, int(self.state["max_iter"]) + 1)
         if record_path:
             most = min(most, _MAX_PATH_SLICE_VALUES // self.theta.size + 1)
-        if watchers.callback or epochs or not isinstance(self.data, Rows):
+        if monitor.callback or epochs or not isinstance(self.data, Rows):
             most = 1
         size = _FIRST_SLICE_ELEMENTS // ((self.data.elements + 16 * self.data.shape[0]) * max(self.engine.passes, 1))
         while self.status == "running":
@@ -95,10 +95,10 @@ class Descent:
             size = int(size * min(16.0, _SLICE_SECONDS / (time.perf_counter() - began + 1e-6)))
 
             iteration, cost = int(self.state["iteration"]), float(self.state["cost"])
-            watchers.show(max(iteration, 0), cost, int(self.state["max_iter"]))
-            if watchers.callback and iteration > max(before, 0):
+            monitor.show(max(iteration, 0), cost, int(self.state["max_iter"]))
+            if monitor.callback and iteration > max(before, 0):
                 theta = self.data.public_theta(self.theta, bool(self.state["fit_intercept"]))
-                if watchers.asks_to_stop(iteration, theta, cost) and self.status in ("running", "max_iter"):
+                if monitor.asks_to_stop(iteration, theta, cost) and self.status in ("running", "max_iter"):
                     return "callback"
         return self.status
 
@@ -113,7 +113,7 @@ class Epochs:
 
     def __init__(self, rows: Rows, batch_size: int, even: bool, generator: np.random.Generator) -> None:
         self.rows, self.batch_size, self.even, self.generator = rows, batch_size, even, generator
-        self.problem, self.plan = passes.blocked_problem(rows), passes.blocked_plan(rows, rows.outputs, singly=True)[0]
+        self.pass_data, self.plan = passes.blocked_data(rows), passes.blocked_plan(rows, rows.outputs, singly=True)[0]
         self.work = np.zeros((3, self.plan.scores.shape[2]))
         self.velocity = rows.zero_theta()
 
@@ -123,11 +123,11 @@ class Epochs:
         descent.trial[:] = descent.theta
         order = self.generator.permutation(m)
         minibatch.epoch(
-            self.problem, self.plan, descent.run, order, self.batch_size, self.velocity, self.even, self.work, path
+            self.pass_data, self.plan, descent.run, order, self.batch_size, self.velocity, self.even, self.work, path
         )
-        self.rows.ledger.passes += 1
-        self.rows.family.raise_fault(self.problem.loss)
-        descent.state["coasting"] = False  # so that a rejected epoch always halves the rate
+        self.rows.counter.passes += 1
+        self.rows.family.raise_fault(self.pass_data.loss)
+        descent.state["has_momentum"] = False  # so that a rejected epoch always halves the rate
         descent.advance(1)
         if descent.state["iteration"] > iteration:
             descent.path.append(path)

@@ -89,7 +89,7 @@ def automatic_rate(
 def _largest_row(rows: Rows, mean: Array, factors: Array) -> float:
     """The largest weighted squared length of a scaled row."""
     squares = np.square(factors)
-    rows.ledger.passes += 1
+    rows.counter.passes += 1
     with np.errstate(over="ignore"):
         return float(rows.weighted(squares[0] + rows.matrix.row_squares(mean, squares[1:])).max())
 

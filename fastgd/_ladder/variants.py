@@ -90,7 +90,7 @@ def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     """For the rungs that read X by indexing or through BLAS, both of which need it aligned."""
     family, terms = rows.family, getattr(type(rows.family), "terms", None)
     loss = LossHandle(0, np.array([family.parameter])) if terms else family.sample_handle()
-    X, y, weights, offset, *_ = passes.problem(rows, loss)
+    X, y, weights, offset, *_ = passes.pass_data(rows, loss)
     kind, X = with_loss_in_line(terms) if terms else Samples, read_only(np.require(X, requirements="A"))
     return kind(X, y, weights, offset[0], family.is_quadratic, *loss), loss
 
@@ -118,13 +118,13 @@ def _interchanged(rows: Rows) -> Engine:
 
 
 def _blocked(rows: Rows) -> Engine:
-    problem, (plan, count), theta = (
-        passes.blocked_problem(rows),
+    pass_data, (plan, count), theta = (
+        passes.blocked_data(rows),
         passes.blocked_plan(rows, rows.outputs),
         rows.zero_theta(),
     )
-    address = blocked_pass.evaluate.address(problem, plan, theta, theta)
-    return Engine(_chunked(blocked, problem, count, plan, address), 1, problem.loss)
+    address = blocked_pass.evaluate.address(pass_data, plan, theta, theta)
+    return Engine(_chunked(blocked, pass_data, count, plan, address), 1, pass_data.loss)
 
 
 def _gram(rows: Rows) -> Engine:

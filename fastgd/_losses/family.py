@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgd._base.arithmetic import round_up
 from fastgd._base.types import Array, read_only
-from fastgd._jit.compile import Callback, Kernel
+from fastgd._jit.compile import CFunction, Kernel
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels import forms, pointwise
 from fastgd._losses.kernels.forms import Forms, LossHandle
@@ -32,7 +32,7 @@ class Family:
     is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
     saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it reaches 0 only at an infinite score
     has_variance: ClassVar[bool] = True  # whether it comes of a model that gives y's variance from its mean
-    is_dispersed: ClassVar[bool] = False  # whether that model has an unknown factor, the dispersion
+    has_dispersion: ClassVar[bool] = False  # whether that model has an unknown factor, the dispersion
     is_canonical: ClassVar[bool] = False  # whether its link makes the curvature independent of y
 
     # Compiled code.
@@ -50,10 +50,10 @@ class Family:
     def forms(self) -> Forms:
         return _vector_forms(type(self).terms)
 
-    def block(self, weighted: bool) -> Callback:
+    def block(self, weighted: bool) -> CFunction:
         return self.forms.block
 
-    def handle(self, form: Callback) -> LossHandle:
+    def handle(self, form: CFunction) -> LossHandle:
         return LossHandle(form.address, np.array([self.parameter, 0.0, 0.0, 0.0]))
 
     def sample_handle(self) -> LossHandle:
@@ -68,7 +68,7 @@ class Family:
 
     def _run(self, kernel: Kernel, height: int, vectors: tuple[Array, ...], *numbers: float) -> Array:
         """So many rows of results, from a kernel of `pointwise`."""
-        m, handle = len(vectors[0]), self.handle(self.forms.table)
+        m, handle = len(vectors[0]), self.handle(self.forms.pointwise)
         results = np.empty((height, round_up(m, LANES)))
         kernel(*handle, results, *(read_only(np.ascontiguousarray(each, float)) for each in vectors), *numbers)
         self.raise_fault(handle)
@@ -76,7 +76,7 @@ class Family:
 
     # The targets, and the model without features.
 
-    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
         """For each rule that y may break, the rows that do, and the rule."""
         low, high = self.target_range
         if (low > -math.inf and y.min() < low) or (high < math.inf and y.max() > high):

@@ -19,10 +19,10 @@ def gamma(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vecto
 
 class Gamma(LogLink):
     name, terms = "gamma", gamma
-    saturates, is_dispersed = False, True
+    saturates, has_dispersion = False, True
     target_advice = "drop the other rows, or for amounts with zeros use fastgd.Tweedie(1.5)"
 
-    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
         if y.min() <= 0:  # the mean size of no claims is often written as 0, with a weight of 0
             is_live = True if weights is None else weights > 0
             yield (y < 0) | ((y == 0) & is_live), f"the {self.name} loss needs y > 0; {self.target_advice}"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Callback, helper
+from fastgd._jit.compile import CFunction, helper
 from fastgd._jit.simd.math import exp, log1p
-from fastgd._jit.simd.memory import load, stack_table, store
+from fastgd._jit.simd.memory import load, stack_array, store
 from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
 from fastgd._losses.family import Family
 from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
@@ -32,7 +32,7 @@ def logistic(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Ve
 def _unweighted_block(block: Block, state: Array) -> float:
     """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
     scores, start, stop = block.scores, block.start, block.stop
-    linears, product_less_1, tails = full(0.0), full(0.0), stack_table(1, MAX_BLOCK_ROWS)
+    linears, product_less_1, tails = full(0.0), full(0.0), stack_array(1, MAX_BLOCK_ROWS)
     # In one loop, the exp and the division would make a chain too long for the processor to overlap with the next.
     for i in range(0, stop - start, LANES):
         fetch_ahead(block, start + i)
@@ -49,7 +49,7 @@ def _unweighted_block(block: Block, state: Array) -> float:
     return total(linears + log1p(product_less_1))
 
 
-_UNWEIGHTED_BLOCK = Callback(_unweighted_block, BLOCK)
+_UNWEIGHTED_BLOCK = CFunction(_unweighted_block, BLOCK)
 
 
 class Logistic(Family):
@@ -59,7 +59,7 @@ class Logistic(Family):
     target_range = (0.0, 1.0)
     target_advice = "recode two classes as 0 and 1, or use loss='softmax' for more"
 
-    def block(self, weighted: bool) -> Callback:
+    def block(self, weighted: bool) -> CFunction:
         return self.forms.block if weighted else _UNWEIGHTED_BLOCK
 
     def hypothesis(self, z: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
-from fastgd._jit.compile import Callback
+from fastgd._jit.compile import CFunction
 from fastgd._jit.simd.math import exp, log1p
 from fastgd._jit.simd.memory import load, load_padded, store
 from fastgd._jit.simd.vectors import LANES, full, total, where
@@ -42,7 +42,7 @@ def _softmax_block(block: Block, state: Array) -> float:
     return total(losses)
 
 
-_BLOCK = Callback(_softmax_block, BLOCK)
+_BLOCK = CFunction(_softmax_block, BLOCK)
 
 
 def _true_classes(y: Array) -> tuple[Array, Array]:
@@ -56,11 +56,11 @@ class Softmax(Family):
     target_range = (0.0, math.inf)
     target_advice = "number the classes 0, 1, 2, …, or use fastgd.estimators.GLMClassifier, which takes any labels"
 
-    def block(self, weighted: bool) -> Callback:
+    def block(self, weighted: bool) -> CFunction:
         return _BLOCK
 
-    def objections(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
-        yield from super().objections(y)
+    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+        yield from super().violations(y)
         yield y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression"
         yield y != y.astype(np.intp), f"softmax needs whole numbers; {self.target_advice}"
 

@@ -16,7 +16,7 @@ def squared(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vec
 class Squared(Family):
     name, terms = "squared", squared
     curvature_bound, is_quadratic = 1.0, True
-    is_canonical, is_dispersed = True, True
+    is_canonical, has_dispersion = True, True
 
     def curvature(self, z: Array, y: Array, damping: float) -> Array:
         return np.ones_like(z)

@@ -41,7 +41,7 @@ def tweedie(z: Vector, y: Vector, power: float) -> tuple[Vector, Vector, Vector]
 
 class _BelowTwo(Parametric, LogLink):
     name, terms = "Tweedie", tweedie
-    is_dispersed = True
+    has_dispersion = True
     target_advice = "amounts cannot be negative"
 
     def importance(self, y: Array, mean: Array) -> Array | None:

@@ -15,7 +15,7 @@ from fastgd._matrices.kernels.stages import Stages
 NUMERIC = -1  # the factor of a column that is no level
 
 
-class Pace(NamedTuple):
+class UnitCosts(NamedTuple):
     """Nominal seconds, from which `fit` prices its routes."""
 
     read: float  # for each stored value, in a pass
@@ -29,11 +29,11 @@ class Matrix(abc.ABC):
 
     shape: tuple[int, int]
     elements: int  # the values that a pass reads
-    pace: Pace
+    unit_costs: UnitCosts
     operand: Any  # what the stages take
     categories: Categories = MappingProxyType({})  # if it was read from a frame
     factor_of: Array | None = None  # for each column, if some are the levels of factors. Factor 0 has the most.
-    cheap_run = 1  # scattered rows are cheapest to gather this many at a time
+    gather_length = 1  # scattered rows are cheapest to gather this many at a time
 
     @property
     @abc.abstractmethod
@@ -56,11 +56,11 @@ class Matrix(abc.ABC):
         """A copy, from which these columns' centre has been subtracted."""
 
     @abc.abstractmethod
-    def above(self, others: Sequence[Self]) -> "Matrix":
+    def vstack(self, others: Sequence[Self]) -> "Matrix":
         """These rows, and then the others'."""
 
     @abc.abstractmethod
-    def beside(self, other: Self) -> "Matrix":
+    def hstack(self, other: Self) -> "Matrix":
         """These columns, and then the other's."""
 
     @abc.abstractmethod

@@ -10,7 +10,7 @@ from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._jit.simd.vectors import LANES
-from fastgd._matrices.base import NUMERIC, Matrix, Pace
+from fastgd._matrices.base import NUMERIC, Matrix, UnitCosts
 from fastgd._matrices.dense import Dense
 from fastgd._matrices.kernels import categorical, column_major
 from fastgd._matrices.kernels.categorical import Tally, tabulate
@@ -27,21 +27,24 @@ def code_type(width: int) -> type[np.unsignedinteger]:
     return np.uint16 if width < 1 << 16 else np.uint32
 
 
-def pace_of(numeric: int, factors: int) -> Pace:
+def unit_costs_of(numeric: int, factors: int) -> UnitCosts:
     """Pairs of numbers are multiplied in tiles, but any pair with a level is a scattered sum."""
     share = factors / (numeric + factors)
-    return Pace(read=Dense.pace.read * (1 + share), multiply=Dense.pace.multiply * (1 + 16 * share))
+    return UnitCosts(read=Dense.unit_costs.read * (1 + share), multiply=Dense.unit_costs.multiply * (1 + 16 * share))
 
 
 class Coded(Matrix):
-    is_sparse, cheap_run = True, 8
+    is_sparse, gather_length = True, 8
     factor_of: Array
 
     def __init__(self, numbers: Array, codes: Array, factor_of: Array) -> None:
         """From the parts of a `Codes`, whose numbers are finite."""
         self.numbers, self.factor_of, self.places = numbers, factor_of, np.flatnonzero(factor_of == NUMERIC)
         self.shape, self.elements = (codes.shape[1], len(factor_of)), numbers.size + codes.size
-        self.codes, self.pace = codes.astype(code_type(self.shape[1]), copy=False), pace_of(len(numbers), len(codes))
+        self.codes, self.unit_costs = (
+            codes.astype(code_type(self.shape[1]), copy=False),
+            unit_costs_of(len(numbers), len(codes)),
+        )
         parts = numbers, self.places.astype(np.uintp), self.codes
         self.operand = categorical.Codes._make(
             [*(read_only(np.ascontiguousarray(part)) for part in parts), self.shape[1]]
@@ -71,11 +74,11 @@ class Coded(Matrix):
         recode[columns] = self.shape[1]
         return Coded(self.numbers, _recoded(self.codes, recode), self.factor_of)
 
-    def above(self, others: Sequence[Coded]) -> Coded:
+    def vstack(self, others: Sequence[Coded]) -> Coded:
         parts = self, *others
         return Coded(np.hstack([p.numbers for p in parts]), np.hstack([p.codes for p in parts]), self.factor_of)
 
-    def beside(self, other: Coded) -> Coded:
+    def hstack(self, other: Coded) -> Coded:
         """Both are columns of one matrix, so they have the same factors, and no row has a level of one in both."""
         factor_of, n = np.concatenate([self.factor_of, other.factor_of]), self.shape[1]
         codes = np.where(self.codes < n, self.codes, other.codes.astype(code_type(len(factor_of))) + n)

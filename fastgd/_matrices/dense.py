@@ -14,7 +14,7 @@ from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
 from fastgd._jit.simd.vectors import LANES
-from fastgd._matrices.base import Matrix, Pace
+from fastgd._matrices.base import Matrix, UnitCosts
 from fastgd._matrices.kernels import column_major, crossproduct, row_major
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
@@ -31,7 +31,7 @@ def _take(X: Array, indices: Array, axis: int) -> Array:
 
 
 class Dense(Matrix):
-    pace, is_sparse = Pace(read=5e-10, multiply=1e-11), False
+    unit_costs, is_sparse = UnitCosts(read=5e-10, multiply=1e-11), False
 
     def __init__(self, array: Array) -> None:
         array = array.reshape(arrays.matrix_shape(array.shape))
@@ -40,7 +40,7 @@ class Dense(Matrix):
         self.operand = read_only(np.asarray(array, dtype, order))
         self.shape, self.elements = array.shape, array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
-        self.cheap_run = 1 if self.operand.flags.c_contiguous else 8
+        self.gather_length = 1 if self.operand.flags.c_contiguous else 8
         self._roomy: Array | None = None  # an array that begins with these columns, and has room for more
 
     @staticmethod
@@ -74,10 +74,10 @@ class Dense(Matrix):
         taken = _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
         return Dense(np.subtract(taken, centre, order="F"))
 
-    def above(self, others: Sequence[Dense]) -> Dense:
+    def vstack(self, others: Sequence[Dense]) -> Dense:
         return Dense(np.concatenate([part.operand for part in (self, *others)]))
 
-    def beside(self, other: Dense) -> Dense:
+    def hstack(self, other: Dense) -> Dense:
         (m, n), width = self.shape, self.shape[1] + other.shape[1]
         roomy, self._roomy = self._roomy, None
         if roomy is None or roomy.shape[1] < width:

@@ -12,7 +12,7 @@ from fastgd._base.arithmetic import slices
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
-from fastgd._matrices.base import NUMERIC, Matrix, Pace
+from fastgd._matrices.base import NUMERIC, Matrix, UnitCosts
 from fastgd._matrices.categorical import Coded, code_type
 from fastgd._matrices.kernels import csr
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint
@@ -23,7 +23,7 @@ _GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
 
 
 class Sparse(Matrix):
-    pace, is_sparse = Pace(read=1.5e-9, multiply=3e-9), True
+    unit_costs, is_sparse = UnitCosts(read=1.5e-9, multiply=3e-9), True
 
     def __init__(self, tidy: Any) -> None:
         """From a CSR array of floats with sound indices and no duplicate entries."""
@@ -70,10 +70,10 @@ class Sparse(Matrix):
         copy.data[np.isin(copy.indices, columns)] = 0.0
         return Sparse(copy)
 
-    def above(self, others: Sequence[Sparse]) -> Sparse:
+    def vstack(self, others: Sequence[Sparse]) -> Sparse:
         return Sparse(scipy.sparse.vstack([part.csr for part in (self, *others)], format="csr"))
 
-    def beside(self, other: Sparse) -> Sparse:
+    def hstack(self, other: Sparse) -> Sparse:
         return Sparse(scipy.sparse.hstack([self.csr, other.csr], format="csr"))
 
     def dense_rows(self, rows: Array) -> Array:

@@ -48,7 +48,7 @@ class Penalty(abc.ABC):
         """The nearest point within the bounds."""
         return theta
 
-    def reach(self, theta: Array, step: Array) -> float:
+    def max_step(self, theta: Array, step: Array) -> float:
         """The multiple of the step at which a coefficient next meets a kink or a bound, from the step's end on."""
         return math.inf
 
@@ -56,12 +56,12 @@ class Penalty(abc.ABC):
         """The step, with each coefficient held to the smooth piece that `guide` takes it to."""
         return step
 
-    def pressure(self, theta: Array, dual: Array) -> Array:
+    def kkt_violation(self, theta: Array, dual: Array) -> Array:
         """How far each coefficient is from its KKT condition, in comparable units. Negative where it has room."""
         left, right = self.derivatives(theta)
         return np.maximum(left - dual, dual - right)
 
-    def least_multiple(self, theta: Array, dual: Array) -> float:
+    def lambda_max(self, theta: Array, dual: Array) -> float:
         """The least multiple of this penalty that holds every penalised coefficient still: its largest useful λ."""
         left, right = self.derivatives(theta)
         slope = np.where(dual > 0, right, left)

@@ -64,7 +64,7 @@ class ElasticNet(Penalty):
         below, above = (_KINK.take(kinked & side) for side in (point >= 0, point <= 0))
         return np.maximum(self.lower, 0.0 - below), np.minimum(self.upper, above)
 
-    def reach(self, theta: Array, step: Array) -> float:
+    def max_step(self, theta: Array, step: Array) -> float:
         low, high = self._piece(theta + step)
         room = np.where(step > 0, high, low) - theta
         return max(1.0, float(np.divide(room, step, out=np.full_like(step, np.inf), where=step != 0).min()))
@@ -73,5 +73,5 @@ class ElasticNet(Penalty):
         low, high = self._piece(theta + guide)
         return np.clip(step, low - theta, high - theta)
 
-    def pressure(self, theta: Array, dual: Array) -> Array:
-        return super().pressure(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)
+    def kkt_violation(self, theta: Array, dual: Array) -> Array:
+        return super().kkt_violation(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)

@@ -27,11 +27,11 @@ def progress_bar_class() -> Any:
     return Bar
 
 
-def someone_is_looking() -> bool:
+def is_interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-class Watchers:
+class Monitor:
     """Times a run from its creation. Use it as a context manager, which closes the bar."""
 
     def __init__(self, callback: Callback | None, progress: Any) -> None:
@@ -59,7 +59,7 @@ class Watchers:
     def show(self, iteration: int, cost: float | None, total: int | None = None) -> None:
         if self._bar is None:
             if not (
-                self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and someone_is_looking())
+                self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and is_interactive())
             ):
                 return
             self._bar = progress_bar_class()(desc="fastgd", total=total, initial=iteration, leave=bool(self._progress))

@@ -4,7 +4,7 @@ import math
 
 from fastgd._data import Dataset
 
-# Nominal seconds. Only their ratios matter. The layout's own are in `Dataset.pace`.
+# Nominal seconds. Only their ratios matter. The layout's own are in `Dataset.unit_costs`.
 CALL = 1e-4  # Python's part in a pass
 ROW = 4e-9  # a row's loss
 ROW_CURVATURE = 2e-8
@@ -36,11 +36,11 @@ def fits(size: int, data: Dataset) -> bool:
 
 
 def of_pass(data: Dataset) -> float:
-    return CALL + (data.elements * data.pace.read + data.shape[0] * ROW) * (data.outputs + 1) / 2
+    return CALL + (data.elements * data.unit_costs.read + data.shape[0] * ROW) * (data.outputs + 1) / 2
 
 
 def of_gram(data: Dataset, share: float = 1.0) -> float:
-    return CALL + share * data.shape[0] * (data.elements / data.shape[0] + 8) ** 2 * data.pace.multiply
+    return CALL + share * data.shape[0] * (data.elements / data.shape[0] + 8) ** 2 * data.unit_costs.multiply
 
 
 def of_factor(size: int) -> float:
@@ -71,14 +71,14 @@ def of_active_set(size: int, newcomers: int) -> float:
 
 def of_row_space(data: Dataset) -> float:
     m, n = data.shape
-    return n * (data.elements / n + 8) ** 2 * data.pace.multiply + of_factor(m) + of_factor(m * data.outputs)
+    return n * (data.elements / n + 8) ** 2 * data.unit_costs.multiply + of_factor(m) + of_factor(m * data.outputs)
 
 
 def in_passes(seconds: float, data: Dataset) -> float:
     return seconds / of_pass(data)
 
 
-def is_bearable(seconds: float, data: Dataset) -> bool:
+def is_affordable(seconds: float, data: Dataset) -> bool:
     """Whether a Hessian at this price is worth having when all else has failed."""
     return seconds <= LAST_RESORT or in_passes(seconds, data) <= 10 * FIRST_HESSIAN
 

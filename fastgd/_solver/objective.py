@@ -34,7 +34,7 @@ class Objective:
     def free(self) -> Array:
         """All of θ but an intercept that is held at 0."""
         free = np.ones(self.size, bool)
-        self.table(free)[:, 0] = self.fit_intercept
+        self.by_output(free)[:, 0] = self.fit_intercept
         return free
 
     @cached_property
@@ -46,9 +46,9 @@ class Objective:
     def gauge(self) -> Array:
         """The columns whose entries can be made to sum to 0 over the classes without raising the cost."""
         every = np.full(self.data.shape[1] + 1, self.data.family.is_coupled)
-        return every & self.table(self.free if self.penalty.is_smooth else self.unpenalised)[0]
+        return every & self.by_output(self.free if self.penalty.is_smooth else self.unpenalised)[0]
 
-    def table(self, theta: Array) -> Array:
+    def by_output(self, theta: Array) -> Array:
         """A view with a row for each output."""
         return theta.reshape(self.data.outputs, -1)
 
@@ -61,34 +61,34 @@ class Objective:
         """The same on only these features, which the view holds."""
         return replace(self, data=view, centre=self.centre[columns], penalty=self.penalty.take(self.entries(columns)))
 
-    def centred(self, table: Array) -> Array:
+    def centred(self, params: Array) -> Array:
         """θ for the centred features, from θ for the caller's."""
-        table = self.table(self.penalty.feasible(self._balanced(table.copy()).ravel()))
-        table[:, 0] += table[:, 1:] @ self.centre
-        return table.ravel()
+        params = self.by_output(self.penalty.feasible(self._balanced(params.copy()).ravel()))
+        params[:, 0] += params[:, 1:] @ self.centre
+        return params.ravel()
 
     def uncentred(self, theta: Array) -> Array:
-        table = self.table(theta).copy()
-        table[:, 0] -= table[:, 1:] @ self.centre
-        return self._balanced(table)
+        params = self.by_output(theta).copy()
+        params[:, 0] -= params[:, 1:] @ self.centre
+        return self._balanced(params)
 
-    def _balanced(self, table: Array) -> Array:
-        if len(table) > 1:
-            table -= table.mean(axis=0) * self.gauge
-        return table
+    def _balanced(self, params: Array) -> Array:
+        if len(params) > 1:
+            params -= params.mean(axis=0) * self.gauge
+        return params
 
     def baseline(self) -> Array:
         """θ with no coefficients, as far as the bounds allow, and an intercept that suits the mean of y."""
-        data, table = self.data, self.data.zero_theta()
+        data, params = self.data, self.data.zero_theta()
         if self.fit_intercept:
-            table[:, 0] = data.family.link(data.targets.mean)
+            params[:, 0] = data.family.link(data.targets.mean)
             if data.has_offset:
                 offsets, weights = zip(*data.reduce(_pooled_offset), strict=True)
-                table[:, 0] -= data.family.pooled_offset(np.transpose(offsets), np.array(weights))
-        return self.penalty.feasible(self._balanced(table).ravel())
+                params[:, 0] -= data.family.pooled_offset(np.transpose(offsets), np.array(weights))
+        return self.penalty.feasible(self._balanced(params).ravel())
 
     def at(self, theta: Array) -> Point:
-        return self.point(theta, *self.data.reduce(passes.evaluate, self.table(theta)))
+        return self.point(theta, *self.data.reduce(passes.evaluate, self.by_output(theta)))
 
     def point(self, theta: Array, losses: float, gradient: Array) -> Point:
         """From a pass's sums."""
@@ -109,5 +109,5 @@ class Objective:
 
 
 def _pooled_offset(rows: Rows) -> list[tuple[Array, float]]:
-    weights = rows.each_weight()
+    weights = rows.weights_or_ones()
     return [(rows.family.pooled_offset(rows.offset, weights), weights.sum())] if weights.any() else []

@@ -18,7 +18,7 @@ from fastgd._solver.objective import Objective
 _NAMED_COLUMNS = 5
 
 
-class Model(NamedTuple):
+class Specification(NamedTuple):
     """All that defines the cost but the data and the strengths of the penalties. Arrays go by feature."""
 
     fit_intercept: bool
@@ -52,12 +52,12 @@ class Problem:
     The features are centred, so that a timestamp loses no digits to its mean, and the intercept takes up the shift.
     """
 
-    def __init__(self, data: Dataset, model: Model, centre: Array | None = None) -> None:
-        self.data, self.model = data, model
-        lower, upper = model.bounds or (-math.inf, math.inf)
+    def __init__(self, data: Dataset, spec: Specification, centre: Array | None = None) -> None:
+        self.data, self.spec = data, spec
+        lower, upper = spec.bounds or (-math.inf, math.inf)
         # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
         self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
-        self.references = References.of(data, model.fit_intercept, model.weights * model.is_penalised)
+        self.references = References.of(data, spec.fit_intercept, spec.weights * spec.is_penalised)
         if self.references.factors:
             column_options.refuse_bounded_references(lower, upper, data, self.references.columns)
             occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
@@ -69,10 +69,10 @@ class Problem:
             data = data.with_columns(self.columns)
         data = data.compact()
         if centre is None:
-            centre = data.typical_row() if model.fit_intercept else np.zeros(data.shape[1])
+            centre = data.typical_row() if spec.fit_intercept else np.zeros(data.shape[1])
         self.view, self.centre = data.map(Rows.centred_on, centre), centre
-        self.lasso_weights = self.ridge_weights = self._by_entry(model.weights, 0.0)
-        if model.standardize:
+        self.lasso_weights = self.ridge_weights = self._by_entry(spec.weights, 0.0)
+        if spec.standardize:
             variances = self.variances()
             variances[(variances == 0) | (self._by_entry(is_level(self.data), 0.0) > 0)] = 1.0
             self.lasso_weights, self.ridge_weights = (
@@ -87,68 +87,68 @@ class Problem:
         return problem
 
     def _by_entry(self, values: Array | float, for_intercept: float) -> Array:
-        table = self.view.zero_theta()
-        table[:, 0], table[:, 1:] = (
+        params = self.view.zero_theta()
+        params[:, 0], params[:, 1:] = (
             for_intercept,
             values if self.columns is None or np.ndim(values) == 0 else np.take(values, self.columns),
         )
-        return table.ravel()
+        return params.ravel()
 
     def variances(self) -> Array:
         """The weighted variance of each entry's feature."""
-        view = self.view if self.model.fit_intercept else self.view.map(Rows.centred_on, self.view.typical_row())
+        view = self.view if self.spec.fit_intercept else self.view.map(Rows.centred_on, self.view.typical_row())
         means, squares = np.array(view.reduce(passes.moments)) / view.targets.total_weight
         return np.tile(np.maximum(squares - np.square(means), 0.0), view.outputs)
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
-        lower, upper = self.model.bounds or (-math.inf, math.inf)
+        lower, upper = self.spec.bounds or (-math.inf, math.inf)
         return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
 
     def penalty(self, l1: float, l2: float) -> Penalty:
-        if self.model.bounds is None and not (l1 and self.lasso_weights.any()):
+        if self.spec.bounds is None and not (l1 and self.lasso_weights.any()):
             return Ridge(l2 * self.ridge_weights)
         return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits)
 
     def objective(self, penalty: Penalty) -> Objective:
-        return Objective(self.view, self.centre, self.model.fit_intercept, penalty)
+        return Objective(self.view, self.centre, self.spec.fit_intercept, penalty)
 
     def public(self, objective: Objective, theta: Array) -> Array:
         """θ as users see it."""
         return self.laid_out(objective.uncentred(theta))
 
-    def laid_out(self, table: Array) -> Array:
+    def laid_out(self, params: Array) -> Array:
         """In the shape of a public θ, with 0 for each feature that was left out."""
-        return self.data.public_theta(self._widened(table), self.model.fit_intercept)
+        return self.data.public_theta(self._widened(params), self.spec.fit_intercept)
 
     def centred(self, theta: Array) -> Array:
         """The table that gives the same scores on the view as a public θ does on the data."""
-        table = np.atleast_2d(theta if self.model.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
-        table = table.copy() if self.columns is None else table[:, np.r_[0, self.columns + 1]]
-        table[:, 0] += table[:, 1:] @ self.centre
-        return table
+        params = np.atleast_2d(theta if self.spec.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
+        params = params.copy() if self.columns is None else params[:, np.r_[0, self.columns + 1]]
+        params[:, 0] += params[:, 1:] @ self.centre
+        return params
 
-    def private(self, objective: Objective, table: Array) -> Array:
+    def private(self, objective: Objective, params: Array) -> Array:
         """The nearest θ of the objective to a user's."""
         if self.columns is not None:
-            table = self.references.rebased(table)[:, np.r_[0, self.columns + 1]]
-        theta = objective.centred(table)
-        if objective.table(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
-            objective.table(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
+            params = self.references.rebased(params)[:, np.r_[0, self.columns + 1]]
+        theta = objective.centred(params)
+        if objective.by_output(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
+            objective.by_output(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
         return objective.penalty.feasible(theta)
 
-    def _widened(self, table: Array) -> Array:
+    def _widened(self, params: Array) -> Array:
         if self.columns is None:
-            return table
+            return params
         whole = self.data.zero_theta()
-        whole[:, 0], whole[:, self.columns + 1] = table[:, 0], table[:, 1:]
+        whole[:, 0], whole[:, self.columns + 1] = params[:, 0], params[:, 1:]
         return whole
 
-    def culprits(self, direction: Array) -> str:
+    def separating_columns(self, direction: Array) -> str:
         """The columns that a separating direction leans on most, in words."""
-        table = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
-        table = self._widened(table)[:, 1:]
-        return name_columns(self.data, np.ptp(table, axis=0) if len(table) > 1 else abs(table[0]))
+        params = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
+        params = self._widened(params)[:, 1:]
+        return name_columns(self.data, np.ptp(params, axis=0) if len(params) > 1 else abs(params[0]))
 
 
 def name_columns(data: Dataset, sizes: Array) -> str:

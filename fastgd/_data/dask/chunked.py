@@ -23,10 +23,10 @@ from dask.task_spec import Task, TaskRef
 from fastgd._base.columns import Categories, Coding
 from fastgd._base.types import Array
 from fastgd._checks import arrays, kinds, numeric
-from fastgd._data.dataset import Dataset, Ledger, add_parts
+from fastgd._data.dataset import Dataset, PassCounter, add_parts
 from fastgd._data.in_memory import Rows
 from fastgd._losses import Family
-from fastgd._matrices.categorical import pace_of
+from fastgd._matrices.categorical import unit_costs_of
 from fastgd._matrices.dense import Dense
 
 _FAN_IN = 16
@@ -53,13 +53,13 @@ class _Job:
         rows = Rows.of(X, y, weights, offset, self.family, 1, self.coding, first_row)
         if rows.is_sparse and rows.factor_of is None:
             raise TypeError("X has sparse chunks: pass dense chunks, or one SciPy sparse matrix")
-        ledger = rows.ledger
+        counter = rows.counter
         if self.outputs is not None:
             rows.bind_offset(self.outputs)
         with np.errstate(all="ignore"):
             for view, arguments in self.views:
                 rows = view(rows, *arguments)
-            return self.function(rows, *self.arguments), max(ledger.passes, rows.ledger.passes)
+            return self.function(rows, *self.arguments), max(counter.passes, rows.counter.passes)
 
 
 def _merge(combine: Callable[..., Any], *answers: tuple[Any, int]) -> tuple[Any, int]:
@@ -89,23 +89,28 @@ class _Graph:
         return merge(*get_scheduler(cls=Delayed)(cull(tasks, level)[0], level))
 
 
-def settled(*values: Any) -> tuple[Any, ...]:
-    """See `partitioned.settled`, which needs pandas."""
+def in_fixed_order(*values: Any) -> tuple[Any, ...]:
+    """See `partitioned.in_fixed_order`, which needs pandas."""
     if not any(map(kinds.is_dask_frame, values)):
         return values
     from fastgd._data.dask import partitioned
 
-    return partitioned.settled(*values)
+    return partitioned.in_fixed_order(*values)
 
 
 class Chunked(Dataset):
-    pace, is_sparse, names, categories, factor_of = Dense.pace, False, None, Dense.categories, None
+    unit_costs, is_sparse, names, categories, factor_of = Dense.unit_costs, False, None, Dense.categories, None
     _selection: tuple[Any, Array]
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
-        self.family, self.n_threads, self.ledger, self.has_offset = family, n_threads, Ledger(), offset is not None
+        self.family, self.n_threads, self.counter, self.has_offset = (
+            family,
+            n_threads,
+            PassCounter(),
+            offset is not None,
+        )
         # A cluster forgets what was persisted as soon as nothing here refers to it.
-        X, y, weights, offset = self._sources = settled(X, y, weights, offset)
+        X, y, weights, offset = self._sources = in_fixed_order(X, y, weights, offset)
         if is_frame := kinds.is_dask_frame(X):
             from fastgd._data.dask.partitioned import Partitions
 
@@ -143,7 +148,7 @@ class Chunked(Dataset):
                 raise ValueError("sample_weight is zero for every sample: some weight must be positive")
             self.factor_of, self.is_sparse = levels.factor_of(self.names, categories), True
             self.shape = self.shape[0], len(self.factor_of)
-            self.pace = pace_of(len(self.names) - len(categories), len(categories))
+            self.unit_costs = unit_costs_of(len(self.names) - len(categories), len(categories))
 
     def bind_offset(self, outputs: int) -> None:
         if self._offset is not None:
@@ -153,7 +158,7 @@ class Chunked(Dataset):
     def reduce(self, function: Callable[..., Any], *arguments: Any, combine: Callable[..., Any] = add_parts) -> Any:
         job = replace(self._job, function=function, arguments=arguments)
         answer, passes = self._graph.run(job, self._graph.parts, combine)
-        self.ledger.passes += passes
+        self.counter.passes += passes
         return answer
 
     def map(self, function: Callable[..., Rows], *arguments: Any) -> Self:
@@ -186,7 +191,7 @@ def categories_of(X: Any, weights: Any) -> Categories:
     """Of a Dask frame."""
     from fastgd._data.dask.partitioned import Partitions
 
-    X, weights = settled(X, weights)
+    X, weights = in_fixed_order(X, weights)
     partitions = Partitions(X)
     return partitions.categories(_pieces(_aligned("sample_weight", weights, partitions.lengths)))
 
@@ -256,7 +261,7 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     if kinds.is_dask_frame(value):
         from fastgd._data.dask.partitioned import as_numbers
 
-        value = as_numbers(name, *settled(value))
+        value = as_numbers(name, *in_fixed_order(value))
     array: Any = _sized(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)

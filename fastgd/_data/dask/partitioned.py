@@ -24,7 +24,7 @@ from fastgd._data import levels
 _SHUFFLE = re.compile("Shuffle|P2P")
 
 
-def settled(*values: Any) -> tuple[Any, ...]:
+def in_fixed_order(*values: Any) -> tuple[Any, ...]:
     """The same values, with each Dask frame's rows in an order that is the same for all, and in every pass."""
     lazy = {k: value for k, value in enumerate(values) if kinds.is_dask_frame(value)}
     steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
@@ -74,7 +74,7 @@ def as_labels(y: Any) -> Any:
 
 def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
     """The labels as a NumPy array, and the other values with their rows in the same order."""
-    labels, *others = settled(labels, *values)
+    labels, *others = in_fixed_order(labels, *values)
     return labels.compute().to_numpy(), *others
 
 

@@ -144,7 +144,7 @@ store, add_to = _writer(accumulate=False), _writer(accumulate=True)
 
 
 def _indexed(context: Any, builder: Any, signature: Any, values: Any) -> Iterator[Any]:
-    """The addresses of `table[indices[position + lane]]`. Taken one by one, these beat the processor's own gather."""
+    """The addresses of `source[indices[position + lane]]`. Taken one by one, these beat the processor's own gather."""
     indices = _Place(context, builder, signature.replace(args=signature.args[1:]), values[1:])
     for lane in range(LANES):
         index = context.cast(builder, builder.load(indices.pointer(lane)), indices.kind.dtype, types.intp)
@@ -152,8 +152,8 @@ def _indexed(context: Any, builder: Any, signature: Any, values: Any) -> Iterato
 
 
 @intrinsic
-def gather(typing: Any, table: Any, indices: Any, position: Any) -> Any:
-    """`table[indices[position : position + LANES]]`, of flat arrays."""
+def gather(typing: Any, source: Any, indices: Any, position: Any) -> Any:
+    """`source[indices[position : position + LANES]]`, of flat arrays."""
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         result = VECTOR_IR(ir.Undefined)
@@ -161,11 +161,11 @@ def gather(typing: Any, table: Any, indices: Any, position: Any) -> Any:
             result = builder.insert_element(result, builder.load(pointer), cgutils.int32_t(lane))
         return result
 
-    return vector(table, indices, types.intp), emit
+    return vector(source, indices, types.intp), emit
 
 
 @intrinsic
-def scatter_add(typing: Any, table: Any, indices: Any, position: Any, value: Any) -> Any:
+def scatter_add(typing: Any, source: Any, indices: Any, position: Any, value: Any) -> Any:
     """Add each lane to the number that `gather` would read for it. An index may repeat."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -173,11 +173,11 @@ def scatter_add(typing: Any, table: Any, indices: Any, position: Any, value: Any
             term = builder.extract_element(values[3], cgutils.int32_t(lane))
             builder.store(builder.fadd(builder.load(pointer), term), pointer)
 
-    return types.none(table, indices, types.intp, vector), emit
+    return types.none(source, indices, types.intp, vector), emit
 
 
 @intrinsic(prefer_literal=True)
-def stack_table(typing: Any, rows: Any, columns: Any) -> Any:
+def stack_array(typing: Any, rows: Any, columns: Any) -> Any:
     """An uninitialised table of a constant shape, on a cache line of the caller's stack."""
     kind = types.float64[:, ::1]
 

@@ -15,7 +15,7 @@ from fastgd._data import Rows, load, passes
 from fastgd._ladder.profiling import check_loop
 from fastgd._ladder.profiling.contenders import Loop, Rung, line_up
 from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
-from fastgd._ladder.profiling.timing import Entrant, Race, floor_reader, race, with_compile_seconds
+from fastgd._ladder.profiling.timing import Contender, Race, floor_reader, race, with_compile_seconds
 
 _PATIENCE_SECONDS = 1.0
 # A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.
@@ -119,10 +119,10 @@ def compare_announcing(
         announce("blocked")
         judge, compiling = with_compile_seconds(lambda: check_loop.Referee(X, y, settings, iterations))
         settings, iterations = judge.settings, judge.iterations
-    entrants: list[Entrant] = [
+    contenders: list[Contender] = [
         judge.enter(name, function) if judge and function else Rung(name, X, y, settings) for name, function in entries
     ]
-    rows = _check(announce, entrants, iterations, judge, X.itemsize if dense else 8)
+    rows = _check(announce, contenders, iterations, judge, X.itemsize if dense else 8)
     for row in rows:
         row["compile_seconds"] += compiling * (row["variant"] == "blocked")
 
@@ -131,10 +131,10 @@ def compare_announcing(
     read = floor_reader(X, y, data.n_threads) if dense else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the first runs have given them
-        timed = race(entrants, max(iterations, 1), threads, _PATIENCE_SECONDS, read)
-    for row, entrant, lap, spread in zip(rows, entrants, timed.laps, timed.spreads, strict=True):
+        timed = race(contenders, max(iterations, 1), threads, _PATIENCE_SECONDS, read)
+    for row, contender, lap, spread in zip(rows, contenders, timed.laps, timed.spreads, strict=True):
         speedup = timed.laps[0].seconds / lap.seconds if row["agrees"] else math.nan
-        row.update(lap._asdict(), spread=spread, passes_per_iter=entrant.passes, speedup=speedup)
+        row.update(lap._asdict(), spread=spread, passes_per_iter=contender.passes, speedup=speedup)
 
     workload = Workload(data.shape, data.outputs, X.nbytes + y.nbytes, timed.peak_flops) if dense else None
     description = f"{iterations} iterations on {data.shape[0]:,} × {data.shape[1]:,}, {data.family.name} loss"
@@ -143,27 +143,27 @@ def compare_announcing(
 
 def _check(
     announce: Callable[[str], None],
-    entrants: Sequence[Entrant],
+    contenders: Sequence[Contender],
     iterations: int,
     judge: check_loop.Referee | None,
     itemsize: int,
 ) -> list[dict[str, Any]]:
     """Run each entrant once, which compiles it, and warn of those that take other steps."""
     rows = []
-    standard = ("blocked", judge.path[-1]) if judge and isinstance(entrants[0], Loop) else None
-    for entrant in entrants:
-        announce(entrant.name)
-        theta, compile_seconds = with_compile_seconds(functools.partial(entrant.descend, iterations))
-        name, reference = standard = standard or (entrant.name, theta)
+    standard = ("blocked", judge.path[-1]) if judge and isinstance(contenders[0], Loop) else None
+    for contender in contenders:
+        announce(contender.name)
+        theta, compile_seconds = with_compile_seconds(functools.partial(contender.descend, iterations))
+        name, reference = standard = standard or (contender.name, theta)
         deviation, objection = check_loop.deviation(theta, reference), None
-        if judge and isinstance(entrant, Loop):
-            objection = judge.objection(entrant, theta)
+        if judge and isinstance(contender, Loop):
+            objection = judge.objection(contender, theta)
         elif not check_loop.agree(theta, reference, itemsize):
-            objection = f"{entrant.name} ends {deviation:.1e} away from {name}: rescale X"
+            objection = f"{contender.name} ends {deviation:.1e} away from {name}: rescale X"
         if objection:
             warnings.warn(objection, stacklevel=4)
         rows.append(
-            dict(variant=entrant.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not objection)
+            dict(variant=contender.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not objection)
         )
     return rows
 

@@ -13,7 +13,7 @@ from numba.core import event
 from fastgd._jit import threads
 from fastgd._ladder.profiling.check_loop import Referee
 from fastgd._ladder.profiling.contenders import Function, Rung
-from fastgd._ladder.profiling.timing import Entrant, Race, race
+from fastgd._ladder.profiling.timing import Contender, Race, race
 from fastgd.datasets import make_problem
 
 SWEEPS = ("samples", "features", "threads", "order", "dtype")
@@ -129,12 +129,12 @@ def _try_out(name: str, function: Function, loss: str) -> float:
 def _time(entries: Entries, setting: Setting, loss: str) -> Race:
     X, y, steps = _problem(setting, loss)
     judge = Referee(X, y, steps, 0) if any(function for _, function in entries) else None
-    entrants: list[Entrant] = [
+    contenders: list[Contender] = [
         judge.enter(name, function) if judge and function else Rung(name, X, y, steps) for name, function in entries
     ]
-    for entrant in entrants:
-        entrant.descend(1)  # compiles
-    return race(entrants, _ITERATIONS, threads.count_for(X.size, setting.threads), 0.0, None)
+    for contender in contenders:
+        contender.descend(1)  # compiles
+    return race(contenders, _ITERATIONS, threads.count_for(X.size, setting.threads), 0.0, None)
 
 
 def curve(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> list[tuple[Any, float]]:

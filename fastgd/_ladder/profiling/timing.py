@@ -76,7 +76,7 @@ class Lap(NamedTuple):
     seconds_per_iter: float
 
 
-class Entrant(Protocol):
+class Contender(Protocol):
     name: str
     passes: int | None  # over X in an iteration, if they are known
 
@@ -96,22 +96,24 @@ class Race:
     busy: bool
 
 
-def race(entrants: Sequence[Entrant], iterations: int, threads: int, patience: float, read: Callable | None) -> Race:
+def race(
+    contenders: Sequence[Contender], iterations: int, threads: int, patience: float, read: Callable | None
+) -> Race:
     """Time entrants that have already compiled, and `read`, the floor. Rounds past the fewest stop after `patience`."""
     multiply = multiplier(threads)
     multiply(1)
     reads = _reads_to_resolve(read) if read else 0
-    lengths = [iterations] * len(entrants)
-    turns: list[list[Lap]] = [[] for _ in entrants]
+    lengths = [iterations] * len(contenders)
+    turns: list[list[Lap]] = [[] for _ in contenders]
     floors, flops, cpu_shares = [], [], []
     began = time.perf_counter()
     for round_ in range(_MOST_ROUNDS):
         if round_ >= _FEWEST_ROUNDS and time.perf_counter() - began > patience:
             break
-        for k, entrant in enumerate(entrants):
+        for k, contender in enumerate(contenders):
             if read:
                 floors.append(with_seconds(read, reads)[1] / reads)
-            lap, lengths[k] = _take_turn(entrant, iterations, lengths[k])
+            lap, lengths[k] = _take_turn(contender, iterations, lengths[k])
             turns[k].append(lap)
             _let_threads_rest()
         # A steady load slows every round alike, and shows only in the processor time that the threads are denied.
@@ -125,16 +127,16 @@ def race(entrants: Sequence[Entrant], iterations: int, threads: int, patience: f
     return Race(list(map(_best, turns)), spreads, min(floors, default=None), max(flops), busy)
 
 
-def _take_turn(entrant: Entrant, iterations: int, length: int) -> tuple[Lap, int]:
+def _take_turn(contender: Contender, iterations: int, length: int) -> tuple[Lap, int]:
     """The entrant's best times, and the length of run that resolves one of its iterations."""
-    began, laps = time.perf_counter(), [entrant.lap(iterations)]
+    began, laps = time.perf_counter(), [contender.lap(iterations)]
     while time.perf_counter() - began < _TURN_SECONDS:
-        laps.append(entrant.lap(iterations))
+        laps.append(contender.lap(iterations))
     best = _best(laps)
-    each = best.seconds_per_iter if length == iterations else entrant.lap(length).seconds_per_iter
+    each = best.seconds_per_iter if length == iterations else contender.lap(length).seconds_per_iter
     while each * length < _RESOLVED_SECONDS and length < MOST_ITERATIONS:
         length *= 4
-        each = entrant.lap(length).seconds_per_iter
+        each = contender.lap(length).seconds_per_iter
     return best._replace(seconds_per_iter=min(each, best.seconds_per_iter)), length
 
 

@@ -7,14 +7,14 @@ from fastgd._jit.simd.memory import store
 from fastgd._jit.simd.vectors import full
 from fastgd._ladder.rungs.step import GRADIENT, TRIAL, Run, find_direction
 from fastgd._losses.kernels.forms import Block, call_block
-from fastgd._matrices.kernels.plan import SLAB_ELEMENTS, Plan, Problem
+from fastgd._matrices.kernels.plan import SLAB_ELEMENTS, PassData, Plan
 from fastgd._matrices.kernels.stages import call_stage
 
 
 @helper
-def _add_rows(problem: Problem, plan: Plan, trial: Array, rows: Array, work: Array) -> None:
+def _add_rows(data: PassData, plan: Plan, trial: Array, rows: Array, work: Array) -> None:
     """Add the gradient of up to a block of scattered rows. The stages take them one by one, and the loss together."""
-    X, y, weights, offset, centre, loss = problem
+    X, y, weights, offset, centre, loss = data
     scores, sums, single = plan.scores[0], plan.sums[0], work[2]
     for at, i in enumerate(rows):
         work[0, at], work[1, at] = y[i], weights[i] if weights.size else 1.0
@@ -34,7 +34,7 @@ def _add_rows(problem: Problem, plan: Plan, trial: Array, rows: Array, work: Arr
 
 
 def _epoch(
-    problem: Problem,
+    data: PassData,
     plan: Plan,
     run: Run,
     order: Array,
@@ -60,7 +60,7 @@ def _epoch(
                 plan.coef[k, j - 1], sums[k, j - 1] = trial[k, j], 0.0
         for start in range(first, last, block_rows):
             rows = order[start : min(start + block_rows, last)]
-            _add_rows(problem, plan, trial, rows, work)
+            _add_rows(data, plan, trial, rows, work)
             unheard += len(rows) * (trial.size + 64)
             if unheard > SLAB_ELEMENTS // 8:
                 unheard = 0

@@ -19,7 +19,7 @@ from numba import types
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import Callback, Kernel, helper, keep_small
+from fastgd._jit.compile import CFunction, Kernel, helper, keep_small
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))
@@ -43,7 +43,7 @@ STATE = np.dtype(
         ("learning_rate", np.float64),
         ("cost", np.float64),
         ("cost_scale", np.float64),  # the larger of |J(0)| and |J(init)|
-        ("coasting", np.int64),  # whether the velocity holds more than the latest gradient
+        ("has_momentum", np.int64),  # whether the velocity holds more than the latest gradient
         # This call from Python.
         ("evaluations_left", np.int64),
         ("recorded", np.int64),
@@ -125,8 +125,8 @@ def _step(run: Run, losses: float, move: bool) -> bool:
     slack = 1e-9 * state.cost_scale if climb <= 0.0 else 1e-14 * abs(state.cost)
     rejected = started and state.backtrack != 0 and not -math.inf < cost <= state.cost + slack
     if rejected:
-        state.learning_rate /= 1 if state.coasting else 2
-        state.coasting = False
+        state.learning_rate /= 1 if state.has_momentum else 2
+        state.has_momentum = False
         state.status = STALLED if state.learning_rate < 1e-300 else RUNNING
     elif not abs(cost) < math.inf:
         state.status = OVERFLOWED
@@ -136,7 +136,7 @@ def _step(run: Run, losses: float, move: bool) -> bool:
         history[state.recorded, 0] = cost
         state.recorded += 1
         state.iteration += 1
-        state.coasting = started and state.momentum > 0.0
+        state.has_momentum = started and state.momentum > 0.0
         largest_slope = find_direction(run, 1 / state.total_weight, vectors[VELOCITY], state.momentum)
         if not started and abs(cost) > state.cost_scale:
             state.cost_scale = abs(cost)
@@ -163,7 +163,7 @@ def _step(run: Run, losses: float, move: bool) -> bool:
     return running(run)
 
 
-STEP = Callback(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
+STEP = CFunction(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
 _call_step = caller(types.boolean)
 
 

@@ -9,7 +9,7 @@ import math
 from fastgd._jit.compile import keep_small, linked
 from fastgd._jit.pointers import Pointer, read, write
 from fastgd._jit.simd.vectors import LANES, full, total, where
-from fastgd._losses.kernels.forms import call_table
+from fastgd._losses.kernels.forms import call_pointwise
 
 # The rows of the work space, which are padded. The first three are given, with the loss's table at z after them.
 SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
@@ -28,7 +28,7 @@ def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) ->
         for i in range(0, m, LANES):
             distance = stretch * read(shifts, i) / read(curvatures, i)
             write(probes, i, read(z, i) + where(abs(distance) < math.inf, distance, 0.0))
-        call_table(loss, probes, rows + Y * stride, m, rows + PROBED * stride, stride, state)
+        call_pointwise(loss, probes, rows + Y * stride, m, rows + PROBED * stride, stride, state)
         missing = full(0.0)
         for i in range(0, m, LANES):
             score, shift, slope = read(z, i), read(shifts, i), read(rows, SLOPE * stride + i)

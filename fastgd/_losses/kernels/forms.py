@@ -11,7 +11,7 @@ from numba import types
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import Callback, helper
+from fastgd._jit.compile import CFunction, helper
 from fastgd._jit.pointers import Pointer, read, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
 from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
@@ -47,14 +47,14 @@ BLOCK = types.float64(_block, _buffer)
 # (z, y, state): the loss and the slope.
 SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _buffer)
 # (z, y, m, table, stride, state): writes each loss, slope and curvature to three rows of the table. All are padded.
-TABLE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
-call_block, call_sample, call_table = (caller(form.return_type) for form in (BLOCK, SAMPLE, TABLE))
+POINTWISE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
+call_block, call_sample, call_pointwise = (caller(form.return_type) for form in (BLOCK, SAMPLE, POINTWISE))
 
 
 class Forms(NamedTuple):
-    block: Callback
-    sample: Callback
-    table: Callback
+    block: CFunction
+    sample: CFunction
+    pointwise: CFunction
 
 
 @helper
@@ -96,15 +96,15 @@ def vector_forms(terms: Any) -> Forms:
         value, slope, _ = terms(z, y, state[0])
         return value, slope
 
-    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
+    def pointwise(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int, state: Pointer) -> None:
         parameter = state[0]
         for i in range(0, m, LANES):
             value, slope, curvature = terms(read(z, i), read(y, i), parameter)
-            write(table, i, value)
-            write(table, stride + i, slope)
-            write(table, 2 * stride + i, full(0.0) + curvature)
+            write(results, i, value)
+            write(results, stride + i, slope)
+            write(results, 2 * stride + i, full(0.0) + curvature)
 
-    return Forms(Callback(block, BLOCK), Callback(sample, SAMPLE), Callback(table, TABLE))
+    return Forms(CFunction(block, BLOCK), CFunction(sample, SAMPLE), CFunction(pointwise, POINTWISE))
 
 
 def scalar_forms(function: Any) -> Forms:
@@ -135,17 +135,19 @@ def scalar_forms(function: Any) -> Forms:
     def sample(z: float, y: float, state: Array) -> tuple[float, float]:
         return guarded(z, y, start_of(state))
 
-    def table(z: Pointer, y: Pointer, m: int, table: Pointer, stride: int, state: Pointer) -> None:
+    def pointwise(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int, state: Pointer) -> None:
         for i in range(m):
-            table[i], table[stride + i] = guarded(z[i], y[i], state)
+            results[i], results[stride + i] = guarded(z[i], y[i], state)
             # The slope is differenced over a stretch that is short beside z and y, but long beside their rounding.
             size = abs(z[i]) + abs(y[i])
             reach = 1e-6 * (size if 0.0 < size < 1.0 else 1.0) + 1e-12 * size
             above, below = z[i] + reach, z[i] - reach
             curvature = (guarded(above, y[i], state)[1] - guarded(below, y[i], state)[1]) / (above - below)
-            table[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
+            results[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
 
-    return Forms(*(Callback(*form, cache=False) for form in ((block, BLOCK), (sample, SAMPLE), (table, TABLE))))
+    return Forms(
+        *(CFunction(*form, cache=False) for form in ((block, BLOCK), (sample, SAMPLE), (pointwise, POINTWISE)))
+    )
 
 
 def _leave_as_slopes(block: Block, state: Array) -> float:
@@ -153,4 +155,4 @@ def _leave_as_slopes(block: Block, state: Array) -> float:
 
 
 # With this for its loss, a pass multiplies Xᵀ by the scores themselves.
-IDENTITY = Callback(_leave_as_slopes, BLOCK)
+IDENTITY = CFunction(_leave_as_slopes, BLOCK)

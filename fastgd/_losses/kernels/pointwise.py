@@ -8,11 +8,11 @@ import math
 from fastgd._base.types import Array
 from fastgd._jit.compile import Kernel, helper, keep_small
 from fastgd._jit.pointers import start_of
-from fastgd._jit.simd.memory import load, load_padded, stack_table, store
+from fastgd._jit.simd.memory import load, load_padded, stack_array, store
 from fastgd._jit.simd.vectors import LANES, where
 from fastgd._losses.kernels import conjugate
 from fastgd._losses.kernels.conjugate import CURVATURE, GAP, LOSS, ROWS, SCORE, SHIFT, SLOPE, Y
-from fastgd._losses.kernels.forms import call_table
+from fastgd._losses.kernels.forms import call_pointwise
 
 _PIECE = 136  # no power of two, so that the rows of a piece do not contend for a place in the cache
 
@@ -35,7 +35,9 @@ def _tabulate_piece(loss: int, state: Array, piece: Array, z: Array, y: Array, s
     count, first = min(_PIECE, len(z) - start), start_of(piece)
     _take(piece, SCORE, z, start, count)
     _take(piece, Y, y, start, count)
-    call_table(loss, first + SCORE * _PIECE, first + Y * _PIECE, count, first + LOSS * _PIECE, _PIECE, start_of(state))
+    call_pointwise(
+        loss, first + SCORE * _PIECE, first + Y * _PIECE, count, first + LOSS * _PIECE, _PIECE, start_of(state)
+    )
     return count
 
 
@@ -43,7 +45,7 @@ def _tabulate_piece(loss: int, state: Array, piece: Array, z: Array, y: Array, s
 def tabulate(loss: int, state: Array, results: Array, z: Array, y: Array) -> None:
     """The losses, slopes and curvatures."""
     keep_small()
-    piece = stack_table(ROWS, _PIECE)
+    piece = stack_array(ROWS, _PIECE)
     for start in range(0, len(z), _PIECE):
         count = _tabulate_piece(loss, state, piece, z, y, start)
         for k in range(len(results)):
@@ -54,7 +56,7 @@ def tabulate(loss: int, state: Array, results: Array, z: Array, y: Array) -> Non
 def damped_curvatures(loss: int, state: Array, results: Array, z: Array, y: Array, damping: float) -> None:
     """See `Family.curvature`."""
     keep_small()
-    piece = stack_table(ROWS, _PIECE)
+    piece = stack_array(ROWS, _PIECE)
     for start in range(0, len(z), _PIECE):
         for i in range(0, _tabulate_piece(loss, state, piece, z, y, start), LANES):
             steepness, curvature = abs(load(piece, (SLOPE, i))), load(piece, (CURVATURE, i))
@@ -68,7 +70,7 @@ def damped_curvatures(loss: int, state: Array, results: Array, z: Array, y: Arra
 def bound_gaps(loss: int, state: Array, results: Array, z: Array, y: Array, shift: Array) -> None:
     """See `conjugate`."""
     keep_small()
-    piece = stack_table(ROWS, _PIECE)
+    piece = stack_array(ROWS, _PIECE)
     for start in range(0, len(z), _PIECE):
         count = _tabulate_piece(loss, state, piece, z, y, start)
         _take(piece, SHIFT, shift, start, count)

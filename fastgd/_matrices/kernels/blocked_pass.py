@@ -18,13 +18,13 @@ from fastgd._jit.compile import Kernel, helper, inlined, keep_small, linked
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total, zero_tile
 from fastgd._losses.kernels.forms import Block, call_block
-from fastgd._matrices.kernels.plan import Plan, Problem
+from fastgd._matrices.kernels.plan import PassData, Plan
 from fastgd._matrices.kernels.stages import call_stage
 
 
 @inlined
-def sum_over_chunks(task: Any, problem: Any, plan: Plan, theta: Array, gradient: Array) -> float:
-    """Return Σ w·loss, and write its gradient. `task(chunk, problem, plan, theta, slab)` adds to `plan.sums[chunk]`."""
+def sum_over_chunks(task: Any, data: Any, plan: Plan, theta: Array, gradient: Array) -> float:
+    """Return Σ w·loss, and write its gradient. `task(chunk, data, plan, theta, slab)` adds to `plan.sums[chunk]`."""
     keep_small()
     sums = plan.sums
     chunks, outputs, width = sums.shape
@@ -32,10 +32,10 @@ def sum_over_chunks(task: Any, problem: Any, plan: Plan, theta: Array, gradient:
         for j in range(1, theta.shape[1]):
             plan.coef[k, j - 1] = theta[k, j]
     slab = 0
-    while slab < len(problem.y):  # a `range` would divide to find its length, which shows on tiny data
+    while slab < len(data.y):  # a `range` would divide to find its length, which shows on tiny data
         if slab > 0:
             check_signals()
-        for_each(plan.team, chunks, task, (problem, plan, theta, slab))
+        for_each(plan.team, chunks, task, (data, plan, theta, slab))
         slab += plan.slab_rows
     for chunk in range(1, chunks):
         for k in range(outputs):
@@ -49,24 +49,24 @@ def sum_over_chunks(task: Any, problem: Any, plan: Plan, theta: Array, gradient:
 
 
 @inlined
-def begin_chunk(chunk: int, problem: Any, plan: Plan, slab: int) -> tuple[int, int]:
+def begin_chunk(chunk: int, data: Any, plan: Plan, slab: int) -> tuple[int, int]:
     """The chunk's first row and the row after its last. In the first slab, this clears its sums."""
     if slab == 0:
         for k in range(plan.sums.shape[1]):
             for j in range(0, plan.sums.shape[2], LANES):
                 store(plan.sums, (chunk, k, j), full(0.0))
     first = slab + chunk * plan.chunk_rows
-    return first, min(min(first + plan.chunk_rows, slab + plan.slab_rows), len(problem.y))
+    return first, min(min(first + plan.chunk_rows, slab + plan.slab_rows), len(data.y))
 
 
 @helper
-def _stage(address: int, at_once: bool, problem: Problem, source: Array, start: int, stop: int, target: Array) -> None:
+def _stage(address: int, at_once: bool, data: PassData, source: Array, start: int, stop: int, target: Array) -> None:
     """For every output: together, as a matrix product, or one after another."""
     if at_once:
-        call_stage(address, problem.X, problem.centre, source, start, stop, target)
+        call_stage(address, data.X, data.centre, source, start, stop, target)
     else:
         for k in range(len(source)):
-            call_stage(address, problem.X, problem.centre, source[k], start, stop, target[k])
+            call_stage(address, data.X, data.centre, source[k], start, stop, target[k])
 
 
 @helper
@@ -93,12 +93,12 @@ def _sum(slopes: Array, count: int) -> float:
 
 
 @linked
-def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int) -> None:
+def _sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
-    _, y, weights, offset, _, loss = problem
+    _, y, weights, offset, _, loss = data
     scores, sums = plan.scores[chunk], plan.sums[chunk]
     outputs, block_rows = scores.shape
-    stop, last = begin_chunk(chunk, problem, plan, slab)
+    stop, last = begin_chunk(chunk, data, plan, slab)
     while stop < last:
         start, stop = stop, min(stop + block_rows, last)
 
@@ -107,7 +107,7 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
             for i in range(start, stop if offset.size else start, LANES):
                 add_to(scores, (k, i - start), load_padded(offset, (k, i)))
         if plan.add_scores:  # a product with Xᵀ alone has its slopes given, as offsets
-            _stage(plan.add_scores, plan.at_once, problem, plan.coef, start, stop, scores)
+            _stage(plan.add_scores, plan.at_once, data, plan.coef, start, stop, scores)
         if plan.kept_scores.size:
             for k in range(outputs):
                 for i in range(start, stop, LANES):
@@ -117,12 +117,12 @@ def _sum_chunk(chunk: int, problem: Problem, plan: Plan, theta: Array, slab: int
         upcoming = plan.x_address + (stop + block_rows // 2) * plan.row_bytes
         sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
 
-        _stage(plan.add_gradient, plan.at_once, problem, scores, start, stop, sums)
+        _stage(plan.add_gradient, plan.at_once, data, scores, start, stop, sums)
         for k in range(outputs):
             sums[k, -2] += _sum(scores[k], stop - start)
 
 
 @Kernel
-def evaluate(problem: Problem, plan: Plan, theta: Array, gradient: Array) -> float:
+def evaluate(data: PassData, plan: Plan, theta: Array, gradient: Array) -> float:
     """Return Σ w·loss, and write its gradient."""
-    return sum_over_chunks(_sum_chunk, problem, plan, theta, gradient)
+    return sum_over_chunks(_sum_chunk, data, plan, theta, gradient)

@@ -125,5 +125,5 @@ def gram(operands: Operands, pack: int, team: int, threads: int) -> Array:
 
 
 def assembly(X: Array) -> str:
-    vector, table = np.zeros(0), np.zeros((0, 0, 0))
-    return _multiply.assembly(0, 0, Operands(X, vector, np.zeros(0, np.intp), vector, vector), table, table)
+    vector, scratch = np.zeros(0), np.zeros((0, 0, 0))
+    return _multiply.assembly(0, 0, Operands(X, vector, np.zeros(0, np.intp), vector, vector), scratch, scratch)

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from fastgd._base.types import Array
 from fastgd._jit.compile import helper, keep_small, linked
-from fastgd._jit.simd.memory import load, load_padded, load_tile, prefetch, spread, stack_table, store
+from fastgd._jit.simd.memory import load, load_padded, load_tile, prefetch, spread, stack_array, store
 from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, full, splat, transposed
 
 # Six outputs by this many vectors leave just enough registers for the operands.
@@ -110,7 +110,7 @@ def stages(by_rows: bool) -> tuple[Any, Any]:
 
     def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
         keep_small()
-        panel, edge, n = _empty_panel(stack_table(DEPTH, WIDTH)), stack_table(LANES, LANES), X.shape[1]
+        panel, edge, n = _empty_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
         for first in range(0, n, DEPTH):
             last = min(first + DEPTH, n)
             for column in range(start, stop, WIDTH):
@@ -122,7 +122,7 @@ def stages(by_rows: bool) -> tuple[Any, Any]:
 
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
-        panel, edge, n = _empty_panel(stack_table(DEPTH, WIDTH)), stack_table(LANES, LANES), X.shape[1]
+        panel, edge, n = _empty_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
         for column in range(0, n, WIDTH):
             for first in range(start, stop, DEPTH):
                 last = min(first + DEPTH, stop)

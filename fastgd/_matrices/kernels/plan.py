@@ -26,7 +26,7 @@ SLAB_ELEMENTS = 1 << 27
 _ROW_OVERHEAD = 4
 
 
-class Problem(NamedTuple):
+class PassData(NamedTuple):
     """Read-only arrays. Empty weights stand for ones, and an empty offset or centre for zeros."""
 
     X: Any  # whatever the layout's stages take

@@ -19,7 +19,7 @@ from numba import types
 
 from fastgd._base.forks import cached_property
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import Callback, helper, kind_of
+from fastgd._jit.compile import CFunction, helper, kind_of
 from fastgd._jit.simd.vectors import Vector
 
 call_stage = caller(types.none)
@@ -44,21 +44,21 @@ class Stages:
     def __init__(self, layout: ModuleType, matrix: Any) -> None:
         self._layout, self._matrix = layout, matrix
         signature = types.none(matrix, _centre, _buffer, types.intp, types.intp, _buffer)
-        self.add_scores = Callback(layout.add_scores, signature)
-        self.add_gradient = Callback(layout.gradient_stage(_product), signature)
-        self.add_squares = Callback(layout.gradient_stage(_weighted_square), signature)
+        self.add_scores = CFunction(layout.add_scores, signature)
+        self.add_gradient = CFunction(layout.gradient_stage(_product), signature)
+        self.add_squares = CFunction(layout.gradient_stage(_weighted_square), signature)
 
     @cached_property
-    def for_many(self) -> tuple[Callback, ...]:
+    def for_many(self) -> tuple[CFunction, ...]:
         """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them."""
-        table = types.float64[:, ::1]
-        signature = types.none(self._matrix, _centre, table, types.intp, types.intp, table)
-        return tuple(Callback(stage, signature) for stage in getattr(self._layout, "MATRIX_STAGES", ()))
+        matrix = types.float64[:, ::1]
+        signature = types.none(self._matrix, _centre, matrix, types.intp, types.intp, matrix)
+        return tuple(CFunction(stage, signature) for stage in getattr(self._layout, "MATRIX_STAGES", ()))
 
     @cached_property
-    def pack(self) -> Callback:
+    def pack(self) -> CFunction:
         arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
-        return Callback(self._layout.pack, types.none(*arguments))
+        return CFunction(self._layout.pack, types.none(*arguments))
 
 
 _stages: dict[Hashable, Stages] = {}

@@ -22,7 +22,7 @@ from fastgd._solver.subproblem.base import Solver
 LEAST_DAMPING = 1e-10
 
 
-class Sizes(NamedTuple):
+class RoundingScales(NamedTuple):
     """Sums over the rows that say how fine a gap can be resolved."""
 
     negative_losses: float = 0.0  # Σ w·max(−loss, 0)
@@ -38,7 +38,7 @@ class Hessian(abc.ABC):
     theta: Array
     damping: float
     share: float  # of all the rows
-    sizes: Sizes
+    sizes: RoundingScales
 
     def __post_init__(self) -> None:
         self._solver: Solver | None = None
@@ -54,7 +54,7 @@ class Hessian(abc.ABC):
         """It refers to this weakly, since a cycle would keep X alive after the fit."""
 
     @abc.abstractmethod
-    def known_form(self, step: Array) -> float | None:
+    def quadratic_form(self, step: Array) -> float | None:
         """stepᵀ·H·step, if that takes no pass."""
 
     @abc.abstractmethod
@@ -80,7 +80,7 @@ class Hessian(abc.ABC):
         squares = self._last_squared[1] + self.sizes.offset_squares + self.rows.family.saturates * self.diagonal[0]
         return float((4 * EPSILON) ** 2 * squares)
 
-    def slope_length(self, point: Point) -> float:
+    def residual_norm(self, point: Point) -> float:
         return math.sqrt(2 * self.magnitude(point) + self.rounding(point))
 
 
@@ -96,7 +96,7 @@ class DenseHessian(Hessian):
         matrix, objective = self.matrix, self.objective
         outputs, shared = objective.data.outputs, np.flatnonzero(objective.gauge)
         # What all classes share has no gradient, so any curvature will do for it, and some keeps the matrix regular.
-        self._gauge = objective.table(self.diagonal).mean(axis=0) * objective.gauge / outputs
+        self._gauge = objective.by_output(self.diagonal).mean(axis=0) * objective.gauge / outputs
         if len(shared):
             matrix.reshape(outputs, -1, outputs, len(self._gauge))[:, shared, :, shared] += self._gauge[
                 shared, None, None
@@ -109,8 +109,8 @@ class DenseHessian(Hessian):
         cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING, rows: Any = None, share: float = 1.0
     ) -> "DenseHessian":
         rows = rows or objective.data
-        matrix, sizes = rows.reduce(_hessian, objective.table(theta), damping)
-        return cls(objective, rows, theta, damping, share, Sizes(*sizes), np.ascontiguousarray(matrix))
+        matrix, sizes = rows.reduce(_hessian, objective.by_output(theta), damping)
+        return cls(objective, rows, theta, damping, share, RoundingScales(*sizes), np.ascontiguousarray(matrix))
 
     def remeasured(self, objective: Objective, theta: Array) -> "DenseHessian":
         return self.measure(objective, theta, self.damping)
@@ -126,18 +126,18 @@ class DenseHessian(Hessian):
     def _new_solver(self, penalty: Penalty) -> Solver:
         return direct_solver(weakref.proxy(self), penalty, self._solver)
 
-    def known_form(self, step: Array) -> float:
+    def quadratic_form(self, step: Array) -> float:
         return float(step @ self.matrix @ step if self._root is None else np.square(self._root @ step).sum())
 
-    def noise(self) -> Array:
+    def input_rounding(self) -> Array:
         """Each value was rounded to the spacing of floats around its column's centre."""
         spacing = np.concatenate([[0.0], np.spacing(abs(self.objective.centre))])
-        return (spacing * np.sqrt(self.objective.table(self.diagonal)[:, :1] / 12)).ravel() * (self.diagonal > 0)
+        return (spacing * np.sqrt(self.objective.by_output(self.diagonal)[:, :1] / 12)).ravel() * (self.diagonal > 0)
 
     def root(self, ridge: Array) -> Array:
         if self._root is None:
             objective = self.objective
-            root = self.rows.reduce(_root, objective.table(self.theta), self.damping, combine=passes.stacked_root)
+            root = self.rows.reduce(_root, objective.by_output(self.theta), self.damping, combine=passes.stacked_root)
             if self._gauge.any():
                 root = passes.stacked_root(root, np.tile(np.diag(np.sqrt(self._gauge)), objective.data.outputs))
             self._root = root * objective.free
@@ -157,12 +157,12 @@ class DenseHessian(Hessian):
         self.store[known:size, :size], self.store[:size, known:size] = border, border.T
 
 
-def scores_at(rows: Rows, table: Array) -> Array:
+def scores_at(rows: Rows, params: Array) -> Array:
     """As far as the curvature depends on them."""
-    return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, table)[0]
+    return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, params)[0]
 
 
-def sizes_of(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
+def rounding_scales(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
     family = rows.family
     negative = 0.0 if family.is_trusted else rows.weighted(np.maximum(-family.tabulate(z[0], rows.y)[0], 0.0)).sum()
     if rows.offset is None:
@@ -172,11 +172,11 @@ def sizes_of(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
 
 
 @np.errstate(all="ignore")
-def weighted_by_curvature(rows: Rows, table: Array, damping: float) -> Rows:
-    return curved_at(rows, scores_at(rows, table), damping)
+def weighted_by_curvature(rows: Rows, params: Array, damping: float) -> Rows:
+    return curvature_weighted(rows, scores_at(rows, params), damping)
 
 
-def curved_at(rows: Rows, z: Array, damping: float) -> Rows:
+def curvature_weighted(rows: Rows, z: Array, damping: float) -> Rows:
     """With one output, the rows whose Gram matrix is the Hessian at these scores."""
     return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping)[0]))
 
@@ -188,27 +188,27 @@ def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]
 
 
 @np.errstate(all="ignore")
-def _hessian(rows: Rows, table: Array, damping: float) -> tuple[Array, tuple[float, float]]:
-    z = scores_at(rows, table)
-    blocks = np.zeros(table.shape * 2)
+def _hessian(rows: Rows, params: Array, damping: float) -> tuple[Array, tuple[float, float]]:
+    z = scores_at(rows, params)
+    blocks = np.zeros(params.shape * 2)
     for direction, term in _terms(rows, z, damping):
         gram, used = passes.gram(term)[:-1, :-1], np.flatnonzero(direction)
         for first in used:
             for second in used:
                 blocks[first, :, second] += direction[first] * direction[second] * gram
-    return blocks.reshape(table.size, -1), sizes_of(rows, z, damping)
+    return blocks.reshape(params.size, -1), rounding_scales(rows, z, damping)
 
 
 @np.errstate(all="ignore")
-def _root(rows: Rows, table: Array, damping: float) -> Array:
-    root = np.zeros((table.size,) * 2, order="F")
-    for direction, term in _terms(rows, scores_at(rows, table), damping):
+def _root(rows: Rows, params: Array, damping: float) -> Array:
+    root = np.zeros((params.size,) * 2, order="F")
+    for direction, term in _terms(rows, scores_at(rows, params), damping):
         part = passes.gram_root(term)
-        root = part if len(table) == 1 else passes.stacked_root(root, np.kron(direction, part))
+        root = part if len(params) == 1 else passes.stacked_root(root, np.kron(direction, part))
     return root
 
 
 @np.errstate(all="ignore")
-def _border(rows: Rows, table: Array, damping: float, first: int) -> Array:
+def _border(rows: Rows, params: Array, damping: float, first: int) -> Array:
     """The Hessian's rows for the features from `first` on."""
-    return rows.matrix.border(weighted_by_curvature(rows, table, damping).each_weight(), first)
+    return rows.matrix.border(weighted_by_curvature(rows, params, damping).weights_or_ones(), first)

@@ -15,7 +15,14 @@ from fastgd._data import Dataset, Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._penalties import Penalty
 from fastgd._solver import cost_model
-from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, scores_at, sizes_of, weighted_by_curvature
+from fastgd._solver.hessians.dense import (
+    LEAST_DAMPING,
+    Hessian,
+    RoundingScales,
+    rounding_scales,
+    scores_at,
+    weighted_by_curvature,
+)
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import Solver
 from fastgd._solver.subproblem.conjugate_gradients import ConjugateGradients
@@ -32,10 +39,10 @@ class ImplicitHessian(Hessian):
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
         whole = objective.penalty.is_smooth and cost_model.affords_kronecker(objective.data)
-        coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.table(theta), damping, whole)
+        coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.by_output(theta), damping, whole)
         if not np.isfinite(squares).all():
             raise ValueError(TOO_LARGE)
-        return cls(objective, objective.data, theta, damping, 1.0, Sizes(*sizes), coupling, sums, squares)
+        return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*sizes), coupling, sums, squares)
 
     def remeasured(self, objective: Objective, theta: Array) -> "ImplicitHessian":
         return self.measure(objective, theta, self.damping)
@@ -51,7 +58,7 @@ class ImplicitHessian(Hessian):
         squares = self.squares.diagonal() if self.squares.ndim == 2 else self.squares
         return np.outer(self.classes.diagonal(), squares).ravel() * self.objective.free
 
-    def known_form(self, step: Array) -> None:
+    def quadratic_form(self, step: Array) -> None:
         return None
 
     @cached_property
@@ -63,13 +70,13 @@ class ImplicitHessian(Hessian):
         if self.rows.outputs == 1:
             product = self._curved.reduce(passes.gram_product, vector) if vector[1:].any() else vector[0] * self.sums[0]
             return product * self.objective.free
-        tables = map(self.objective.table, (self.theta, vector))
-        return self.rows.reduce(_product, *tables, self.damping).ravel() * self.objective.free
+        stack = map(self.objective.by_output, (self.theta, vector))
+        return self.rows.reduce(_product, *stack, self.damping).ravel() * self.objective.free
 
     def intercept_step(self, gradient: Array) -> Array:
-        table, scale = self.rows.zero_theta(), inverse_or_zero(np.trace(self.coupling)[None])
-        table[:, 0] = -np.linalg.lstsq(self.classes, self.objective.table(gradient)[:, 0] * scale)[0]
-        return table.ravel()
+        params, scale = self.rows.zero_theta(), inverse_or_zero(np.trace(self.coupling)[None])
+        params[:, 0] = -np.linalg.lstsq(self.classes, self.objective.by_output(gradient)[:, 0] * scale)[0]
+        return params.ravel()
 
     def _new_solver(self, penalty: Penalty) -> Solver:
         return ConjugateGradients(weakref.proxy(self), penalty, self._preconditioner(penalty))
@@ -84,17 +91,17 @@ class ImplicitHessian(Hessian):
 
 
 @np.errstate(all="ignore")
-def _summary(rows: Rows, table: Array, damping: float, whole: bool) -> tuple[Any, ...]:
+def _summary(rows: Rows, params: Array, damping: float, whole: bool) -> tuple[Any, ...]:
     traces = []
 
     def summary(slab: Rows) -> tuple[Any, ...]:
-        z = scores_at(slab, table)
-        curvatures, coupling = slab.family.coupling(z, slab.y, damping, slab.each_weight())
+        z = scores_at(slab, params)
+        curvatures, coupling = slab.family.coupling(z, slab.y, damping, slab.weights_or_ones())
         traces.append(slab.weighted(curvatures.sum(axis=0)))
         sums = passes.transposed(slab, slab.weighted(curvatures) if whole else traces[-1][None])
-        return coupling, sums, sizes_of(slab, z, damping)
+        return coupling, sums, rounding_scales(slab, z, damping)
 
-    coupling, sums, sizes = functools.reduce(add_parts, map(summary, rows.slabs(len(table))))
+    coupling, sums, sizes = functools.reduce(add_parts, map(summary, rows.slabs(len(params))))
     curved = replace(rows, weights=np.concatenate(traces))
     return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), sizes
 

@@ -17,7 +17,14 @@ from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._penalties import Penalty
-from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian, Sizes, curved_at, scores_at, sizes_of
+from fastgd._solver.hessians.dense import (
+    LEAST_DAMPING,
+    Hessian,
+    RoundingScales,
+    curvature_weighted,
+    rounding_scales,
+    scores_at,
+)
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Solver
 
@@ -38,14 +45,14 @@ class BlockHessian(Hessian):
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "BlockHessian":
         data = objective.data
-        corner, border, sizes = data.reduce(_blocks, objective.table(theta), damping)
+        corner, border, sizes = data.reduce(_blocks, objective.by_output(theta), damping)
         if not np.isfinite(corner.diagonal()).all():
             raise ValueError(TOO_LARGE)
         levels = border[:, 0].copy()
         if not objective.fit_intercept:
             corner[0] = corner[:, 0] = border[:, 0] = 0.0
         is_level = np.r_[False, data.factor_of == 0]
-        return cls(objective, data, theta, damping, 1.0, Sizes(*sizes), is_level, levels, border, corner)
+        return cls(objective, data, theta, damping, 1.0, RoundingScales(*sizes), is_level, levels, border, corner)
 
     def remeasured(self, objective: Objective, theta: Array) -> "BlockHessian":
         return self.measure(objective, theta, self.damping)
@@ -63,7 +70,7 @@ class BlockHessian(Hessian):
         own, other = vector[self.is_level], vector[~self.is_level]
         return self.joined(self.levels * own + self.border @ other, own @ self.border + self.corner @ other)
 
-    def known_form(self, step: Array) -> float:
+    def quadratic_form(self, step: Array) -> float:
         return float(step @ self.multiply(step))
 
     def _new_solver(self, penalty: Penalty) -> Solver:
@@ -74,9 +81,9 @@ class _Complement(Solver):
     """Cholesky's with pivoting, which leaves alone any column that the others explain, as a nested factor's do."""
 
     def __init__(self, hessian: BlockHessian, ridge: Array) -> None:
-        self.hessian, self.ridge, self.lengths = hessian, ridge, np.sqrt(hessian.diagonal + ridge)
+        self.hessian, self.ridge, self.norms = hessian, ridge, np.sqrt(hessian.diagonal + ridge)
         self.inverse = inverse_or_zero(hessian.levels + ridge[hessian.is_level])
-        self.scale = inverse_or_zero(self.lengths[~hessian.is_level])
+        self.scale = inverse_or_zero(self.norms[~hessian.is_level])
         whitened = hessian.border * np.sqrt(self.inverse)[:, None]
         complement = hessian.corner + np.diag(ridge[~hessian.is_level]) - whitened.T @ whitened
         complement *= self.scale * self.scale[:, None]
@@ -94,16 +101,16 @@ class _Complement(Solver):
             other[self.pivots] = lapack.dpotrs(self.root, reduced[self.pivots])[0] * self.scale[self.pivots]
         return hessian.joined(own - hessian.border @ other * self.inverse, other)
 
-    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+    def step(self, theta: Array, gradient: Array, residual_norm: float) -> Array:
         return -self.solve(gradient + self.ridge * theta)
 
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint:
+    def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint:
         """From the blocks themselves, so that whatever the factorisation left out counts against the gap."""
-        step = self.step(theta, gradient, slope_length)
-        return DualPoint(step, -(gradient + self.hessian.multiply(step)), RESOLUTION * slope_length * self.lengths)
+        step = self.step(theta, gradient, residual_norm)
+        return DualPoint(step, -(gradient + self.hessian.multiply(step)), RESOLUTION * residual_norm * self.norms)
 
 
 @np.errstate(all="ignore")
-def _blocks(rows: Rows, table: Array, damping: float) -> tuple[Array, Array, Any]:
-    z = scores_at(rows, table)
-    return *passes.split_gram(curved_at(rows, z, damping)), sizes_of(rows, z, damping)
+def _blocks(rows: Rows, params: Array, damping: float) -> tuple[Array, Array, Any]:
+    z = scores_at(rows, params)
+    return *passes.split_gram(curvature_weighted(rows, z, damping)), rounding_scales(rows, z, damping)

@@ -18,7 +18,7 @@ GRAM_PIVOT, _ROOT_PIVOT = 1e-5, 1e-13
 STEP_ROUNDING = 2e-15
 
 
-class Model(NamedTuple):
+class QuadraticProgram(NamedTuple):
     """Minimise gᵀd + ½·dᵀ(H + diag(ridge))·d + Σ lassoⱼ·|θⱼ + dⱼ|, with θ + d between the bounds."""
 
     matrix: Array  # H, in its first rows and columns
@@ -27,12 +27,12 @@ class Model(NamedTuple):
     lasso: Array
     lower: Array
     upper: Array
-    lengths: Array  # the square roots of the diagonal
+    norms: Array  # the square roots of the diagonal
     theta: Array
     gradient: Array  # g, which includes the ridge's
 
 
-class State(NamedTuple):
+class Workspace(NamedTuple):
     rank: Array  # the number of active coefficients, in its one place
     order: Array  # which they are
     factor: Array  # upper triangular
@@ -79,60 +79,60 @@ def _rotate(x: Array, y: Array, cosine: float, sine: float) -> None:
 
 
 @linked
-def _project(model: Model, state: State, j: int) -> float:
+def _project(program: QuadraticProgram, space: Workspace, j: int) -> float:
     """Write column j's part of the factor to `work[0]`, and return the length of what is left of it."""
     keep_small()
-    count = state.rank[0]
-    column = state.work[0, :count]
-    if not len(model.root):
+    count = space.rank[0]
+    column = space.work[0, :count]
+    if not len(program.root):
         for k in range(count):
-            column[k] = model.matrix[j, state.order[k]]
-        _solve_transposed(state.factor, column)
-        return math.sqrt(max(model.matrix[j, j] + model.ridge[j] - _dot(column, column), 0.0))
-    rest = state.basis[count]
+            column[k] = program.matrix[j, space.order[k]]
+        _solve_transposed(space.factor, column)
+        return math.sqrt(max(program.matrix[j, j] + program.ridge[j] - _dot(column, column), 0.0))
+    rest = space.basis[count]
     for i in range(len(rest)):
-        rest[i] = model.root[j, i]
+        rest[i] = program.root[j, i]
     for sweep in range(2):  # Gram-Schmidt, for which twice is enough
         for k in range(count):
-            overlap = _dot(rest, state.basis[k])
+            overlap = _dot(rest, space.basis[k])
             column[k] = overlap + (column[k] if sweep else 0.0)
-            _add_multiple(rest, -overlap, state.basis[k])
+            _add_multiple(rest, -overlap, space.basis[k])
     return math.sqrt(_dot(rest, rest))
 
 
 @linked
-def _append(model: Model, state: State, j: int, direction: float) -> bool:
+def _append(program: QuadraticProgram, space: Workspace, j: int, direction: float) -> bool:
     """Make j active, about to move in this direction, unless it depends on the active ones."""
     keep_small()
-    count, pivot = state.rank[0], _project(model, state, j)
-    if not pivot > (_ROOT_PIVOT if len(model.root) else GRAM_PIVOT) * model.lengths[j]:
+    count, pivot = space.rank[0], _project(program, space, j)
+    if not pivot > (_ROOT_PIVOT if len(program.root) else GRAM_PIVOT) * program.norms[j]:
         return False
     for k in range(count):
-        state.factor[k, count] = state.work[0, k]
-    if len(model.root):
-        for i in range(state.basis.shape[1]):
-            state.basis[count, i] /= pivot
-    state.factor[count, count], state.order[count], state.role[j] = pivot, j, ACTIVE
-    state.side[j] = math.copysign(1.0, state.point[j] if state.point[j] else direction)
-    state.rank[0] += 1
+        space.factor[k, count] = space.work[0, k]
+    if len(program.root):
+        for i in range(space.basis.shape[1]):
+            space.basis[count, i] /= pivot
+    space.factor[count, count], space.order[count], space.role[j] = pivot, j, ACTIVE
+    space.side[j] = math.copysign(1.0, space.point[j] if space.point[j] else direction)
+    space.rank[0] += 1
     return True
 
 
 @linked
-def _drop(state: State, place: int) -> None:
+def _drop(space: Workspace, place: int) -> None:
     keep_small()
-    factor, last = state.factor, state.rank[0] - 1
-    state.role[state.order[place]] = INACTIVE
+    factor, last = space.factor, space.rank[0] - 1
+    space.role[space.order[place]] = INACTIVE
     for k in range(last + 1):
         _shift_left(factor[k, max(place, k - 1) : last + 1])
     for k in range(place, last):
-        state.order[k] = state.order[k + 1]
+        space.order[k] = space.order[k + 1]
         length = math.hypot(factor[k, k], factor[k + 1, k])
         cosine, sine = factor[k, k] / length, factor[k + 1, k] / length
         _rotate(factor[k, k:last], factor[k + 1, k:last], cosine, sine)
-        if len(state.basis):
-            _rotate(state.basis[k], state.basis[k + 1], cosine, sine)
-    state.rank[0] = last
+        if len(space.basis):
+            _rotate(space.basis[k], space.basis[k + 1], cosine, sine)
+    space.rank[0] = last
 
 
 @linked
@@ -142,159 +142,163 @@ def _shift_left(row: Array) -> None:
 
 
 @helper
-def _end(model: Model, j: int, side: float, direction: float) -> float:
+def _end(program: QuadraticProgram, j: int, side: float, direction: float) -> float:
     """Where coefficient j, on this side of 0, next meets a kink or a bound."""
-    end = model.upper[j] if direction > 0.0 else model.lower[j]
-    return 0.0 if model.lasso[j] > 0.0 and side * direction < 0.0 and side * end < 0.0 else end
+    end = program.upper[j] if direction > 0.0 else program.lower[j]
+    return 0.0 if program.lasso[j] > 0.0 and side * direction < 0.0 and side * end < 0.0 else end
 
 
 @linked
-def _advance(model: Model, state: State, move: Array, longest: float) -> float:
+def _advance(program: QuadraticProgram, space: Workspace, move: Array, longest: float) -> float:
     """Take the active coefficients along `move`, up to `longest` or the first end, and drop those that it stops."""
     keep_small()
-    length, reaches = longest, state.work[2]
+    length, reaches = longest, space.work[2]
     for k in range(len(move)):
-        j = state.order[k]
-        reaches[k] = (_end(model, j, state.side[j], move[k]) - state.point[j]) / move[k] if move[k] else math.inf
+        j = space.order[k]
+        reaches[k] = (_end(program, j, space.side[j], move[k]) - space.point[j]) / move[k] if move[k] else math.inf
         length = min(length, max(reaches[k], 0.0))
     for k in range(len(move) - 1, -1, -1):
-        j = state.order[k]
-        _shift(model, state, j, move[k], length, reaches[k] <= length)
+        j = space.order[k]
+        _shift(program, space, j, move[k], length, reaches[k] <= length)
         if reaches[k] <= length:
-            _drop(state, k)
+            _drop(space, k)
     return length
 
 
 @helper
-def _shift(model: Model, state: State, j: int, direction: float, length: float, to_the_end: bool) -> None:
+def _shift(
+    program: QuadraticProgram, space: Workspace, j: int, direction: float, length: float, to_the_end: bool
+) -> None:
     if to_the_end:
-        state.point[j] = _end(model, j, state.side[j], direction)
-        state.step[j] = state.point[j] - model.theta[j]
+        space.point[j] = _end(program, j, space.side[j], direction)
+        space.step[j] = space.point[j] - program.theta[j]
     else:
-        state.point[j] += length * direction
-        state.step[j] += length * direction
+        space.point[j] += length * direction
+        space.step[j] += length * direction
 
 
 @linked
-def _descend(model: Model, state: State) -> bool:
+def _descend(program: QuadraticProgram, space: Workspace) -> bool:
     """One Newton step on the active coefficients. True if it reached their minimum."""
     keep_small()
-    move = state.work[1, : state.rank[0]]
+    move = space.work[1, : space.rank[0]]
     for k in range(len(move)):
-        j = state.order[k]
-        move[k] = -(state.residual[j] + model.lasso[j] * state.side[j])
-    _solve_transposed(state.factor, move)
-    _solve_upper(state.factor, move)
-    length = _advance(model, state, move, 1.0)
-    for k in range(state.rank[0]):
-        j = state.order[k]
-        state.residual[j] -= length * (state.residual[j] + model.lasso[j] * state.side[j])
+        j = space.order[k]
+        move[k] = -(space.residual[j] + program.lasso[j] * space.side[j])
+    _solve_transposed(space.factor, move)
+    _solve_upper(space.factor, move)
+    length = _advance(program, space, move, 1.0)
+    for k in range(space.rank[0]):
+        j = space.order[k]
+        space.residual[j] -= length * (space.residual[j] + program.lasso[j] * space.side[j])
     return length == 1.0
 
 
 @linked
-def _exchange(model: Model, state: State, j: int, violation: float) -> bool:
+def _exchange(program: QuadraticProgram, space: Workspace, j: int, violation: float) -> bool:
     """Move a dependent coefficient, with the active ones making up for it, until some coefficient meets its end.
 
     False if none does before the curvature, which is below what the factor can resolve, might turn the cost up again.
     """
     keep_small()
-    direction, pivot = math.copysign(1.0, violation), _project(model, state, j)
-    move = state.work[0, : state.rank[0]]
-    _solve_upper(state.factor, move)
-    resolution = (1e-15 if len(model.root) else 1e-7) * model.lengths[j]
-    state.side[j] = math.copysign(1.0, state.point[j] if state.point[j] else direction)
-    own = abs(_end(model, j, state.side[j], direction) - state.point[j])
+    direction, pivot = math.copysign(1.0, violation), _project(program, space, j)
+    move = space.work[0, : space.rank[0]]
+    _solve_upper(space.factor, move)
+    resolution = (1e-15 if len(program.root) else 1e-7) * program.norms[j]
+    space.side[j] = math.copysign(1.0, space.point[j] if space.point[j] else direction)
+    own = abs(_end(program, j, space.side[j], direction) - space.point[j])
     nearest = own
     for k in range(len(move)):
-        i = state.order[k]
-        move[k] *= -direction if abs(move[k]) * model.lengths[i] > 1e-12 * model.lengths[j] else 0.0
+        i = space.order[k]
+        move[k] *= -direction if abs(move[k]) * program.norms[i] > 1e-12 * program.norms[j] else 0.0
         if move[k]:
-            nearest = min(nearest, (_end(model, i, state.side[i], move[k]) - state.point[i]) / move[k])
+            nearest = min(nearest, (_end(program, i, space.side[i], move[k]) - space.point[i]) / move[k])
     if not nearest * max(pivot, resolution) ** 2 < abs(violation):
         return False
-    length = _advance(model, state, move, own)
-    _shift(model, state, j, direction, length, length == own)
+    length = _advance(program, space, move, own)
+    _shift(program, space, j, direction, length, length == own)
     if length < own:
-        _append(model, state, j, direction)
+        _append(program, space, j, direction)
     return True
 
 
 @linked
-def _update_residual(model: Model, state: State) -> float:
+def _update_residual(program: QuadraticProgram, space: Workspace) -> float:
     """Returns the rounding error of that, on columns of unit length."""
     keep_small()
-    residual, image, size = state.residual, state.work[0, : model.root.shape[1]], 0.0
+    residual, image, size = space.residual, space.work[0, : program.root.shape[1]], 0.0
     for i in range(len(image)):
         image[i] = 0.0
     for j in range(len(residual)):
-        residual[j] = model.gradient[j] + (0.0 if len(model.root) else model.ridge[j] * state.step[j])
+        residual[j] = program.gradient[j] + (0.0 if len(program.root) else program.ridge[j] * space.step[j])
     for j in range(len(residual)):
-        if state.step[j]:
-            size += abs(state.step[j]) * model.lengths[j]
-            if len(model.root):
-                _add_multiple(image, state.step[j], model.root[j])
+        if space.step[j]:
+            size += abs(space.step[j]) * program.norms[j]
+            if len(program.root):
+                _add_multiple(image, space.step[j], program.root[j])
             else:
-                _add_multiple(residual, state.step[j], model.matrix[j])
-    for j in range(len(model.root)):
-        residual[j] += _dot(image, model.root[j])
+                _add_multiple(residual, space.step[j], program.matrix[j])
+    for j in range(len(program.root)):
+        residual[j] += _dot(image, program.root[j])
     return STEP_ROUNDING * size
 
 
 @linked
-def _worst_violator(model: Model, state: State, tolerance: float) -> tuple[int, float]:
+def _worst_violator(program: QuadraticProgram, space: Workspace, tolerance: float) -> tuple[int, float]:
     """The inactive coefficient that most wants to move, or −1, and the fall in cost for each unit that it rises."""
     keep_small()
     worst, worst_violation, worst_score = -1, 0.0, tolerance
-    for j in range(len(state.point)):
-        if state.role[j] == INACTIVE:
-            x, slope, lasso = state.point[j], state.residual[j], model.lasso[j]
-            up = -slope - (lasso if x >= 0.0 else -lasso) if x < model.upper[j] else 0.0
-            down = slope + (lasso if x > 0.0 else -lasso) if x > model.lower[j] else 0.0
-            if max(up, down) > worst_score * model.lengths[j] and max(up, down) > 0.0:
+    for j in range(len(space.point)):
+        if space.role[j] == INACTIVE:
+            x, slope, lasso = space.point[j], space.residual[j], program.lasso[j]
+            up = -slope - (lasso if x >= 0.0 else -lasso) if x < program.upper[j] else 0.0
+            down = slope + (lasso if x > 0.0 else -lasso) if x > program.lower[j] else 0.0
+            if max(up, down) > worst_score * program.norms[j] and max(up, down) > 0.0:
                 worst, worst_violation = j, up if up > down else -down
-                worst_score = min(max(up, down) / model.lengths[j], 1e300)
+                worst_score = min(max(up, down) / program.norms[j], 1e300)
     return worst, worst_violation
 
 
 @linked
-def _begin(model: Model, state: State) -> None:
+def _begin(program: QuadraticProgram, space: Workspace) -> None:
     """Start from θ, with whichever coefficients of the last active set are still off their kinks and bounds."""
     keep_small()
-    for j in range(len(state.point)):
-        state.point[j], state.step[j], state.side[j] = model.theta[j], 0.0, math.copysign(1.0, model.theta[j])
-        state.role[j] = INACTIVE
-    for k in range(state.rank[0] - 1, -1, -1):
-        j = state.order[k]
-        state.role[j] = ACTIVE
-        if not model.lower[j] < model.theta[j] < model.upper[j] or (model.theta[j] == 0.0 and model.lasso[j] > 0.0):
-            _drop(state, k)
+    for j in range(len(space.point)):
+        space.point[j], space.step[j], space.side[j] = program.theta[j], 0.0, math.copysign(1.0, program.theta[j])
+        space.role[j] = INACTIVE
+    for k in range(space.rank[0] - 1, -1, -1):
+        j = space.order[k]
+        space.role[j] = ACTIVE
+        if not program.lower[j] < program.theta[j] < program.upper[j] or (
+            program.theta[j] == 0.0 and program.lasso[j] > 0.0
+        ):
+            _drop(space, k)
 
 
-def _minimise(model: Model, state: State, afresh: bool, tolerance: float, changes: int) -> int:
+def _minimise(program: QuadraticProgram, space: Workspace, afresh: bool, tolerance: float, changes: int) -> int:
     """Work for about this many changes of the active set. A violation below `tolerance`, on a column of unit length,
     is rounding."""
     keep_small()
     if afresh:
-        _begin(model, state)
-    rounding, settled = _update_residual(model, state), False
+        _begin(program, space)
+    rounding, in_fixed_order = _update_residual(program, space), False
     for _ in range(changes):
-        if not settled:
-            settled = _descend(model, state)
+        if not in_fixed_order:
+            in_fixed_order = _descend(program, space)
             continue
-        rounding = _update_residual(model, state)
-        for added in range(4 + state.rank[0] // 8):
-            j, violation = _worst_violator(model, state, tolerance + rounding)
+        rounding = _update_residual(program, space)
+        for added in range(4 + space.rank[0] // 8):
+            j, violation = _worst_violator(program, space, tolerance + rounding)
             if j < 0 and added == 0:
                 return SOLVED
-            if j >= 0 and _append(model, state, j, violation):
-                settled = False
+            if j >= 0 and _append(program, space, j, violation):
+                in_fixed_order = False
                 continue
             if added == 0:
-                if _exchange(model, state, j, violation):
-                    rounding, settled = _update_residual(model, state), False
-                elif len(model.root) or model.lengths[j] == 0.0:
-                    state.role[j] = FLAT
+                if _exchange(program, space, j, violation):
+                    rounding, in_fixed_order = _update_residual(program, space), False
+                elif len(program.root) or program.norms[j] == 0.0:
+                    space.role[j] = FLAT
                 else:
                     return IMPRECISE
             break
@@ -305,6 +309,6 @@ minimise = Kernel(_minimise)
 
 
 @Kernel
-def solve_on_active(state: State, x: Array) -> None:
-    _solve_transposed(state.factor, x)
-    _solve_upper(state.factor, x)
+def solve_on_active(space: Workspace, x: Array) -> None:
+    _solve_transposed(space.factor, x)
+    _solve_upper(space.factor, x)

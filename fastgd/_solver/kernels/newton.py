@@ -15,7 +15,7 @@ from fastgd._jit.pointers import Pointer, read, read_spread, read_tile, start_of
 from fastgd._jit.simd.memory import load_one
 from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total, where, zero_tile
 from fastgd._losses.kernels import conjugate
-from fastgd._losses.kernels.forms import call_table
+from fastgd._losses.kernels.forms import call_pointwise
 
 STATUSES = ("", "optimal", "separated")
 UNPROVEN, OPTIMAL, SEPARATED = range(len(STATUSES))
@@ -166,7 +166,9 @@ def _cost(work: Work, length: float) -> float:
     for i in range(0, work.m, LANES):
         write(rows, i, read(work.offset, i))
     _combine(work, work.trial, rows)
-    call_table(work.loss, rows, rows + conjugate.Y * stride, work.m, rows + conjugate.LOSS * stride, stride, work.state)
+    call_pointwise(
+        work.loss, rows, rows + conjugate.Y * stride, work.m, rows + conjugate.LOSS * stride, stride, work.state
+    )
     for i in range(0, work.m, LANES):
         weight = read(work.weights, i)
         costs += where(weight > 0.0, weight * read(rows, conjugate.LOSS * stride + i), 0.0)
@@ -243,7 +245,7 @@ def _newton_step(work: Work) -> float:
 
 
 @linked
-def _duality_gap(work: Work, damping: float, slope_length: float) -> float:
+def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
     """With the slopes shifted by the Hessian's terms for the step. Any damping leaves some of the gradient."""
     keep_small()
     gap, size, shifts = 0.0, 0.0, work.rows + conjugate.SHIFT * work.stride
@@ -252,7 +254,7 @@ def _duality_gap(work: Work, damping: float, slope_length: float) -> float:
     for j in range(work.p):
         ridge, diagonal = work.ridge[j], work.diagonal[j] + work.ridge[j]
         unmet = abs((ridge + damping * diagonal) * work.step[j] if diagonal else work.gradient[j])
-        unmet -= (_RESOLUTION * slope_length - 4 * _EPSILON * size) * math.sqrt(diagonal)
+        unmet -= (_RESOLUTION * residual_norm - 4 * _EPSILON * size) * math.sqrt(diagonal)
         gap += unmet * unmet / (2 * ridge) if unmet > 0.0 else 0.0
     _fill(shifts, work.m, 0.0)
     _combine(work, work.step, shifts)

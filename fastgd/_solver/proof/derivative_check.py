@@ -10,14 +10,14 @@ _STEP, _TOLERANCE, _LOSS_ROUNDING = 1e-5, 1e-4, 1e-14
 
 
 def slopes_are_derivatives(objective: Objective, theta: Array) -> bool:
-    breach, scale = objective.data.reduce(_breach, objective.table(theta))
+    breach, scale = objective.data.reduce(_breach, objective.by_output(theta))
     return bool(breach <= _TOLERANCE * scale)
 
 
 @np.errstate(all="ignore")
-def _breach(rows: Rows, table: Array) -> tuple[float, float]:
+def _breach(rows: Rows, params: Array) -> tuple[float, float]:
     """Over any stretch, a convex loss rises by an amount between those that its slopes at the two ends would give."""
-    z, y = passes.live_scores(rows, table)[0][0], rows.y
+    z, y = passes.live_scores(rows, params)[0][0], rows.y
     size = abs(z) + abs(y)
     reach = _STEP * np.where(size > 0, np.minimum(size, 1.0), 1.0) + 1e-11 * size
     (before, first, _), (after, last, _) = (rows.family.tabulate(end, y) for end in (z - reach, z + reach))

@@ -18,7 +18,7 @@ from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver.hessians.dense import Hessian
 from fastgd._solver.objective import Objective, Point
-from fastgd._solver.subproblem.base import Shortfall
+from fastgd._solver.subproblem.base import FailedProof
 
 
 class Certificate(NamedTuple):
@@ -39,15 +39,17 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
     if objective.data.family.is_trusted and point.cost <= enough:
         return Certificate(point.cost, hessian)
     solver = hessian.solver(objective.penalty)
-    dual_point = solver.dual_point(point.theta, point.gradient, hessian.slope_length(point), enough)
-    if isinstance(dual_point, Shortfall):
+    dual_point = solver.dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
+    if isinstance(dual_point, FailedProof):
         return Certificate(dual_point.gap if dual_point.gap > enough else math.inf, hessian, guess=dual_point.guess)
     step, dual, rounding = dual_point
     gap = objective.penalty.gap(point.theta, dual, rounding)
     if gap <= enough and step.any():
-        form = hessian.known_form(step) if hessian.is_exact_at(point) and objective.data.family.is_quadratic else None
-        tables = map(objective.table, (hessian.theta, point.theta, step))
-        gap += hessian.rows.reduce(_rows_gap, *tables, hessian.damping) if form is None else abs(form) / 2
+        form = (
+            hessian.quadratic_form(step) if hessian.is_exact_at(point) and objective.data.family.is_quadratic else None
+        )
+        stack = map(objective.by_output, (hessian.theta, point.theta, step))
+        gap += hessian.rows.reduce(_rows_gap, *stack, hessian.damping) if form is None else abs(form) / 2
     return Certificate(math.inf if math.isnan(gap) else gap, hessian, step)
 
 
@@ -58,7 +60,7 @@ def shifted_slopes(rows: Rows, then: Array, now: Array, step: Array, damping: fl
     else:
         earlier, z, move = passes.live_scores(rows, then, now, step, moves=1)
         shift = rows.family.hessian_product(earlier, rows.y, damping, move)
-    return z, shift if rows.inflation is None else shift * rows.inflation
+    return z, shift if rows.sampling_weight is None else shift * rows.sampling_weight
 
 
 @np.errstate(all="ignore")
@@ -67,5 +69,5 @@ def _rows_gap(rows: Rows, then: Array, now: Array, step: Array, damping: float) 
     for slab in rows.slabs(len(now)):
         z, shift = shifted_slopes(slab, then, now, step, damping)
         gaps = slab.family.conjugate_gap(z, slab.y, shift)
-        total += slab.weighted(gaps if slab.inflation is None else gaps / slab.inflation).sum()
+        total += slab.weighted(gaps if slab.sampling_weight is None else gaps / slab.sampling_weight).sum()
     return float(total)

@@ -18,7 +18,7 @@ from fastgd._data import Dataset, Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, certify
-from fastgd._solver.subproblem.cholesky import Factor
+from fastgd._solver.subproblem.cholesky import Cholesky
 
 _BINADES = 64
 # A margin this small, beside the length of its row, is the rounding of the direction.
@@ -34,77 +34,77 @@ def separating_multiple(objective: Objective, point: Point) -> Array | None:
         return None
     falls, rises = objective.penalty.recession()
     direction = np.where(np.where(point.theta > 0, rises, falls), point.theta, 0.0)
-    return direction if direction.any() and data.reduce(_unseparated, objective.table(direction)) == 0 else None
+    return direction if direction.any() and data.reduce(_unseparated, objective.by_output(direction)) == 0 else None
 
 
-def could_hide(objective: Objective, certificate: Certificate) -> bool:
+def may_be_separable(objective: Objective, certificate: Certificate) -> bool:
     """Whether the data may be separable although the gap is small. Under a regular Hessian the certificate excludes
     that, and an intercept alone separates only targets that are all at one limit."""
     data = objective.data
     if not data.family.saturates:
         return False
-    if not objective.table(objective.unpenalised)[:, 1:].any():
+    if not objective.by_output(objective.unpenalised)[:, 1:].any():
         return objective.fit_intercept and bool(data.family.recession(data.targets.mean).all())
     return certificate.step is None or not certificate.hessian.solver(objective.penalty).is_regular
 
 
-def reconsider(objective: Objective, certificate: Certificate, point: Point, enough: float) -> Certificate:
+def recertify(objective: Objective, certificate: Certificate, point: Point, enough: float) -> Certificate:
     """A certificate that allows for the terms that have vanished, and says whether they are separable."""
-    hessian, table, is_proven = certificate.hessian, objective.table(point.theta), certificate.gap <= enough
+    hessian, params, is_proven = certificate.hessian, objective.by_output(point.theta), certificate.gap <= enough
     # Where only the question of separation is left, it does no harm to count too many terms as vanished.
     generous = max(4 * enough, 1e-9 * point.cost, 1e-18 * hessian.diagonal[0])
     budget = generous if is_proven else max(enough, 1e-13 * point.cost) / 2
-    if (threshold := _threshold(objective, table, budget)) is None:
+    if (threshold := _threshold(objective, params, budget)) is None:
         return certificate
     if not is_proven:
-        rest = replace(objective, data=objective.data.map(_without_vanished, table, threshold))
+        rest = replace(objective, data=objective.data.map(_without_vanished, params, threshold))
         rest_point = rest.at(point.theta)
         dropped = max(point.losses - rest_point.losses, 0.0)
         certificate = certify(rest, hessian.remeasured(rest, point.theta), rest_point, 2 * budget)
         if not certificate.gap + dropped <= 2 * budget:
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))
-    return certificate._replace(direction=_direction(objective, table, threshold))
+    return certificate._replace(direction=_direction(objective, params, threshold))
 
 
 def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
     """The data without the terms that have vanished, or are bound to, at a point that was found separated."""
-    table, (weight, mean) = objective.table(point.theta), objective.data.targets
+    params, (weight, mean) = objective.by_output(point.theta), objective.data.targets
     budget = max(max(4 * tol, 1e-9) * point.cost, 1e-18 * weight * mean.sum())
     is_complete = separating_multiple(objective, point) is not None
-    threshold = sys.float_info.max if is_complete else _threshold(objective, table, budget)
-    return objective.data if threshold is None else objective.data.map(_without_vanished, table, threshold)
+    threshold = sys.float_info.max if is_complete else _threshold(objective, params, budget)
+    return objective.data if threshold is None else objective.data.map(_without_vanished, params, threshold)
 
 
-def _threshold(objective: Objective, table: Array, budget: float) -> float | None:
+def _threshold(objective: Objective, params: Array, budget: float) -> float | None:
     """A remainder such that all those below it add up to no more than the budget, if there are any."""
-    totals, counts = objective.data.reduce(_remainders_by_binade, table, budget)
+    totals, counts = objective.data.reduce(_remainders_by_binade, params, budget)
     binade = int(np.count_nonzero(totals[::-1].cumsum() > budget))
     return budget / 2**binade if counts[binade:].any() else None
 
 
-def _direction(objective: Objective, table: Array, threshold: float) -> Array | None:
-    chosen = np.flatnonzero(objective.table(objective.unpenalised)[0, 1:])
+def _direction(objective: Objective, params: Array, threshold: float) -> Array | None:
+    chosen = np.flatnonzero(objective.by_output(objective.unpenalised)[0, 1:])
     entries = objective.entries(chosen)
     if not objective.unpenalised.any():
         return None
     # Only the geometry matters, so every remaining term counts alike.
-    geometry = objective.data.map(_geometry, table, threshold)
+    geometry = objective.data.map(_geometry, params, threshold)
     if len(entries) > _FEW_PARAMETERS:  # then a null space is dear, and a level without events is the usual cause
-        direction = _empty_columns_direction(objective, geometry, table, threshold)
+        direction = _empty_columns_direction(objective, geometry, params, threshold)
         if direction is not None or len(entries) > _MAX_DENSE_PARAMETERS:
             return direction
     some = chosen if len(chosen) else np.zeros(1, np.intp)
     narrow = objective.restricted(some, geometry if len(some) == geometry.shape[1] else geometry.with_columns(some))
     hessian = DenseHessian.measure(narrow, np.zeros(narrow.size))
-    factor = Factor(hessian, np.where(narrow.unpenalised, 0.0, 1e30 * hessian.diagonal + 1))
-    flat = factor.flat_directions() * narrow.unpenalised
+    factor = Cholesky(hessian, np.where(narrow.unpenalised, 0.0, 1e30 * hessian.diagonal + 1))
+    flat = factor.null_space() * narrow.unpenalised
     if len(flat) == 0:
         return None
-    units = np.where(factor.lengths > 0, factor.scale, 0.0)
+    units = np.where(factor.norms > 0, factor.scale, 0.0)
     candidates, scale = np.zeros((len(flat), objective.size)), np.zeros(objective.size)
     candidates[:, objective.entries(some)], scale[objective.entries(some)] = flat, units * narrow.unpenalised
-    margins = np.concatenate(objective.data.reduce(_margins, table, threshold, candidates, scale))
+    margins = np.concatenate(objective.data.reduce(_margins, params, threshold, candidates, scale))
     falls, rises = objective.penalty.recession()
     limits = (candidates * (rises * 1.0 - falls))[:, falls != rises].T
     amounts = _rising_combination(margins, limits)
@@ -129,58 +129,60 @@ def _rising_combination(margins: Array, limits: Array) -> Array | None:
     return np.linalg.lstsq(margins, margins @ answer.x)[0] * typical
 
 
-def _empty_columns_direction(objective: Objective, geometry: Dataset, table: Array, threshold: float) -> Array | None:
+def _empty_columns_direction(objective: Objective, geometry: Dataset, params: Array, threshold: float) -> Array | None:
     """Where no null space can be had, try the columns that only vanished terms use."""
-    direction = table * (geometry.reduce(passes.squares) == 0) * objective.table(objective.unpenalised)
-    margins = objective.data.reduce(_margins, table, threshold, direction.reshape(1, -1), np.zeros(objective.size))
+    direction = params * (geometry.reduce(passes.squares) == 0) * objective.by_output(objective.unpenalised)
+    margins = objective.data.reduce(_margins, params, threshold, direction.reshape(1, -1), np.zeros(objective.size))
     least, most = (extreme(np.concatenate(margins), initial=0.0) for extreme in (np.min, np.max))
     return direction.ravel() if least == 0 < most else None
 
 
-def _unseparated(rows: Rows, table: Array) -> int:
-    wanted = len(table) - rows.family.is_coupled  # the terms in a row
+def _unseparated(rows: Rows, params: Array) -> int:
+    wanted = len(params) - rows.family.is_coupled  # the terms in a row
     margins = (
-        (slab, slab.family.margins(passes.scores(slab, table, moves=1)[0], slab.y)) for slab in rows.slabs(len(table))
+        (slab, slab.family.margins(passes.scores(slab, params, moves=1)[0], slab.y)) for slab in rows.slabs(len(params))
     )
     return sum(int(np.count_nonzero(slab.weighted((gains > 0).sum(axis=0) < wanted))) for slab, gains in margins)
 
 
-def _remainders(rows: Rows, table: Array) -> Array:
+def _remainders(rows: Rows, params: Array) -> Array:
     """Weighted, and infinite in a row without weight."""
-    weights = rows.each_weight()
-    return np.where(weights > 0, weights * rows.family.remainders(passes.live_scores(rows, table)[0], rows.y), np.inf)
+    weights = rows.weights_or_ones()
+    return np.where(weights > 0, weights * rows.family.remainders(passes.live_scores(rows, params)[0], rows.y), np.inf)
 
 
 @np.errstate(all="ignore")
-def _remainders_by_binade(rows: Rows, table: Array, budget: float) -> tuple[Array, Array]:
+def _remainders_by_binade(rows: Rows, params: Array, budget: float) -> tuple[Array, Array]:
     """Their sum and their count between budget/2ᵏ and half of that, for each k."""
-    small = np.concatenate([(each := _remainders(slab, table))[each <= budget] for slab in rows.slabs(len(table))])
+    small = np.concatenate([(each := _remainders(slab, params))[each <= budget] for slab in rows.slabs(len(params))])
     binades = np.fmin(np.log2(budget / small), _BINADES - 1).astype(np.intp)
     return np.bincount(binades, small, _BINADES), np.bincount(binades, minlength=_BINADES)
 
 
 @np.errstate(all="ignore")
-def _without_vanished(rows: Rows, table: Array, threshold: float) -> Rows:
-    weights, offset = rows.family.without(_remainders(rows, table) <= threshold, rows.each_weight(), rows.offset)
+def _without_vanished(rows: Rows, params: Array, threshold: float) -> Rows:
+    weights, offset = rows.family.without(_remainders(rows, params) <= threshold, rows.weights_or_ones(), rows.offset)
     return replace(rows, weights=weights, offset=offset)
 
 
 @np.errstate(all="ignore")
-def _geometry(rows: Rows, table: Array, threshold: float) -> Rows:
-    weights, offset = rows.family.without(_remainders(rows, table) <= threshold, 1.0 * (rows.each_weight() > 0), None)
+def _geometry(rows: Rows, params: Array, threshold: float) -> Rows:
+    weights, offset = rows.family.without(
+        _remainders(rows, params) <= threshold, 1.0 * (rows.weights_or_ones() > 0), None
+    )
     return replace(rows, weights=weights, offset=offset)
 
 
 @np.errstate(all="ignore")
-def _margins(rows: Rows, table: Array, threshold: float, directions: Array, scale: Array) -> list[Array]:
+def _margins(rows: Rows, params: Array, threshold: float, directions: Array, scale: Array) -> list[Array]:
     """A row for each vanished term, with its margin along each direction."""
-    vanished = _remainders(rows, table) <= threshold
+    vanished = _remainders(rows, params) <= threshold
     picks, found = np.flatnonzero(vanished.any(axis=0)), [np.empty((0, len(directions)))]
     # Each direction is a unit vector on columns of unit length, unless it is a single empty column.
     blurred = (directions[:, scale > 0] != 0).any(axis=1)
     for part, block in passes.dense_blocks(rows, picks):
-        moves, y = directions.reshape(-1, *table.shape) @ block.T, rows.y[picks[part]]
+        moves, y = directions.reshape(-1, *params.shape) @ block.T, rows.y[picks[part]]
         margins = np.stack([rows.family.margins(move, y) for move in moves], axis=-1)
-        rounding = _LEVEL * abs(block) @ scale.reshape(table.shape).max(axis=0)
+        rounding = _LEVEL * abs(block) @ scale.reshape(params.shape).max(axis=0)
         found.append(np.where(abs(margins) > rounding[:, None] * blurred, margins, 0.0)[vanished[:, picks[part]]])
     return found

@@ -15,7 +15,7 @@ from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.dense import Dense
 from fastgd._solver.kernels import newton
 from fastgd._solver.objective import Objective
-from fastgd._solver.problem import Model
+from fastgd._solver.problem import Specification
 
 # Beyond these, the general routes are quicker: they use threads, and need no copy.
 _MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24
@@ -23,10 +23,10 @@ _ITERATED = 4  # times those limits, for a loss that costs the general routes a 
 _IN_ORDER = read_only(np.empty(0, np.intp))
 
 
-def most_rows(data: Dataset, model: Model, l1: float) -> int:
+def most_rows(data: Dataset, spec: Specification, l1: float) -> int:
     """How many rows of this data make a small problem. It takes a built-in loss of one score, and only a ridge."""
     family, p = data.family, data.shape[1] + 1
-    if l1 or model.bounds or family.is_coupled or not family.is_trusted or p > _MAX_PARAMETERS:
+    if l1 or spec.bounds or family.is_coupled or not family.is_trusted or p > _MAX_PARAMETERS:
         return 0
     if type(data) is not Rows or type(data.matrix) is not Dense:
         return 0
@@ -35,7 +35,13 @@ def most_rows(data: Dataset, model: Model, l1: float) -> int:
 
 
 def task_for(
-    rows: Rows, model: Model, l2: float, tol: float, max_iter: int, is_warm: bool = False, order: Array = _IN_ORDER
+    rows: Rows,
+    spec: Specification,
+    l2: float,
+    tol: float,
+    max_iter: int,
+    is_warm: bool = False,
+    order: Array = _IN_ORDER,
 ) -> newton.Task:
     X, family, (m, n) = rows.matrix.operand, rows.family, rows.shape
     y = read_only(rows.y)
@@ -45,12 +51,12 @@ def task_for(
         ABSENT if rows.offset is None else read_only(rows.offset[0]),
     )
     ridge = np.empty(n + 1)
-    ridge[:n], ridge[n] = l2 * model.weights, family.parameter
+    ridge[:n], ridge[n] = l2 * spec.weights, family.parameter
     low, high = family.target_range if family.saturates else (math.nan, math.nan)
     return newton.Task(
         values, row_stride, column_stride, y, weights, offset, order, ridge,
-        family.forms.table.address, family.is_quadratic, low, high,
-        model.standardize, model.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS),
+        family.forms.pointwise.address, family.is_quadratic, low, high,
+        spec.standardize, spec.fit_intercept, is_warm, max(tol, 8 * EPSILON), min(max_iter, newton.MAX_ITERATIONS),
     )  # fmt: skip
 
 
@@ -69,15 +75,15 @@ def solve(task: newton.Task, records: Array, longest: int) -> Array:
 
 def solve_objective(objective: Objective, start: Array | None, tol: float) -> tuple[Array, float, float] | None:
     """For a route that has made a small problem, of uncentred features: its optimum, and the first and last costs."""
-    rows, model = objective.data, Model(objective.fit_intercept, objective.penalty.ridge[1:])
-    if not isinstance(rows, Rows) or rows.shape[0] > most_rows(rows, model, 0.0):
+    rows, spec = objective.data, Specification(objective.fit_intercept, objective.penalty.ridge[1:])
+    if not isinstance(rows, Rows) or rows.shape[0] > most_rows(rows, spec, 0.0):
         return None
     records = blank_records(1, rows.shape[1])
     records[0, newton.ROWS], records[0, newton.THETA :] = (
         rows.shape[0],
         objective.baseline() if start is None else start,
     )
-    [record] = solve(task_for(rows, model, 1.0, tol, newton.MAX_ITERATIONS, is_warm=True), records, rows.shape[0])
+    [record] = solve(task_for(rows, spec, 1.0, tol, newton.MAX_ITERATIONS, is_warm=True), records, rows.shape[0])
     if record[newton.STATUS] != newton.OPTIMAL:
         return None
     first, last = record[newton.COSTS + np.array([0, int(record[newton.ITERATIONS])])] * rows.targets.total_weight

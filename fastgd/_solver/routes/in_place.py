@@ -23,10 +23,10 @@ def in_place(objective: Objective) -> Route:
         return exact
     share, is_copied = sample_for(data)
     if prices.in_passes(prices.of_hessian(data, share), data) > prices.FIRST_HESSIAN:
-        return MatrixFree(exact if prices.is_bearable(price, data) else None, prices.in_passes(price, data))
+        return MatrixFree(exact if prices.is_affordable(price, data) else None, prices.in_passes(price, data))
     dense = Sampled(share, is_copied) if share < 1 else exact
     # A Hessian takes a Gram matrix for each pair of classes, and the Kronecker product one. A ridge makes it a proof.
-    is_ridge = objective.penalty.is_smooth and not objective.table(objective.unpenalised)[:, 1:].any()
+    is_ridge = objective.penalty.is_smooth and not objective.by_output(objective.unpenalised)[:, 1:].any()
     if is_ridge and prices.affords_kronecker(data) and not is_copied:
         return MatrixFree(dense, prices.HESSIANS_A_FIT * prices.in_passes(price, data))
     return dense

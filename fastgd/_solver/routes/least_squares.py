@@ -12,7 +12,7 @@ from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._data.passes import centred_gram
 from fastgd._penalties import Penalty
-from fastgd._solver.hessians.dense import DenseHessian, Sizes
+from fastgd._solver.hessians.dense import DenseHessian, RoundingScales
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, allowance
 from fastgd._solver.routes.base import Optima, Route
@@ -30,9 +30,9 @@ class Expansion:
         self.origin = np.zeros(objective.size)
         self.origin[0] = level
         self.losses, self.gradient = gram[-1, -1] / 2, -gram[-1, :-1] * objective.free
-        sizes = Sizes(offset_squares=offset_squares)
+        sizes = RoundingScales(offset_squares=offset_squares)
         self.hessian = DenseHessian(objective, objective.data, self.origin, 0.0, 1.0, sizes, gram[:-1, :-1].copy())
-        self.lengths = np.sqrt(self.hessian.diagonal)
+        self.norms = np.sqrt(self.hessian.diagonal)
 
     @classmethod
     def of(cls, objective: Objective) -> "Expansion":
@@ -56,12 +56,12 @@ class Expansion:
 
     def terms(self, theta: Array) -> Array:
         """The length of what cancels in the residuals, to which the rounding of `at` is in proportion."""
-        return np.sqrt(2 * self.losses) + abs(theta - self.origin) @ self.lengths
+        return np.sqrt(2 * self.losses) + abs(theta - self.origin) @ self.norms
 
     @cached_property
-    def flatness(self) -> float:
+    def inverse_eigenvalue_bound(self) -> float:
         """At least the inverse of the least eigenvalue, on columns of unit length: the trace of the inverse."""
-        scale = inverse_or_zero(self.lengths)
+        scale = inverse_or_zero(self.norms)
         scaled = self.hessian.matrix * scale * scale[:, None]
         np.fill_diagonal(scaled, 1 - 16 * EPSILON * len(scaled))  # less than any rounding could have made it
         factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
@@ -69,9 +69,9 @@ class Expansion:
 
     def gap(self, theta: Array, least_subgradient: Array) -> Array:
         """By strong convexity, with the Gram matrix's own rounding allowed for."""
-        breach = abs(least_subgradient) * inverse_or_zero(self.lengths) + RESOLUTION * self.terms(theta)[..., None]
-        gap = self.flatness * np.square(breach).sum(axis=-1) / 2
-        return np.where((least_subgradient[..., self.lengths == 0] == 0).all(axis=-1), gap, np.inf)
+        breach = abs(least_subgradient) * inverse_or_zero(self.norms) + RESOLUTION * self.terms(theta)[..., None]
+        gap = self.inverse_eigenvalue_bound * np.square(breach).sum(axis=-1) / 2
+        return np.where((least_subgradient[..., self.norms == 0] == 0).all(axis=-1), gap, np.inf)
 
     def resolves(self, theta: Array, cost: Array | float) -> Array:
         """Whether the cost keeps its digits."""
@@ -104,7 +104,7 @@ class Gram(Route):
             return Newton(hessian).run(search)
 
         start = search.point
-        step = hessian.solver(objective.penalty).step(start.theta, start.gradient, hessian.slope_length(start))
+        step = hessian.solver(objective.penalty).step(start.theta, start.gradient, hessian.residual_norm(start))
         point = self._point(objective, objective.penalty.feasible(start.theta + step))
         if not search.polish and expansion.resolves(point.theta, point.cost):
             breach = point.gradient + objective.penalty.nearest_subgradient(point.theta, -point.gradient)
@@ -119,13 +119,13 @@ class Gram(Route):
     def run_all(self, objective: Objective, penalties: Iterable[Penalty], tol: float) -> Optima:
         self.expansion = expansion = self.expansion or Expansion.of(objective)
         penalties = list(penalties)
-        hessian, slope_length = expansion.hessian, math.sqrt(2 * expansion.losses)
+        hessian, residual_norm = expansion.hessian, math.sqrt(2 * expansion.losses)
         thetas, values = np.empty((len(penalties) + 1, objective.size)), np.empty((2, len(penalties)))
         thetas[0] = theta = objective.baseline()
         for k, penalty in enumerate(penalties):
             gradient = expansion.gradient + (theta - expansion.origin) @ hessian.matrix
             thetas[k + 1] = theta = penalty.feasible(
-                theta + hessian.solver(penalty).step(theta, gradient, slope_length)
+                theta + hessian.solver(penalty).step(theta, gradient, residual_norm)
             )
             values[:, k] = penalty.value(thetas[k]), penalty.value(theta)
         return expansion.optima(Penalty.stack(penalties), thetas[:-1], thetas[1:], values, tol)

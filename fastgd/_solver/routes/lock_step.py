@@ -11,7 +11,7 @@ from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, many, sampling
 from fastgd._data.targets import name_target
 from fastgd._solver import cost_model
-from fastgd._solver.hessians.dense import DenseHessian, Sizes
+from fastgd._solver.hessians.dense import DenseHessian, RoundingScales
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import allowance
 from fastgd._solver.routes.base import Optima
@@ -49,9 +49,9 @@ class SharedGram:
         return stack.optima(penalty, starts, thetas, values, tol)
 
     def route(self, k: int) -> Gram:
-        """It must be run before the next is asked for. Each is made from the last, to inherit its `flatness`."""
+        """It must be run before the next is asked for. Each is made from the last, to inherit its bound."""
         self._expansion = self._expansion.of_another(*(each[k] for each in self._terms))
-        self._expansion.hessian.sizes = Sizes(offset_squares=self._offset_squares[k])
+        self._expansion.hessian.sizes = RoundingScales(offset_squares=self._offset_squares[k])
         return Gram(self._expansion)
 
 
@@ -70,7 +70,7 @@ class Member:
         if hessian is None or search.request:
             return None
         objective, point = search.objective, search.point
-        step = search.memory.step(objective, hessian.solver(objective.penalty), point, hessian.slope_length(point))
+        step = search.memory.step(objective, hessian.solver(objective.penalty), point, hessian.residual_norm(point))
         self.decrements.append(objective.decrement(point, step))
         target = allowance(hessian, point, search.tol) * self.route.share
         return step if self.decrements[-1] > target and is_worth_keeping(price, self.decrements, target) else None
@@ -81,7 +81,7 @@ class Member:
         slope = search.objective.slope_on_arrival(trial, trial.theta - search.point.theta)
         if not (trial.cost < search.point.cost and abs(slope) <= _WOLFE * self.decrements[-1]):
             return False
-        search.memory.learn(search.objective, search.point, trial)
+        search.memory.update(search.objective, search.point, trial)
         search.accept(trial)
         return True
 

@@ -33,7 +33,7 @@ class MatrixFree(Route):
         if self.fallback is None or status not in (None, "stalled"):
             return status or "stalled"
         self.budget = 0
-        search.take_heart()
+        search.reset_stall_counter()
         return self.fallback.run(search)
 
     def _is_patient(self, search: Search, until: float, decrements: list[float], target: float) -> bool:

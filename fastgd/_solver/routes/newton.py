@@ -40,12 +40,12 @@ class Newton(Route):
             return search.descend(self.hessian, lambda *_: True) or "stalled"
 
         price = cost_model.in_passes(self.price(data), data)
-        patience = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, price)
-        status = self.hessian and search.descend(self.hessian, patience)
+        keeps_hessian = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, price)
+        status = self.hessian and search.descend(self.hessian, keeps_hessian)
         while not status:
             self.hessian = self.kind.measure(objective, search.point.theta, search.damping)
             search.memory.clear()  # a new Hessian knows more than the old steps do
-            status = search.descend(self.hessian, patience)
+            status = search.descend(self.hessian, keeps_hessian)
         return status
 
 
@@ -59,5 +59,5 @@ class Elimination(Route):
         status = self.blocks.run(search)
         if status != "stalled" or not cost_model.fits(search.objective.size, search.objective.data):
             return status
-        search.take_heart()
+        search.reset_stall_counter()
         return self.whole.run(search)

@@ -41,16 +41,16 @@ class _Basis(abc.ABC):
 
     def __init__(self, objective: Objective, rows: Rows) -> None:
         self.rows, self.live, self.fit_intercept = rows, rows.live_rows(), objective.fit_intercept
-        ridge = objective.table(objective.penalty.ridge)[0, 1:]
+        ridge = objective.by_output(objective.penalty.ridge)[0, 1:]
         self.spared = np.flatnonzero((ridge == 0) & ridge.any())
         self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else self._spreads()))
         self._factorise()
         spared = rows.with_columns(self.spared).matrix.dense_rows(self.live) if len(self.spared) else None
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
         matrix = Dense(np.ascontiguousarray(features if spared is None else np.hstack([spared, features])))
-        self.aim(objective, matrix)
+        self.set_targets(objective, matrix)
 
-    def aim(self, objective: Objective, matrix: Matrix) -> None:
+    def set_targets(self, objective: Objective, matrix: Matrix) -> None:
         """Pose the reduced problem for this objective's y."""
         assert isinstance(objective.data, Rows)
         self.rows = objective.data
@@ -70,7 +70,7 @@ class _Basis(abc.ABC):
         """The rows of θ that give the scores amounts @ Fᵀ, with intercepts that make up for the centring."""
 
     @abc.abstractmethod
-    def overlooked(self, reduced: Objective, theta: Array) -> float:
+    def dual_error(self, reduced: Objective, theta: Array) -> float:
         """How far the reduced problem's dual value, at this θ's slopes, can lie from the true one."""
 
     def reduced(self, objective: Objective) -> Objective:
@@ -79,19 +79,19 @@ class _Basis(abc.ABC):
         return Objective(self.data, np.zeros(self.data.shape[1]), self.fit_intercept, Ridge(ridge.ravel()))
 
     def expand(self, theta: Array) -> Array:
-        table, first = theta.reshape(self.data.outputs, -1), 1 + len(self.spared)
-        whole = self._coefficients(table[:, first:]) if self.features.size else self.rows.zero_theta()
-        whole[:, 0] += table[:, 0]
-        whole[:, self.spared + 1] = table[:, 1:first]
+        params, first = theta.reshape(self.data.outputs, -1), 1 + len(self.spared)
+        whole = self._coefficients(params[:, first:]) if self.features.size else self.rows.zero_theta()
+        whole[:, 0] += params[:, 0]
+        whole[:, self.spared + 1] = params[:, 1:first]
         return whole.ravel()
 
-    def project(self, table: Array) -> Array:
+    def project(self, params: Array) -> Array:
         """The reduced θ with the same scores."""
-        rest, reduced = table.copy(), self.data.zero_theta()
+        rest, reduced = params.copy(), self.data.zero_theta()
         rest[:, self.spared + 1] = 0.0
         z = passes.scores(self.rows, rest, moves=1)[0][:, self.live]
         reduced[:, 0] = z.mean(axis=1) * self.fit_intercept
-        reduced[:, 1 : 1 + len(self.spared)] = table[:, self.spared + 1]
+        reduced[:, 1 : 1 + len(self.spared)] = params[:, self.spared + 1]
         if self.features.size:
             levels = (z - reduced[:, :1])[:, self.pivots].T
             reduced[:, 1 + len(self.spared) :] = lapack.dtrtrs(self.features[self.pivots], levels, lower=True)[0].T
@@ -126,9 +126,9 @@ class _CholeskyBasis(_Basis):
         coef = self._spread(dual) * self.scale**2
         return np.column_stack([coef @ self.shift - dual @ self.means, coef])
 
-    def overlooked(self, reduced: Objective, theta: Array) -> float:
-        data, table = self.data, reduced.table(theta)
-        z = table[:, :1] + table[:, 1:] @ data.matrix.operand.T + (0.0 if data.offset is None else data.offset)
+    def dual_error(self, reduced: Objective, theta: Array) -> float:
+        data, params = self.data, reduced.by_output(theta)
+        z = params[:, :1] + params[:, 1:] @ data.matrix.operand.T + (0.0 if data.offset is None else data.offset)
         slopes = data.weighted(data.family.slopes(z, data.y))
         true, seen = (np.square(dual).sum() for dual in (self._spread(slopes) * self.scale, slopes @ self.features))
         return float(abs(true - seen) + 4 * EPSILON * true) / (2 * reduced.penalty.ridge.max())
@@ -136,8 +136,8 @@ class _CholeskyBasis(_Basis):
 
 class _QRBasis(_Basis):
     def _factorise(self) -> None:
-        self.rows.ledger.passes += 1
-        X = self.rows.screened(self.rows.matrix.dense_rows(self.live) - self.rows.unpadded_centre())
+        self.rows.counter.passes += 1
+        X = self.rows.check_finite(self.rows.matrix.dense_rows(self.live) - self.rows.unpadded_centre())
         self.means = X.mean(axis=0) * self.fit_intercept
         X = (X - self.means) * self.scale
         # With the longest features first and the rows pivoted, each feature keeps its own digits (Cox and Higham).
@@ -153,7 +153,7 @@ class _QRBasis(_Basis):
         coef = amounts @ self.directions.T
         return np.column_stack([-coef @ self.means, coef])
 
-    def overlooked(self, reduced: Objective, theta: Array) -> float:
+    def dual_error(self, reduced: Objective, theta: Array) -> float:
         return 0.0
 
 
@@ -167,7 +167,7 @@ class RowSpace(Route):
         other = RowSpace()
         if self.basis is not None:
             other.basis = copy.copy(self.basis)
-            other.basis.aim(objective, self.basis.data.matrix)
+            other.basis.set_targets(objective, self.basis.data.matrix)
         return other
 
     def run(self, search: Search) -> str:
@@ -193,15 +193,15 @@ class RowSpace(Route):
         def observe(cost: float, theta: Callable[[], Array]) -> str | None:
             return search.observe(cost, lambda: basis.expand(theta()))
 
-        start = basis.project(objective.table(search.point.theta)) if search.has_started else None
+        start = basis.project(objective.by_output(search.point.theta)) if search.has_started else None
         if not search.request and (solution := compiled.solve_objective(reduced, start, search.tol / 4)):
             theta, first_cost, cost = solution
             if search.has_started or not (request := observe(first_cost, reduced.baseline)):
                 search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration
                 if search.request == "callback":
                     return search.request
-                gap = search.tol / 4 * cost + basis.overlooked(reduced, theta)
-                return "optimal" if _is_borne_out(search, cost, gap, 0.0) else None
+                gap = search.tol / 4 * cost + basis.dual_error(reduced, theta)
+                return "optimal" if verify_on_original(search, cost, gap, 0.0) else None
             search.resume(objective.at(objective.baseline()), request)
             return request
 
@@ -216,15 +216,15 @@ class RowSpace(Route):
             search.certificate = inner.certificate._replace(direction=direction)
         if status != "optimal":
             return None if status == "stalled" else status
-        gap = inner.certificate.gap + basis.overlooked(reduced, inner.point.theta)
+        gap = inner.certificate.gap + basis.dual_error(reduced, inner.point.theta)
         return (
             status
-            if _is_borne_out(search, inner.point.cost, gap, inner.certificate.hessian.rounding(inner.point))
+            if verify_on_original(search, inner.point.cost, gap, inner.certificate.hessian.rounding(inner.point))
             else None
         )
 
 
-def _is_borne_out(search: Search, reduced_cost: float, gap: float, rounding: float) -> bool:
+def verify_on_original(search: Search, reduced_cost: float, gap: float, rounding: float) -> bool:
     """The factor of 2 covers the difference between the reduced problem's slopes and its dual point."""
     objective, point = search.objective, search.point
     excess = 2 * (gap + max(point.cost - reduced_cost, 0.0) - rounding) - max(search.tol, 32 * EPSILON) * abs(

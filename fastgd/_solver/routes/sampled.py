@@ -22,7 +22,7 @@ _MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23
 _WORTH_THINNING = 64
 _MAX_SAMPLE_ITERATIONS = 30
 # How much looser a proof is from a Hessian that was measured far from the optimum.
-_STALENESS = 8
+_STALE_GAP_RATIO = 8
 
 
 def _fewest_rows(data: Dataset) -> int:
@@ -66,10 +66,10 @@ class Sampled(Route):
         if _misses_a_column(search, self.hessian):
             return None
 
-        looseness = 1.0 if search.rough else (1 if self.is_copied else _STALENESS) / self.share
+        gap_ratio = 1.0 if search.unproven else (1 if self.is_copied else _STALE_GAP_RATIO) / self.share
         for is_last in (True,) if is_near or data.family.is_quadratic else (False, True):
             price = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
-            status = search.descend(self.hessian, functools.partial(is_worth_keeping, price), looseness)
+            status = search.descend(self.hessian, functools.partial(is_worth_keeping, price), gap_ratio)
             if status or is_last:
                 break
             self.hessian = DenseHessian.measure(objective, search.point.theta, rows=self.hessian.rows, share=self.share)
@@ -79,13 +79,13 @@ class Sampled(Route):
 
 def _misses_a_column(search: Search, hessian: DenseHessian) -> bool:
     point, penalty = search.point, search.objective.penalty
-    return bool((penalty.pressure(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any())
+    return bool((penalty.kkt_violation(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any())
 
 
 def sample_optimum(objective: Objective, sample: Dataset, baseline: Array) -> tuple[Array, float] | None:
     """The sample's optimum, found only as closely as it deserves, and its cost at the baseline, if that is finite."""
     sampling_error = objective.size / sample.shape[0]
-    inner = Search.limited(replace(objective, data=sample), sampling_error / 20, _MAX_SAMPLE_ITERATIONS, rough=True)
+    inner = Search.limited(replace(objective, data=sample), sampling_error / 20, _MAX_SAMPLE_ITERATIONS, unproven=True)
     start = inner.objective.at(baseline)
     if start.cost == math.inf:
         return None

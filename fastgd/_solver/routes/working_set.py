@@ -59,32 +59,32 @@ class WorkingSet(Route):
 
     def _screen(self, objective: Objective, point: Point) -> tuple[Array, int]:
         """The columns to bring in, and how many of those outside break their KKT conditions."""
-        pressure = objective.penalty.pressure(point.theta, -point.gradient)
-        pressure[point.theta != 0] = np.inf
+        kkt_violation = objective.penalty.kkt_violation(point.theta, -point.gradient)
+        kkt_violation[point.theta != 0] = np.inf
         if self.narrow is None:
-            pressure[np.logical_and(*objective.penalty.recession())] = np.inf
-        pressure = objective.table(pressure)[:, 1:].max(axis=0)
-        pressure[self.columns] = -np.inf
-        wanted = np.flatnonzero(pressure > -_MARGIN)
+            kkt_violation[np.logical_and(*objective.penalty.recession())] = np.inf
+        kkt_violation = objective.by_output(kkt_violation)[:, 1:].max(axis=0)
+        kkt_violation[self.columns] = -np.inf
+        wanted = np.flatnonzero(kkt_violation > -_MARGIN)
         cheap = objective.data.elements // _VALUES_A_COLUMN * objective.data.is_sparse
-        most = np.count_nonzero(pressure == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
+        most = np.count_nonzero(kkt_violation == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
         if len(wanted) > most:
-            wanted = np.sort(wanted[np.argpartition(-pressure[wanted], most)[:most]])
+            wanted = np.sort(wanted[np.argpartition(-kkt_violation[wanted], most)[:most]])
         if self.narrow is None and len(wanted) == 0:
-            wanted = pressure.argmax()[None]
-        return wanted, int(np.count_nonzero(pressure > 0))
+            wanted = kkt_violation.argmax()[None]
+        return wanted, int(np.count_nonzero(kkt_violation > 0))
 
     def _admit(self, objective: Objective, point: Point, newcomers: Array) -> bool:
         """False if that would copy too much."""
         data = objective.data
-        active = objective.table(point.theta)[:, self.columns + 1].any(axis=0)
+        active = objective.by_output(point.theta)[:, self.columns + 1].any(axis=0)
         # Idle columns leave only after real progress, so that they cannot come and go for ever.
         is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(
             2 * int(active.sum()), cost_model.SCREENED
         )
         self.pruned_at = point.cost if is_stale else self.pruned_at
         kept = (
-            self.columns[active | objective.table(objective.unpenalised)[0, self.columns + 1]]
+            self.columns[active | objective.by_output(objective.unpenalised)[0, self.columns + 1]]
             if is_stale
             else self.columns
         )
@@ -120,7 +120,7 @@ class WorkingSet(Route):
 
     def _approach(self, search: Search, tol: float) -> None:
         """One iteration of the whole search, unproven, because the working set is sure to grow or a proof is dear."""
-        objective, (inner, _) = search.objective, self._narrow_search(search, max(tol, search.tol), rough=True)
+        objective, (inner, _) = search.objective, self._narrow_search(search, max(tol, search.tol), unproven=True)
         search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
 
     def _solve(self, search: Search) -> str:
@@ -137,8 +137,8 @@ class WorkingSet(Route):
         _, hessian, step, direction, _ = inner.certificate
         gradient = np.zeros(objective.size)
         if step is not None:
-            tables = map(narrow.table, (hessian.theta, inner.point.theta, step))
-            gradient = hessian.rows.reduce(_shifted_gradient, *tables, hessian.damping)
+            stack = map(narrow.by_output, (hessian.theta, inner.point.theta, step))
+            gradient = hessian.rows.reduce(_shifted_gradient, *stack, hessian.damping)
         direction = None if direction is None else _embedded(direction, entries, objective.size)
         search.certificate = inner.certificate._replace(direction=direction)
         search.accept(objective.point(theta, inner.point.losses, gradient))

@@ -13,7 +13,7 @@ from fastgd._solver.subproblem.base import Solver
 _FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _CACHED_VALUES = 10, 120, 24, 1 << 19
 
 
-class Memory:
+class LbfgsMemory:
     """The latest steps, each with the change in the gradient over it. A new pair takes the place of the oldest."""
 
     def __init__(self, objective: Objective) -> None:
@@ -32,7 +32,7 @@ class Memory:
     def clear(self) -> None:
         self._slots.clear()
 
-    def learn(self, objective: Objective, before: Point, after: Point) -> None:
+    def update(self, objective: Objective, before: Point, after: Point) -> None:
         move = after.theta - before.theta
         change = after.gradient - before.gradient + objective.penalty.ridge * move
         if not move @ change > 1e-12 * (abs(move) @ abs(change)):
@@ -42,14 +42,14 @@ class Memory:
         self._vectors[0, newest], self._vectors[1, newest] = move, change
         self._products[: len(self), newest] = self._vectors[0, : len(self)] @ change
 
-    def step(self, objective: Objective, solver: Solver, point: Point, slope_length: float) -> Array:
+    def step(self, objective: Objective, solver: Solver, point: Point, residual_norm: float) -> Array:
         """The solver's step, corrected on the coefficients that it leaves free."""
         penalty, theta = objective.penalty, point.theta
         (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
         if self and penalty.is_smooth:
             gradient = point.gradient + penalty.ridge * theta
             return _two_loops(solver.solve, gradient, moves, changes, self._products, order)
-        plain = solver.step(theta, point.gradient, slope_length)
+        plain = solver.step(theta, point.gradient, residual_norm)
         if not self or (face := solver.face) is None:
             return plain
 
@@ -73,7 +73,7 @@ class Memory:
         if plain[~face].any():  # what the others do to make up for those that land on a kink
             step += plain + solver.solve(embedded(slopes))
         truncated = penalty.truncated(theta, step, plain)
-        is_sound = solver.is_separable or np.array_equal(truncated[face], step[face])
+        is_sound = solver.is_coordinatewise or np.array_equal(truncated[face], step[face])
         return truncated if is_sound and objective.decrement(point, truncated) > 0 else plain
 
 
@@ -81,11 +81,11 @@ def _two_loops(
     solve: Callable[[Array], Array], gradient: Array, moves: Array, changes: Array, products: Array, order: Array
 ) -> Array:
     """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve."""
-    triangle, newest = products[order][:, order], changes[order[-1]]
+    R, newest = products[order][:, order], changes[order[-1]]
     amounts, corrections = np.zeros((2, len(moves)))
-    amounts[order] = dtrsv(triangle, (moves @ gradient)[order])
+    amounts[order] = dtrsv(R, (moves @ gradient)[order])
     # Oren and Luenberger's scaling: how much more curved the cost was, over the last step, than the Hessian says.
-    scaling = float(newest @ solve(newest) / triangle[-1, -1]) or 1.0
+    scaling = float(newest @ solve(newest) / R[-1, -1]) or 1.0
     direction = solve(amounts @ changes - gradient) / scaling
-    corrections[order] = dtrsv(triangle, triangle.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
+    corrections[order] = dtrsv(R, R.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
     return direction - corrections @ moves

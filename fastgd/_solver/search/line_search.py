@@ -51,7 +51,7 @@ def line_search(
         if far == math.inf:
             further = length * (2 if near_slope > -0.5 * decrement else 8)
             length = min(further, 1.0 if length < 1 and not objective.penalty.is_smooth else math.inf)
-            length = min(length, objective.penalty.reach(start.theta, step))
+            length = min(length, objective.penalty.max_step(start.theta, step))
         elif best and far - near < 0.01 * far:  # the slope jumps here
             break
         elif side != last_side:  # to where the slope would be zero if it were linear

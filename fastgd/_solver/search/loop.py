@@ -12,13 +12,13 @@ from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof import separation
 from fastgd._solver.proof.duality_gap import Certificate, allowance, certify
-from fastgd._solver.search.lbfgs import Memory
+from fastgd._solver.search.lbfgs import LbfgsMemory
 from fastgd._solver.search.line_search import line_search
 
 # Sees the cost at the start and after each iteration, with a way to get θ. It may return a status to stop with.
 Observer = Callable[[float, Callable[[], Array]], str | None]
 # Whether to go on with a Hessian, given the decrement of each step that it has proposed, and the one to reach.
-Patience = Callable[[list[float], float], bool]
+KeepHessian = Callable[[list[float], float], bool]
 
 _MAX_IDLE_ITERATIONS = 50
 _POLISHED = 1e-26
@@ -36,10 +36,10 @@ class Search:
     certificate: Certificate  # of the final point, if it is optimal or separated
 
     def __init__(
-        self, objective: Objective, tol: float, observe: Observer, *, polish: bool = False, rough: bool = False
+        self, objective: Objective, tol: float, observe: Observer, *, polish: bool = False, unproven: bool = False
     ) -> None:
-        self.objective, self.tol, self.polish, self.rough = objective, tol, polish, rough
-        self.memory, self.has_started = Memory(objective), False
+        self.objective, self.tol, self.polish, self.unproven = objective, tol, polish, unproven
+        self.memory, self.has_started = LbfgsMemory(objective), False
         self.guess: Array | None = None  # a θ to try before the next step
         self.damping = LEAST_DAMPING  # for the next Hessian
         self._begin(observe)
@@ -53,9 +53,9 @@ class Search:
     def _begin(self, observe: Observer) -> None:
         self.observe, self.iterations = observe, 0
         self.request: str | None = None
-        self.take_heart()
+        self.reset_stall_counter()
 
-    def take_heart(self) -> None:
+    def reset_stall_counter(self) -> None:
         """Forget how little the last steps gained, because the next will be of another kind."""
         self._idle, self._lowest_cost, self._lowest_decrement, self._last_decrement = 0, math.inf, math.inf, math.inf
 
@@ -90,10 +90,10 @@ class Search:
         if not self.has_started:
             self.accept(self.objective.at(self.objective.baseline()))
 
-    def descend(self, hessian: Hessian, patience: Patience, looseness: float = 1.0) -> str | None:
+    def descend(self, hessian: Hessian, keeps_hessian: KeepHessian, gap_ratio: float = 1.0) -> str | None:
         """Take L-BFGS steps on this Hessian. Returns the final status, or None if a better Hessian is needed.
 
-        `looseness` is how much larger than the decrement the proven gap is expected to be.
+        `gap_ratio` is how much larger than the decrement the proven gap is expected to be.
         """
         objective, decrements = self.objective, []
         solver = hessian.solver(objective.penalty)
@@ -102,22 +102,22 @@ class Search:
             if (direction := separation.separating_multiple(objective, point)) is not None:
                 self.certificate = Certificate(point.cost, hessian, direction=direction)
                 return "separated"
-            step = self.memory.step(objective, solver, point, hessian.slope_length(point))
+            step = self.memory.step(objective, solver, point, hessian.residual_norm(point))
             decrement, enough = objective.decrement(point, step), allowance(hessian, point, self.tol)
             decrements.append(decrement)
 
-            is_tried = decrement * looseness <= enough and (self.request or self._is_polished(hessian, step, decrement))
-            target = enough / looseness
+            is_tried = decrement * gap_ratio <= enough and (self.request or self._is_polished(hessian, step, decrement))
+            target = enough / gap_ratio
             if is_tried or (point.cost <= hessian.rounding(point) and objective.data.family.is_trusted):
                 if status := self._prove(hessian):
                     return status
                 if 0 < decrement < self.certificate.gap < math.inf:
-                    looseness = self.certificate.gap / decrement
-                target = enough / looseness if self.certificate.gap < math.inf else 0.0
+                    gap_ratio = self.certificate.gap / decrement
+                target = enough / gap_ratio if self.certificate.gap < math.inf else 0.0
             if self.request:
                 break
             is_exact = hessian.is_exact_at(point)
-            if (len(decrements) > 1 or not is_exact) and not patience(decrements, target):
+            if (len(decrements) > 1 or not is_exact) and not keeps_hessian(decrements, target):
                 return None
             if self._move(hessian, step, decrement, enough):
                 continue
@@ -138,15 +138,15 @@ class Search:
         return at_rounding or not self.polish
 
     def _prove(self, hessian: Hessian) -> str | None:
-        if self.rough:
+        if self.unproven:
             return "optimal"
         objective, point, enough = self.objective, self.point, allowance(hessian, self.point, self.tol)
         certificate = certify(objective, hessian, point, enough)
         if certificate.gap <= enough:
-            doubtful = separation.could_hide(objective, certificate)
+            doubtful = separation.may_be_separable(objective, certificate)
         else:
             doubtful = objective.data.family.saturates and hessian.is_exact_at(point) and certificate.guess is None
-        self.certificate = separation.reconsider(objective, certificate, point, enough) if doubtful else certificate
+        self.certificate = separation.recertify(objective, certificate, point, enough) if doubtful else certificate
         if not self.certificate.gap <= enough:
             self.guess = certificate.guess
             return None
@@ -168,8 +168,8 @@ class Search:
             return False
         point, length = found
         self.damping = _next_damping(hessian.damping, length) if decrement > enough else LEAST_DAMPING
-        if not (hessian.is_exact_at(point) and hessian.known_form(step) is not None):
-            self.memory.learn(self.objective, self.point, point)
+        if not (hessian.is_exact_at(point) and hessian.quadratic_form(step) is not None):
+            self.memory.update(self.objective, self.point, point)
         self.iterations, self._last_decrement = self.iterations + 1, decrement
         self._idle = (
             0

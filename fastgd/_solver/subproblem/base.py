@@ -21,7 +21,7 @@ class Quadratic(Protocol):
     @property
     def diagonal(self) -> Array: ...
 
-    def noise(self) -> Array:
+    def input_rounding(self) -> Array:
         """The length of the rounding error that each column came with."""
 
     def root(self, ridge: Array) -> Array:
@@ -36,7 +36,7 @@ class DualPoint(NamedTuple):
     rounding: Array  # the error to allow in that
 
 
-class Shortfall(NamedTuple):
+class FailedProof(NamedTuple):
     """What a solver reports when it can find no dual point, or none that would do."""
 
     gap: float = math.inf  # an estimate, and no bound
@@ -44,17 +44,17 @@ class Shortfall(NamedTuple):
 
 
 class Solver(abc.ABC):
-    """`gradient` is that of the losses. `slope_length` is about √Σ w·slope²/curvature, and sets the rounding."""
+    """`gradient` is that of the losses. `residual_norm` is about √Σ w·slope²/curvature, and sets the rounding."""
 
     # The coefficients that the last step left free of any kink or bound, or None for all.
     face: Array | None = None
     # Whether the Hessian is well clear of singular.
     is_regular = False
     # Whether a step stays sound when some of its entries are cut short.
-    is_separable = False
+    is_coordinatewise = False
 
     @abc.abstractmethod
-    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+    def step(self, theta: Array, gradient: Array, residual_norm: float) -> Array:
         """The step to the model's minimum."""
 
     @abc.abstractmethod
@@ -62,5 +62,5 @@ class Solver(abc.ABC):
         """Apply the inverse of the Hessian, the penalty's included, on the face."""
 
     @abc.abstractmethod
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
+    def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
         """One that is all but optimal for the model. A shortfall's gap is over `enough`."""

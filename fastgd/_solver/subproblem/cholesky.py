@@ -26,24 +26,24 @@ class _Spectrum(NamedTuple):
     whitening: Array  # the curved directions, each over its singular value
     flat: Array
     rounding: float  # how much of a gradient, beside the slopes' length, the flat ones may hold
-    leak: float | None  # and beside the gradient's own; None if the rows cannot tell more
+    eigenvector_error: float | None  # and beside the gradient's own; None if the rows cannot tell more
 
 
-class Factor(Solver):
+class Cholesky(Solver):
     """Directions without curvature are left alone, as by a pseudo-inverse."""
 
     def __init__(self, hessian: Quadratic, ridge: Array) -> None:
         self.hessian, self.ridge = hessian, ridge
-        self.lengths = np.sqrt(hessian.diagonal + ridge)
-        self.scale = inverse_or_zero(self.lengths)
-        self._noise = hessian.noise() * self.scale
+        self.norms = np.sqrt(hessian.diagonal + ridge)
+        self.scale = inverse_or_zero(self.norms)
+        self._noise = hessian.input_rounding() * self.scale
         self._least_eigenvalue = max(1 / _MAX_CONDITION, 1000 * self._noise.max() ** 2)
         scaled = self._unit_diagonal()
         norm = abs(scaled).sum(axis=0).max()
         self._cholesky, failed = lapack.dpotrf(scaled, clean=False, overwrite_a=True)
         regular = not failed and lapack.dpocon(self._cholesky, norm)[0] > self._least_eigenvalue
         self._spectrum = None if regular else self._from_matrix()
-        self.is_regular = bool(regular and self.lengths[1:].all())
+        self.is_regular = bool(regular and self.norms[1:].all())
 
     def solve(self, vector: Array) -> Array:
         scaled = vector * self.scale
@@ -51,29 +51,29 @@ class Factor(Solver):
             return lapack.dpotrs(self._cholesky, scaled)[0] * self.scale
         return (self._spectrum.whitening @ scaled) @ self._spectrum.whitening * self.scale
 
-    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+    def step(self, theta: Array, gradient: Array, residual_norm: float) -> Array:
         gradient = gradient + self.ridge * theta
-        if self._spectrum is not None and self._spectrum.leak is not None:
+        if self._spectrum is not None and self._spectrum.eigenvector_error is not None:
             scaled = gradient * self.scale
-            allowed = RESOLUTION / 8 * slope_length + self._spectrum.leak * np.linalg.norm(scaled)
+            allowed = RESOLUTION / 8 * residual_norm + self._spectrum.eigenvector_error * np.linalg.norm(scaled)
             if np.linalg.norm(self._spectrum.flat @ scaled) > allowed:
-                self.sharpen()
+                self.use_svd()
         return -self.solve(gradient)
 
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint:
-        step = self.step(theta, gradient, slope_length)
+    def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint:
+        step = self.step(theta, gradient, residual_norm)
         gradient = gradient + self.ridge * theta
-        unmet, rounding = np.where(self.lengths > 0, 0.0, gradient), RESOLUTION
+        unmet, rounding = np.where(self.norms > 0, 0.0, gradient), RESOLUTION
         if self._spectrum is not None:
             _, flat, rounding, _ = self._spectrum
-            unmet += (flat @ (gradient * self.scale)) @ flat * self.lengths
-        return DualPoint(step, self.ridge * (theta + step) - unmet, rounding * slope_length * self.lengths)
+            unmet += (flat @ (gradient * self.scale)) @ flat * self.norms
+        return DualPoint(step, self.ridge * (theta + step) - unmet, rounding * residual_norm * self.norms)
 
-    def sharpen(self) -> None:
+    def use_svd(self) -> None:
         """Factorise the rows in place of a singular matrix."""
-        if self._spectrum is None or self._spectrum.leak is None:
+        if self._spectrum is None or self._spectrum.eigenvector_error is None:
             return
-        root = np.vstack([self.hessian.root(self.ridge) * self.scale, np.eye(len(self.scale))[self.lengths == 0]])
+        root = np.vstack([self.hessian.root(self.ridge) * self.scale, np.eye(len(self.scale))[self.norms == 0]])
         _, values, directions = np.linalg.svd(root, full_matrices=False)
         noise, resolution = np.linalg.norm(directions * self._noise, axis=1), RESOLUTION * values[0]
         flat = values <= resolution + _WORTH_FITTING * noise
@@ -81,10 +81,10 @@ class Factor(Solver):
         rounding = resolution + (values[explained].max(initial=0.0) if (explained == flat).all() else 0.0)
         self._spectrum = self._split(values, directions, flat, rounding, None)
 
-    def flat_directions(self) -> Array:
+    def null_space(self) -> Array:
         """As rows, in the units of θ: those along which no row's score moves."""
-        self.sharpen()
-        units = np.eye(len(self.scale))[self.lengths == 0]
+        self.use_svd()
+        units = np.eye(len(self.scale))[self.norms == 0]
         return units if self._spectrum is None else np.vstack([units, self._spectrum.flat * self.scale])
 
     def whitening(self) -> Array:
@@ -102,14 +102,16 @@ class Factor(Solver):
     def _from_matrix(self) -> _Spectrum:
         squares, columns = np.linalg.eigh(self._unit_diagonal())
         flat = squares <= min(self._least_eigenvalue, 0.5) * squares[-1]
-        leak = 16 * EPSILON * squares[-1] / squares[~flat][0]
-        return self._split(np.sqrt(abs(squares)), columns.T, flat, RESOLUTION, leak)
+        eigenvector_error = 16 * EPSILON * squares[-1] / squares[~flat][0]
+        return self._split(np.sqrt(abs(squares)), columns.T, flat, RESOLUTION, eigenvector_error)
 
-    def _split(self, values: Array, directions: Array, flat: Array, rounding: float, leak: float | None) -> _Spectrum:
+    def _split(
+        self, values: Array, directions: Array, flat: Array, rounding: float, eigenvector_error: float | None
+    ) -> _Spectrum:
         whitening, null = directions[~flat] / values[~flat, None], directions[flat]
         if len(null) and len(whitening):
             # Of all steps with the same effect, prefer the shortest on standardised features, whatever their centre.
             with_intercept = self.hessian.matrix[0] * self.scale * self.scale[0]
             spread = np.sqrt(np.maximum(1 - np.square(with_intercept), 1e-6))
             whitening -= np.linalg.solve((null * spread**2) @ null.T, (null * spread**2) @ whitening.T).T @ null
-        return _Spectrum(whitening, null, rounding, leak)
+        return _Spectrum(whitening, null, rounding, eigenvector_error)

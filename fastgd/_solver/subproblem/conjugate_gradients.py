@@ -8,11 +8,11 @@ from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Shortfall, Solver
+from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, FailedProof, Solver
 from fastgd._solver.subproblem.preconditioners import Preconditioner
 
 _MAX_PRODUCTS = 1000
-_LOOSENESS = 3  # at most about how much larger the proven gap is than what the model's step gains
+_GAP_RATIO = 3  # at most about how much larger the proven gap is than what the model's step gains
 
 
 class Operator(Protocol):
@@ -30,31 +30,31 @@ class Operator(Protocol):
 
 
 class ConjugateGradients(Solver):
-    is_separable = True
+    is_coordinatewise = True
 
     def __init__(self, hessian: Operator, penalty: Penalty, preconditioner: Preconditioner) -> None:
         self.hessian, self.penalty, self.preconditioner = hessian, penalty, preconditioner
-        self.lengths = np.sqrt(hessian.diagonal + penalty.ridge)
+        self.norms = np.sqrt(hessian.diagonal + penalty.ridge)
 
-    def step(self, theta: Array, gradient: Array, slope_length: float) -> Array:
+    def step(self, theta: Array, gradient: Array, residual_norm: float) -> Array:
         step, self.face = self.preconditioner.step(theta, gradient + self.penalty.ridge * theta)
         return step
 
     def solve(self, vector: Array) -> Array:
         return self.preconditioner.solve(vector, self.face)
 
-    def dual_point(self, theta: Array, gradient: Array, slope_length: float, enough: float) -> DualPoint | Shortfall:
+    def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
         """A ridge turns what is left of a gradient into a gap. Without one, nothing but rounding may be left."""
         objective, penalty = self.hessian.objective, self.penalty
-        rounding, (left, right) = RESOLUTION * slope_length * self.lengths, penalty.derivatives(theta)
+        rounding, (left, right) = RESOLUTION * residual_norm * self.norms, penalty.derivatives(theta)
         strict = (penalty.ridge == 0) & objective.free
-        if objective.table(strict & (left == right))[:, 1:].any():
+        if objective.by_output(strict & (left == right))[:, 1:].any():
             tolerance = np.where(strict, rounding / 2, np.inf)
-            step, point, gain = self._minimise_model(theta, gradient, tolerance, enough / _LOOSENESS)
-            if gain * _LOOSENESS > enough:
-                return Shortfall(gain * _LOOSENESS, point)
-        elif (estimate := penalty.gap(theta, -self.preconditioner.levelled(gradient), rounding)) > enough:
-            return Shortfall(estimate)
+            step, point, gain = self._minimise_model(theta, gradient, tolerance, enough / _GAP_RATIO)
+            if gain * _GAP_RATIO > enough:
+                return FailedProof(gain * _GAP_RATIO, point)
+        elif (estimate := penalty.gap(theta, -self.preconditioner.profile_intercepts(gradient), rounding)) > enough:
+            return FailedProof(estimate)
         else:
             step = self.hessian.intercept_step(gradient)
         return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient, rounding)
@@ -67,7 +67,7 @@ class ConjugateGradients(Solver):
         This is Hestenes and Stiefel's method on the coefficients that are free, begun again when those change: one is
         held when it meets a kink or a bound, and others are let go once they pull harder than the rest (Dostál, 1997).
         """
-        penalty, scale = self.penalty, inverse_or_zero(self.lengths)
+        penalty, scale = self.penalty, inverse_or_zero(self.norms)
         step, point, dual, gain = np.zeros_like(theta), theta, -gradient, 0.0
         direction, earlier = np.zeros_like(theta), np.inf
         for _ in range(_MAX_PRODUCTS):

@@ -24,12 +24,12 @@ class Preconditioner(abc.ABC):
         """The step to the minimum of its model, and the coefficients that this leaves free."""
         return -self.solve(gradient, None), None
 
-    def levelled(self, gradient: Array) -> Array:
+    def profile_intercepts(self, gradient: Array) -> Array:
         """About what the gradient becomes if the intercepts alone are fitted."""
-        table = gradient.reshape(-1, self.means.shape[-1])
-        table = table - self.means * table[:, :1]
-        table[:, 0] = 0.0
-        return table.ravel()
+        params = gradient.reshape(-1, self.means.shape[-1])
+        params = params - self.means * params[:, :1]
+        params[:, 0] = 0.0
+        return params.ravel()
 
 
 def _means(sums: Array, fit_intercept: bool) -> Array:
@@ -49,12 +49,12 @@ class Diagonal(Preconditioner):
         self.inverse = inverse_or_zero(self.curvature)
 
     def _centred_solve(self, vector: Array) -> Array:
-        table = vector.reshape(-1, len(self.means))
-        return (table - self.means * table[:, :1]).ravel() * self.inverse
+        params = vector.reshape(-1, len(self.means))
+        return (params - self.means * params[:, :1]).ravel() * self.inverse
 
     def _uncentred(self, step: Array) -> Array:
-        table = step.reshape(-1, len(self.means))
-        table[:, 0] -= table @ self.means
+        params = step.reshape(-1, len(self.means))
+        params[:, 0] -= params @ self.means
         return step
 
     def solve(self, vector: Array, face: Array | None) -> Array:
@@ -99,8 +99,8 @@ class Kronecker(Preconditioner):
             self.bands.append((members, scale, gains, lapack.dpotri(root, overwrite_c=True)[0]))
 
     def solve(self, vector: Array, face: Array | None) -> Array:
-        table = _balanced(vector.reshape(self.means.shape))
-        rotated = self.classes.T @ (table - self.means * table[:, :1])
+        params = _balanced(vector.reshape(self.means.shape))
+        rotated = self.classes.T @ (params - self.means * params[:, :1])
         for members, scale, gains, inverse in self.bands:
             rotated[members] = blas.dsymm(1.0, inverse, (rotated[members] * scale).T).T * gains
         step = self.classes @ rotated
@@ -108,9 +108,9 @@ class Kronecker(Preconditioner):
         return _balanced(step).ravel()
 
 
-def _balanced(table: Array) -> Array:
+def _balanced(params: Array) -> Array:
     """Without what all the classes share, which changes no probability."""
-    return table - table.mean(axis=0)
+    return params - params.mean(axis=0)
 
 
 class FactorBlocks(Diagonal):
@@ -135,9 +135,9 @@ class FactorBlocks(Diagonal):
             self.blocks.append((entries, shares, inverse_or_zero(slack * (slack > 1e-10 * total))))
 
     def _centred_solve(self, vector: Array) -> Array:
-        table = vector.reshape(-1, len(self.means))
-        centred = table - self.means * table[:, :1]
-        step = centred * self.inverse.reshape(table.shape)
+        params = vector.reshape(-1, len(self.means))
+        centred = params - self.means * params[:, :1]
+        step = centred * self.inverse.reshape(params.shape)
         for entries, shares, gain in self.blocks:
             step[:, entries] += shares * (gain * (shares * centred[:, entries]).sum(axis=1))[:, None]
         return step.ravel()
