@@ -6,8 +6,10 @@
 """
 
 import importlib
+import sys
 from types import ModuleType
 
+from fastgd import _ladder, _results
 from fastgd._base.errors import ConvergenceWarning
 from fastgd._base.version import __version__ as __version__
 from fastgd._fitting.fit import fit, normal_equation
@@ -41,6 +43,14 @@ __all__ = [
     "gradient_descent",
     "normal_equation",
 ]
+
+# Pickles name their classes here, so that private modules can move. Those of release 0.2 name the modules on the left.
+_Summary, _Workload = _results.summary.Summary, _ladder.profiling.compare.Workload
+sys.modules["fastgd._summary"], sys.modules["fastgd._result"] = _results.summary, _results.result
+sys.modules["fastgd._profiling"], sys.modules["fastgd._profiling.comparison"] = (
+    _ladder.profiling,
+    _ladder.profiling.compare,
+)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -47,7 +47,9 @@ class Case:
     def __init__(self, model):
         self.model, self.best = model, model.optimum()
         self.data = load(model.X, model.y, model.loss, model.sample_weight, model.offset)
-        self.problem = problem.Problem(self.data, problem.Specification.of(self.data, True, None, False, model.bounds))
+        self.problem = problem.Problem(
+            self.data, problem.Specification.of(self.data, True, None, False, model.bounds, True)
+        )
         self.objective = self.problem.objective(self.problem.penalty(model.l1, model.l2))
 
     def displaced(self, size, seed, on_the_face=True):

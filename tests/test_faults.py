@@ -15,8 +15,8 @@ from reference import LOSSES, SCALAR_LOSSES, Model, draw_targets
 import fastgd
 from fastgd import fit
 from fastgd._solver import cost_model
-from fastgd._solver.routes import choose as routes
 from fastgd._solver.routes import row_space
+from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.least_squares import Gram
 from fastgd._solver.routes.matrix_free import MatrixFree
 from fastgd._solver.routes.newton import Newton
@@ -255,13 +255,13 @@ def test_least_squares_that_is_exact_but_for_the_tables_rounding(digits, solve):
 
 def by_route(model, route=None, X=None, **options):
     """The result, and the route that it took: the one given, or else the one chosen."""
-    taken, choose = [], routes.choose
+    taken = []
 
-    def recorded(objective):
-        taken.append(route or choose(objective))
+    def recorded(job):
+        taken.append(route or choose(job))
         return taken[-1]
 
-    with mock.patch.object(routes, "choose", recorded), mock.patch.object(cost_model, "SMALL", 0.0):
+    with mock.patch("fastgd._fitting.run.choose", recorded), mock.patch.object(cost_model, "SMALL", 0.0):
         return model.solve(generally, X, **options), taken[0]
 
 
@@ -286,8 +286,8 @@ def test_the_route_suits_the_shape(kind, shape, loss, l1):
 
 ROUTES = {
     "Newton": Newton,
-    "a copied sample": lambda: Sampled(0.3, is_copied=True),
-    "a sample in place": lambda: Sampled(0.3, is_copied=False),
+    "a copied sample": lambda: Sampled(0.3, True, Newton(), choose),
+    "a sample in place": lambda: Sampled(0.3, False, Newton(), choose),
     "matrix-free": MatrixFree,
     "matrix-free, then Newton": lambda: MatrixFree(Newton(), 2),
 }
@@ -322,7 +322,7 @@ def test_the_row_space_in_each_basis(monkeypatch, loss, basis, spared, fit_inter
     if basis is row_space._QRBasis:
         monkeypatch.setattr(row_space._CholeskyBasis, "overlooked", lambda *_: np.inf)
     for init in (None, 0.9 * best):
-        run, route = by_route(model, RowSpace(), init=init)
+        run, route = by_route(model, RowSpace(choose), init=init)
         assert (type(route.basis), route.fallback) == (basis, None)
         assert_least(run, model.cost(best))
         assert model.cost(run.theta) == pytest.approx(model.cost(best), rel=1e-10)

@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 import fastgd
 from fastgd import fit, normal_equation
 from fastgd._solver import cost_model
-from fastgd._solver.routes import compiled
+from fastgd._solver.routes import choose
 
 
 def assert_optimal(model, tolerance=2e-10, **options):
@@ -126,7 +126,7 @@ def test_optimal_can_be_trusted_on_any_mixture_of_hazards(hazards, loss, seed, l
     model = hazardous(hazards, loss, seed, 70_000, l2, uneven)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cost_model, "SMALL", 0.0)  # so that even this size starts from a sample
-        patch.setattr(compiled, "_MAX_PARAMETERS", 0)
+        patch.setattr(choose, "_MAX_PARAMETERS", 0)
         run = model.solve(fit)
     assert run.status == "optimal" or (run.status == "separated" and not l2)
     assert model.gap(run.theta) < 2e-10

@@ -240,11 +240,11 @@ def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
     code = """
     import fastgd, numpy as np, os, signal, threading
     from concurrent.futures import ThreadPoolExecutor
-    from fastgd._solver.routes.choose import small
+    from fastgd._solver.routes import compiled
     X, y = fastgd.datasets.make_problem(60_000, 28)
     groups = np.arange(60_000) // 100
     expected = fastgd.fit_groups(X, y, groups).theta
-    solve, shutdown, heard, solved = small.solve, ThreadPoolExecutor.shutdown, threading.Event(), []
+    solve, shutdown, heard, solved = compiled._solve, ThreadPoolExecutor.shutdown, threading.Event(), []
     def interrupted(task, records, *others):
         if not solved:
             os.kill(os.getpid(), signal.SIGINT)
@@ -256,7 +256,7 @@ def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
         heard.set()
         shutdown(pool)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    small.solve, ThreadPoolExecutor.shutdown = interrupted, hear
+    compiled._solve, ThreadPoolExecutor.shutdown = interrupted, hear
     try:
         fastgd.fit_groups(X, y, groups, n_threads=1)
     except KeyboardInterrupt:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fastgd
 from fastgd._jit.cache import COMPILED_FOLDERS
+from fastgd._solver.routes.base import Route
 
 PACKAGE = Path(fastgd.__file__).parent
 FILES = {
@@ -75,3 +76,22 @@ def test_compiled_code_lies_only_where_the_caches_key_looks():
     }
     assert len(found) > 30
     assert [module for module in found if not set(module.split(".")) & set(COMPILED_FOLDERS)] == []
+
+
+def test_only_choose_builds_a_route_or_asks_for_its_type():
+    def descendants(kind):
+        return {name for each in kind.__subclasses__() for name in (each.__name__, *descendants(each))}
+
+    def uses(tree):
+        """A route's name may stand in an annotation, as a base class, or before a constant's."""
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call):
+                parts = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
+                yield from (part.id for part in parts if isinstance(part, ast.Name))
+                yield from ast.unparse(node.args[1]).split(" | ") if ast.unparse(node.func) == "isinstance" else ()
+            elif isinstance(node, ast.Compare):
+                yield from map(ast.unparse, node.comparators)
+
+    routes = descendants(Route)
+    assert len(routes) >= 9
+    assert [module for module, tree in TREES.items() if routes & set(uses(tree))] == ["fastgd._solver.routes.choose"]

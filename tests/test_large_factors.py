@@ -14,7 +14,7 @@ import fastgd
 from fastgd._matrices.categorical import Coded
 from fastgd._matrices.sparse import Sparse
 from fastgd._solver import cost_model
-from fastgd._solver.routes.newton import Elimination
+from fastgd._solver.routes.newton import Elimination, Newton
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def eliminations(monkeypatch):
     """The status of each run of that route, without its fallback."""
     statuses = []
     monkeypatch.setattr(
-        Elimination, "run", lambda self, search: statuses.append(self.blocks.run(search)) or statuses[-1]
+        Elimination, "run", lambda self, search: statuses.append(Newton.run(self, search)) or statuses[-1]
     )
     return statuses
 

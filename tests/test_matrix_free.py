@@ -12,14 +12,13 @@ from test_certificate import Case
 from fastgd import fit
 from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.proof.duality_gap import certify
-from fastgd._solver.routes import choose as routes
 from fastgd._solver.routes.matrix_free import MatrixFree
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _only_this_route():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(routes, "choose", lambda _: MatrixFree())
+        patch.setattr("fastgd._fitting.run.choose", lambda _: MatrixFree())
         yield
 
 

@@ -13,11 +13,11 @@ from reference import LOSSES, SCALAR_LOSSES, Model
 
 import fastgd
 from fastgd import fit
-from fastgd._solver.routes import choose as routes
+from fastgd._solver.search.loop import Search
 
 
 def small(model, X=None, **options):
-    with mock.patch.object(routes, "choose", side_effect=AssertionError("the small route gave up")):
+    with mock.patch.object(Search, "__init__", side_effect=AssertionError("the compiled route gave up")):
         return model.solve(fit, X, **options)
 
 

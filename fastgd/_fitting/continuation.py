@@ -1,4 +1,4 @@
-"""One penalty after another, each from a prediction of where the last few optima were heading."""
+"""One penalty after another, each warm-started by extrapolating the last few optima in log λ."""
 
 import collections
 import math
@@ -8,12 +8,14 @@ from fastgd._base.types import Array
 from fastgd._fitting.run import Outcome, PathSolver
 from fastgd._penalties import Penalty
 from fastgd._solver.problem import Problem
+from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.choose import choose
 
-_KNOTS = 3
+_KNOTS = 3  # a parabola
 
 
 def sweep(solver: PathSolver, strengths: Array, l1_ratio: float, guide: Sequence[Array] = ()) -> Iterator[Outcome]:
-    """A `guide` is a path of public θ whose steps this one is likely to take too."""
+    """A `guide` is a similar path of public θ. Only the difference from it is extrapolated."""
     problem, knots = solver.problem, collections.deque[tuple[float, Array]](maxlen=_KNOTS)
 
     def penalty_at(strength: float) -> Penalty:
@@ -27,7 +29,7 @@ def sweep(solver: PathSolver, strengths: Array, l1_ratio: float, guide: Sequence
         penalty = penalty_at(strength)
         if strength == 0:  # another kind of problem, with routes of its own
             bare = Problem(problem.data, problem.spec._replace(is_penalised=False))
-            yield PathSolver(bare, solver.rules).solve(bare.penalty(0.0, 0.0))
+            yield PathSolver(bare, solver.rules, choose(Job.of(bare, "fit", 0.0, 0.0))).solve(bare.penalty(0.0, 0.0))
         elif problem.view.family.is_quadratic:  # whose Newton step is exact
             yield solver.solve(penalty)
         else:
@@ -42,7 +44,7 @@ def sweep(solver: PathSolver, strengths: Array, l1_ratio: float, guide: Sequence
 
 
 def _extrapolated(knots: Sequence[tuple[float, Array]], place: float) -> Array:
-    """Lagrange's polynomial through the knots. A coefficient that has come to rest stays there."""
+    """Lagrange's polynomial through the knots. A coefficient at 0 stays there."""
     places, values = zip(*knots, strict=True)
     weights = [math.prod((place - other) / (own - other) for other in places if other != own) for own in places]
     return (values[-1] != 0) * sum(weight * value for weight, value in zip(weights, values, strict=True))

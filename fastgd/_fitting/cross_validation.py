@@ -4,56 +4,42 @@ Least squares takes one pass in all: each fold's Gram matrix is a sum of those o
 other losses a fold follows the steps of the whole data's path, and corrects them. Neither changes a fold's optimum.
 """
 
-import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows, folds, passes
-from fastgd._data.dataset import add_parts
 from fastgd._data.folds import Fold
-from fastgd._data.passes import centred_gram
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.run import PathSolver, StopRules
-from fastgd._solver import cost_model
 from fastgd._solver.problem import Problem
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.least_squares import Expansion, Gram
+from fastgd._solver.routes.base import Job, Route
+from fastgd._solver.routes.choose import choose
+from fastgd._solver.routes.least_squares import FoldGrams
 
-_SCORES_AT_A_TIME = 1 << 21
+_SCORES_AT_A_TIME = 1 << 21  # 16 MB
 
 
 class CrossValidation:
-    def __init__(self, problem: Problem, splits: list[Fold], l1_ratio: float, rules: StopRules) -> None:
+    def __init__(self, problem: Problem, route: Route, splits: list[Fold], l1_ratio: float, rules: StopRules) -> None:
+        """`route` is that of the whole data's path."""
         self.problem, self.splits, self.l1_ratio, self.rules = problem, splits, l1_ratio, rules
-        view = problem.view
-        self.has_gram = view.family.is_quadratic and cost_model.affords_gram(view)
-        self.objective = problem.objective(problem.penalty(0.0, 0.0))
-        self.grams: list[tuple[Array, float]] = []
-        if self.has_gram and splits and folds.are_a_partition(splits):
-            self.level = self.objective.baseline()[0]
-            view.counter.passes += 1
-            is_checked = view.reduce(_is_all_live, combine=min)
-            self.grams = [centred_gram(folds.counted(view, fold.test), self.level, is_checked) for fold in splits]
-
-    def route_for_all(self) -> Route | None:
-        """None leaves the choice to `fit`'s rules, which count on a single penalty."""
-        return self._gram_route(self.problem, self.grams) if self.has_gram else None
-
-    def _gram_route(self, problem: Problem, grams: list[tuple[Array, float]]) -> Gram:
-        if not grams:
-            return Gram()
-        objective = problem.objective(self.objective.penalty)
-        return Gram(Expansion(objective, self.level, *functools.reduce(add_parts, grams)))
+        self.grams: FoldGrams | None = None
+        if splits and folds.are_a_partition(splits):
+            self.grams = route.share_folds(problem.objective(problem.penalty(0.0, 0.0)), [fold.test for fold in splits])
 
     def held_out_costs(self, strengths: Array, guide: list[Array], ticks: Iterator[None], advice: list[str]) -> Array:
         """`guide` is the whole data's path. What a fold should warn of is added to `advice`."""
         whole, costs = self.problem, np.empty((len(self.splits), len(strengths)))
         for k, fold in enumerate(self.splits):
             data = folds.training(whole.data, k, fold)
-            problem = Problem(data, whole.spec, whole.centre if self.grams else None)
-            route = self._gram_route(problem, self.grams[:k] + self.grams[k + 1 :]) if self.has_gram else None
+            problem = Problem(data, whole.spec)
+            route: Any = choose(Job.of(problem, "path", self.l1_ratio, 1 - self.l1_ratio))
+            if self.grams:
+                problem.centre = whole.centre
+                self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
             share = data.targets.total_weight / whole.data.targets.total_weight
             solver, thetas = PathSolver(problem, self.rules, route, polish=False), []
             for outcome in sweep(solver, share * strengths, self.l1_ratio, guide):
@@ -64,19 +50,12 @@ class CrossValidation:
         return costs
 
     def _mean_losses(self, k: int, fold: Fold, stack: Array) -> Array:
-        if self.grams and (weight := self.grams[k][0][0, 0]) > 0:
-            expansion = Expansion(self.objective, self.level, *self.grams[k])
-            losses = expansion.at(stack[:, 0])[0]
-            if expansion.resolves(stack[:, 0], 1e3 * losses).all():
-                return losses / weight
+        if self.grams and (means := self.grams.mean_losses(k, stack[:, 0])) is not None:
+            return means
         losses, weight = folds.counted(self.problem.view, fold.test).reduce(_losses, stack)
         if weight == 0:
             raise ValueError(f"the test rows of fold {k} have no weight")
         return np.where(np.isnan(losses), np.inf, losses) / weight
-
-
-def _is_all_live(rows: Rows) -> bool:
-    return bool(rows.weights_or_ones().all())
 
 
 @np.errstate(all="ignore")

@@ -15,9 +15,10 @@ from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss
 from fastgd._results.result import Callback, Result
 from fastgd._solver.problem import Problem, Specification
-from fastgd._solver.routes.least_squares import Gram
+from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.choose import choose
 
-_MAX_REFINEMENTS = 20
+_MAX_REFINEMENTS = 20  # each gains at least two digits, or is the last
 
 
 def fit(
@@ -75,7 +76,7 @@ def fit(
 
         clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
     data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
-    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     start = None if init is None else data.private_theta("init", init, spec.fit_intercept)
 
@@ -109,10 +110,11 @@ def normal_equation(
 
     with blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, Specification(fit_intercept, is_penalised=bool(l2)))
+        job = Job.of(problem, "exact", 0.0, l2)
         if data.n_targets == 1:
-            outcome = PathSolver(problem, rules, Gram(), polish=True).solve(problem.penalty(0.0, l2))
+            outcome = PathSolver(problem, rules, choose(job), polish=True).solve(problem.penalty(0.0, l2))
         else:
-            outcome = many_targets.solve_exactly(problem, rules, l2)
+            outcome = many_targets.solve_exactly(problem, job, rules, l2)
     outcome = outcome._replace(costs=outcome.costs[-1:], status=outcome.status.replace("max_iter", "stalled"))
     if outcome.advice:
         warn_unconverged(outcome.advice)

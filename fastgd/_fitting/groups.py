@@ -1,7 +1,6 @@
 """`fit_groups`."""
 
 import collections
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from typing import Any, Literal
 
@@ -12,21 +11,20 @@ from fastgd._base.types import Array, read_only
 from fastgd._checks import grouping, options
 from fastgd._data import Dataset, Rows, load
 from fastgd._data.targets import totals
-from fastgd._fitting.run import Outcome, StopRules, solve_generally
+from fastgd._fitting.run import Outcome, StopRules, solve
 from fastgd._inference import stacked
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import CovarianceRequest
-from fastgd._jit import threads
 from fastgd._losses import AnyLoss
 from fastgd._matrices.dense import Dense
 from fastgd._results.groups import GroupResults
 from fastgd._results.progress import Monitor
-from fastgd._solver.kernels import newton
-from fastgd._solver.problem import Specification
-from fastgd._solver.routes import compiled
+from fastgd._solver.kernels.newton import STATUSES
+from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.routes.base import Job, Solutions
+from fastgd._solver.routes.choose import choose
+from fastgd._solver.routes.compiled import Groups
 
-# A batch of groups has about this many products in its Hessians: little enough to share out, and to hear Ctrl-C.
-_BATCH_PRODUCTS = 1 << 22
 _OWN_FIELDS = ("theta", "cost", "cost_history", "n_iter", "n_passes", "status", "_rows", "format_version")
 
 
@@ -61,7 +59,7 @@ def fit_groups(
     data = load(X, y, loss, sample_weight, offset, n_threads)
     if not (isinstance(data, Rows) and type(data.matrix) is Dense):
         raise TypeError("fit_groups needs X dense and numeric, and in memory: convert it, or call fit on each group")
-    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, is_penalised=bool(l1 or l2))
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     labels, codes = grouping.factorise("groups", groups, data.shape[0])
     weights = np.bincount(codes, data.weights)
@@ -70,16 +68,13 @@ def fit_groups(
 
     fits = _Fits(data, spec, *grouping.rows_by_group(codes, len(labels)), monitor)
     with monitor:
-        chosen = np.flatnonzero(np.diff(fits.spans)[:, 0] <= compiled.most_rows(data, spec, l1))
-        if len(chosen):
-            means = np.bincount(codes, data.weighted(data.y)) / weights
-            fits.solve_small(
-                chosen, means, compiled.task_for(data, spec, l2, rules.tol, rules.max_iter, order=fits.order)
-            )
+        job = Job.of(Problem(data, spec), "fit", l1, l2, True)._replace(least_rows=int(np.diff(fits.spans).min()))
+        means = np.bincount(codes, data.weighted(data.y)) / weights
+        choose(job).solve_groups(Groups(data, fits.order, fits.spans, means, fits.record_batch), spec, l2, *rules[:2])
         for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
             try:
-                fits.record(k, solve_generally(fits.rows_of(k), spec, rules, l1, l2))
+                fits.record(k, solve(fits.rows_of(k), spec, rules, l1, l2, compiled=False))
             except ValueError as error:
                 raise ValueError(f"in group {grouping.as_keys(labels)[k]!r}, {error}") from error
         covariances = request and fits.covariances(request, rules.tol)
@@ -107,31 +102,13 @@ class _Fits:
         self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
         self.done = 0
 
-    def solve_small(self, chosen: Array, means: Array, task: newton.Task) -> None:
-        rows, sizes = self.rows, np.diff(self.spans[chosen])[:, 0]
-        work = (sizes + 32).cumsum() * (rows.shape[1] + 4) ** 2
-        batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
-        levels = rows.family.link(means) * self.spec.fit_intercept
-
-        def solve(batch: Array) -> Array:
-            records, (starts, stops) = compiled.blank_records(len(batch), rows.shape[1]), self.spans[batch].T
-            records[:, newton.FIRST], records[:, newton.ROWS] = starts, stops - starts
-            records[:, newton.THETA] = levels[batch]
-            return compiled.solve(task, records, int((stops - starts).max()))
-
-        # Leaving the loop early cancels the batches that have not begun.
-        pool = ThreadPoolExecutor(threads.count_for(int(work[-1]) // 16, rows.n_threads))
-        try:
-            for batch, records in zip(batches, pool.map(solve, batches), strict=True):
-                statuses, iterations = records[:, newton.STATUS : newton.COSTS].astype(np.intp).T
-                costs = records[:, newton.COSTS : newton.THETA]
-                self.theta[batch] = records[:, newton.THETA + (not self.spec.fit_intercept) :]
-                self.status[batch] = np.array(newton.STATUSES)[statuses]
-                self.lengths[batch] = lengths = np.where(statuses == newton.UNPROVEN, 0, iterations + 1)
-                self.histories.append((np.repeat(batch, lengths), costs[np.arange(costs.shape[1]) < lengths[:, None]]))
-                self._count(int(np.count_nonzero(lengths)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def record_batch(self, batch: Array, found: Solutions) -> None:
+        self.theta[batch] = found.theta[:, not self.spec.fit_intercept :]
+        self.status[batch] = np.array(STATUSES)[found.status]
+        self.lengths[batch] = lengths = np.where(self.status[batch] == "", 0, found.iterations + 1)
+        costs = found.costs[np.arange(found.costs.shape[1]) < lengths[:, None]]
+        self.histories.append((np.repeat(batch, lengths), costs))
+        self._count(int(np.count_nonzero(lengths)))
 
     def rows_of(self, k: int) -> Dataset:
         group = self.rows.take(self.order[slice(*self.spans[k])])

@@ -3,7 +3,8 @@
 Iteration i of that run is iteration i of every target, and one that has finished stays where it is.
 """
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +12,18 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Dataset, many
 from fastgd._data.targets import name_target
-from fastgd._fitting import run as solving
-from fastgd._fitting.run import Outcome, PathSolver, StopRules
+from fastgd._fitting.run import Outcome, PathSolver, StopRules, proven_outcomes, solve_small
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
-from fastgd._penalties import Penalty
 from fastgd._results.progress import Monitor
 from fastgd._results.result import State
 from fastgd._solver import cost_model
 from fastgd._solver.problem import Problem, Specification
-from fastgd._solver.routes import choose as routes
-from fastgd._solver.routes import compiled
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.least_squares import Gram
-from fastgd._solver.routes.lock_step import LockStep, Member, SharedGram
-from fastgd._solver.routes.row_space import RowSpace
-from fastgd._solver.routes.sampled import Sampled
+from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.choose import choose
 
 _BEST_TO_WORST = ("optimal", "separated", "max_iter", "stalled")
-# Enough for a matrix product to run at speed. Each target in a team holds a Hessian, and perhaps a sample.
-_TEAM = 16
 
 
 class _Target(NamedTuple):
@@ -61,13 +53,13 @@ def solve(
 ) -> Outcome:
     targets = _Target.each(data, rules, init)
     with blas_threads(1), np.errstate(all="ignore"):
-        if data.shape[0] <= compiled.most_rows(data, spec, l1):
-            outcomes = _gather(_solve_small(data, spec, targets, l1, l2), data, rules.monitor)
-            n_passes = max(data.counter.passes, len(targets))
-        else:
-            problem = Problem(data, spec)
-            outcomes = _gather(_solve_large(problem, problem.penalty(l1, l2), targets), data, rules.monitor)
-            n_passes = problem.view.counter.passes
+        problem = Problem(data, spec)
+        job = Job.of(problem, "fit", l1, l2, allows_compiled=rules.monitor.callback is None)
+        outcomes = []
+        for outcome in _solve_each(problem, job, targets, l1, l2):
+            outcomes.append(outcome)
+            rules.monitor.show(len(outcomes), None, total=data.n_targets)
+    n_passes = problem.view.counter.passes
     whole = _watched(_combined(data, outcomes, n_passes), targets, rules.monitor)
     if request is None:
         return whole
@@ -80,68 +72,32 @@ def solve(
     return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)
 
 
-def solve_exactly(problem: Problem, rules: StopRules, l2: float) -> Outcome:
+def solve_exactly(problem: Problem, job: Job, rules: StopRules, l2: float) -> Outcome:
     """Least squares, to rounding."""
-    targets = _Target.each(problem.data, rules, None)
-    outcomes = list(_on_one_gram(problem, problem.penalty(0.0, l2), targets, polish=True))
+    outcomes = list(_solve_each(problem, job, _Target.each(problem.data, rules, None), 0.0, l2))
     return _combined(problem.data, outcomes, problem.view.counter.passes)
 
 
-def _solve_small(data: Dataset, spec: Specification, targets: list[_Target], l1: float, l2: float) -> Iterator[Outcome]:
-    for k, rules, init, _ in targets:
-        yield solving.solve(many.target(data, k, is_copied=True), spec, rules, l1, l2, init)
-
-
-def _solve_large(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
-    data = problem.view
-    route = routes.choose(problem.of_target(0).objective(penalty))
-    is_worth_a_gram = data.family.is_quadratic and cost_model.affords_gram(data, cost_model.WHOLE_GRAM * len(targets))
-    if isinstance(route, Gram) or is_worth_a_gram:
-        is_small = cost_model.of_hessian(data) + len(targets) * cost_model.of_pass(data) <= cost_model.SMALL
-        return _on_one_gram(problem, penalty, targets, polish=is_small)
-    if isinstance(route, Sampled) and route.is_copied and LockStep.pays(data):
-        return _in_lock_step(problem, penalty, targets, route.share)
-    return _one_by_one(problem, penalty, targets)
-
-
-def _one_by_one(problem: Problem, penalty: Penalty, targets: list[_Target]) -> Iterator[Outcome]:
-    last: Route | None = None
-    for k, rules, init, _ in targets:
-        own = problem.of_target(k, is_copied=True)
-        run = PathSolver(own, rules, last.for_another(own.objective(penalty)) if isinstance(last, RowSpace) else None)
-        yield run.solve(penalty, init)
-        last = run.route
-
-
-def _on_one_gram(problem: Problem, penalty: Penalty, targets: list[_Target], polish: bool) -> Iterator[Outcome]:
-    first, (_, rules, init, _) = problem.of_target(0).objective(penalty), targets[0]
-    shared = SharedGram(problem.view, first)
-    is_plain = rules.takes_one_step_unseen and init is None and not polish
-    proven = solving.proven_outcomes(problem, first, shared.optima(rules.tol)) if is_plain else {}
-    for k, rules, init, _ in targets:
-        yield proven.get(k) or PathSolver(problem.of_target(k, polish), rules, shared.route(k), polish).solve(
-            penalty, init
-        )
-
-
-def _in_lock_step(problem: Problem, penalty: Penalty, targets: list[_Target], share: float) -> Iterator[Outcome]:
-    lock_step, teams = LockStep(problem.view, share), -(-len(targets) // _TEAM)
-    for team in range(teams):
-        runs, members = [], []
-        for k, rules, init, _ in targets[team * len(targets) // teams : (team + 1) * len(targets) // teams]:
-            runs.append(PathSolver(problem.of_target(k), rules, route := Sampled(share, is_copied=True)))
-            members.append(Member(k, runs[-1].begin(penalty, init), route))
-        lock_step.advance(members)
-        yield from map(PathSolver.finish, runs)
-
-
-def _gather(outcomes: Iterable[Outcome], data: Dataset, monitor: Monitor) -> list[Outcome]:
-    """The progress bar counts targets."""
-    done = []
-    for outcome in outcomes:
-        done.append(outcome)
-        monitor.show(len(done), None, total=data.n_targets)
-    return done
+def _solve_each(problem: Problem, job: Job, targets: list[_Target], l1: float, l2: float) -> Iterator[Outcome]:
+    view, penalty, count, (_, rules, init, _) = problem.view, problem.penalty(l1, l2), len(targets), targets[0]
+    first = problem.of_target(0).objective(penalty)
+    sharing = choose(job).share_targets(view, first)
+    polish = job.purpose == "exact" or cost_model.is_small(view, count * sharing.shares_passes)
+    optima = sharing.optima(rules.tol) if rules.allows_direct_step and init is None and not polish else None
+    done = proven_outcomes(problem, first, optima) if optima else {}
+    batches = -(-count // sharing.batch_size)
+    for start, stop in itertools.pairwise(b * count // batches for b in range(batches + 1)):
+        solvers, searches = {}, []
+        for k, rules, init, _ in (target for target in targets[start:stop] if target.k not in done):
+            own, route = problem.of_target(k, is_copied=polish or not sharing.shares_passes), choose(job)
+            if outcome := solve_small(own, route, rules, l2, init):
+                done[k] = outcome
+            else:
+                sharing.equip(route, k, own.objective(penalty))
+                solvers[k] = PathSolver(own, rules, route, polish)
+                searches.append((k, solvers[k].begin(penalty, init), route))
+        sharing.advance(searches)
+        yield from (done.get(k) or solvers[k].finish() for k in range(start, stop))
 
 
 def _combined(data: Dataset, outcomes: list[Outcome], n_passes: int) -> Outcome:

@@ -22,6 +22,8 @@ from fastgd._results.path import PenaltyPath
 from fastgd._results.progress import Monitor
 from fastgd._results.result import Callback
 from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.choose import choose
 from fastgd._solver.search.loop import Search
 
 
@@ -65,15 +67,16 @@ def fit_path(
         raise ValueError(f"l1_ratio must be between 0 and 1, not {l1_ratio!r}")
     wanted = _read_penalties(penalties)
     data = load(X, y, loss, sample_weight, offset, n_threads)
-    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds)
+    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, True)
     if not np.any(spec.weights):
         raise ValueError("penalty_weights spares every column, so there is no path: use fit")
     splits = [] if cv is None else folds.read(cv, data, random_state)
 
     with bar, blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, spec)
-        validation = CrossValidation(problem, splits, l1_ratio, rules._replace(monitor=Monitor(None, False)))
-        solver = PathSolver(problem, rules, validation.route_for_all(), polish=False)
+        route = choose(Job.of(problem, "path", l1_ratio, 1 - l1_ratio))
+        validation = CrossValidation(problem, route, splits, l1_ratio, rules._replace(monitor=Monitor(None, False)))
+        solver = PathSolver(problem, rules, route, polish=False)
         strengths = _grid(solver, l1_ratio, wanted) if isinstance(wanted, int) else wanted
         ticks = _ticks(bar, len(strengths) * (len(splits) + 1))
         results, thetas, advice, began = [], [], [], time.perf_counter()
@@ -112,7 +115,7 @@ def _read_penalties(penalties: Any) -> int | Array:
 def _grid(solver: PathSolver, l1_ratio: float, count: int) -> Array:
     if l1_ratio == 0:
         return ridge_grid(solver.problem, count)
-    return lasso_grid(solver.problem, solver.settle(null_model_penalty(solver.problem)), l1_ratio, count)
+    return lasso_grid(solver.problem, solver.solve_to_rounding(null_model_penalty(solver.problem)), l1_ratio, count)
 
 
 def _ticks(bar: Monitor, total: int) -> Iterator[None]:
@@ -123,14 +126,14 @@ def _ticks(bar: Monitor, total: int) -> Iterator[None]:
 
 # The weakest lasso as a share of the strongest, on tall data and on wide, as in glmnet.
 _TALL_SPAN, _WIDE_SPAN = 1e-4, 1e-2
-# A ridge runs from this multiple of all the curvature there is, to this share of the least that a feature has.
+# A ridge runs from this multiple of the Hessian's trace, to this share of its least diagonal entry.
 _STRONGEST_RIDGE, _WEAKEST_RIDGE = 100.0, 1e-4
-# So that rounding cannot let a coefficient in at the first penalty.
+# Far above the rounding of λmax, so that no coefficient enters at the first penalty.
 _CLEARANCE = 1 + 1e-9
 
 
 def null_model_penalty(problem: Problem) -> ElasticNet:
-    """The limit of an endless lasso, under which each penalised coefficient is as near to 0 as its bounds allow."""
+    """The limit of an infinite lasso, under which each penalised coefficient is as near to 0 as its bounds allow."""
     penalty = problem.penalty(1.0, 0.0)
     assert isinstance(penalty, ElasticNet)
     rest, is_held = penalty.feasible(np.zeros_like(penalty.lasso)), penalty.lasso > 0
@@ -146,7 +149,7 @@ def lasso_grid(problem: Problem, null: Search, l1_ratio: float, count: int) -> A
 
 
 def ridge_grid(problem: Problem, count: int) -> Array:
-    data, weights = problem.view, problem.ridge_weights
+    data, weights = problem.view, problem.penalty_weights[1]
     curvatures = problem.variances()[weights > 0] / weights[weights > 0]
     curvatures = (
         curvatures[curvatures > 0] * data.targets.total_weight * data.family.typical_curvature(data.targets.mean)

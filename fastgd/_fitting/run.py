@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._checks import options
-from fastgd._data import Dataset, Rows
+from fastgd._data import Dataset
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
@@ -15,16 +15,15 @@ from fastgd._penalties import Penalty
 from fastgd._results.progress import Monitor
 from fastgd._results.result import Result
 from fastgd._solver import cost_model
-from fastgd._solver.kernels import newton
+from fastgd._solver.kernels.newton import STATUSES
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
-from fastgd._solver.routes import choose as routes
-from fastgd._solver.routes import compiled
-from fastgd._solver.routes.base import Optima, Route
+from fastgd._solver.routes.base import Job, Optima, Route
+from fastgd._solver.routes.choose import choose
 from fastgd._solver.search.loop import Search
 
-_MAX_SETTLING_ITERATIONS = 1000
+_MOST_UNREPORTED_ITERATIONS = 1000
 _ADVICE = {
     "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
     "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "
@@ -35,7 +34,7 @@ _ADVICE = {
 
 
 class StopRules(NamedTuple):
-    """When to stop, and who is watching."""
+    """When to stop, and where to report progress."""
 
     tol: float
     max_iter: int
@@ -47,7 +46,7 @@ class StopRules(NamedTuple):
         return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), monitor)
 
     @property
-    def takes_one_step_unseen(self) -> bool:
+    def allows_direct_step(self) -> bool:
         """Whether a single step to the optimum may be taken without a search that reports it."""
         return self.max_iter > 0 and not self.monitor.follows_each_step
 
@@ -97,61 +96,41 @@ class Outcome(NamedTuple):
 
 
 def solve(
-    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None = None
+    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Any = None, compiled: bool = True
 ) -> Outcome:
-    """By the small route if that applies and can prove its answer, and otherwise by one of the others."""
-    if data.shape[0] <= compiled.most_rows(data, spec, l1) and not rules.monitor.follows_each_step:
-        assert isinstance(data, Rows)
-        if outcome := _solve_small(data, spec, rules, l2, init):
-            return outcome
-    return solve_generally(data, spec, rules, l1, l2, init)
-
-
-def solve_generally(
-    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None = None
-) -> Outcome:
+    """One fit of one target."""
+    problem = Problem(data, spec)
+    route = choose(Job.of(problem, "fit", l1, l2, compiled and not rules.monitor.follows_each_step))
+    if outcome := solve_small(problem, route, rules, l2, init):
+        return outcome
     with blas_threads(1), np.errstate(all="ignore"):
-        problem = Problem(data, spec)
-        return PathSolver(problem, rules).solve(problem.penalty(l1, l2), init)
+        return PathSolver(problem, rules, route).solve(problem.penalty(l1, l2), init)
 
 
-def _solve_small(rows: Rows, spec: Specification, rules: StopRules, l2: float, init: Array | None) -> Outcome | None:
-    (m, n), task = rows.shape, compiled.task_for(rows, spec, l2, rules.tol, rules.max_iter, is_warm=init is not None)
-    records = compiled.blank_records(1, n)
-    record = records[0]
-    record[newton.ROWS], theta = m, record[newton.THETA :]
-    if init is not None:
-        theta[:] = init
-    elif spec.fit_intercept:
-        theta[:1] = rows.family.link(rows.targets.mean)
-    status, iterations = compiled.solve(task, records, m)[0, newton.STATUS : newton.COSTS].tolist()
-    if status == newton.UNPROVEN:
+def solve_small(problem: Problem, route: Route, rules: StopRules, l2: float, init: Array | None) -> Outcome | None:
+    rows: Any = problem.reduced
+    if (found := route.solve_small(rows, problem.spec, l2, rules.tol, rules.max_iter, init)) is None:
         return None
-    public, costs = (
-        theta if spec.fit_intercept else theta[1:],
-        record[newton.COSTS : newton.COSTS + int(iterations) + 1],
-    )
-    if status == newton.OPTIMAL:
-        return Outcome(public, costs, "optimal", 1)
-    sizes = abs(theta[1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * spec.weights == 0)
-    return Outcome(public, costs, "separated", 1, name_columns(rows, sizes))
+    theta, costs = found.theta[0, int(not problem.spec.fit_intercept) :], found.costs[0, : found.iterations[0] + 1]
+    if (status := STATUSES[found.status[0]]) == "optimal":
+        return Outcome(theta, costs, status, 1)
+    sizes = abs(found.theta[0, 1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * problem.spec.weights == 0)
+    return Outcome(theta, costs, status, 1, name_columns(rows, sizes))
 
 
 def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> dict[int, Outcome]:
-    """By their place, and with no passes counted."""
+    """By their index, and with no passes counted."""
     histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
     return {
         k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", 0)
-        for k in np.flatnonzero(optima.is_proven).tolist()
+        for k in np.flatnonzero(optima.gaps < np.inf).tolist()
     }
 
 
 class PathSolver:
     """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
 
-    def __init__(
-        self, problem: Problem, rules: StopRules, route: Route | None = None, polish: bool | None = None
-    ) -> None:
+    def __init__(self, problem: Problem, rules: StopRules, route: Route, polish: bool | None = None) -> None:
         self.problem, self.rules, self.route = problem, rules, route
         self.polish = cost_model.is_small(problem.view) if polish is None else polish
         self.search: Search | None = None
@@ -178,12 +157,10 @@ class PathSolver:
     def finish(self) -> Outcome:
         assert self.search is not None
         problem, search, objective = self.problem, self.search, self.search.objective
-        self.route = self.route or routes.choose(objective)
         status, point = self.route.run(search), search.point
 
-        if status == "optimal" and not (
-            objective.data.family.is_trusted or slopes_are_derivatives(objective, point.theta)
-        ):
+        needs_check = status == "optimal" and not objective.data.family.is_trusted
+        if needs_check and not slopes_are_derivatives(objective, point.theta):
             status = "stalled"
         direction = search.certificate.direction if status == "separated" else None
         separating_columns = None if direction is None else problem.separating_columns(direction)
@@ -197,12 +174,12 @@ class PathSolver:
         )
 
     def solve_all(self, penalty_at: Callable[[float], Penalty], strengths: list[float]) -> dict[int, Outcome]:
-        """Those that the route can prove together, by their place. Nobody may be waiting to see their steps."""
+        """Those that the route can prove without a search, by their index."""
         problem, rules = self.problem, self.rules
-        if not (self.route and strengths and rules.takes_one_step_unseen):
+        if not (strengths and rules.allows_direct_step):
             return {}
         objective = problem.objective(penalty_at(strengths[0]))
-        if (optima := self.route.run_all(objective, map(penalty_at, strengths), rules.tol)) is None:
+        if (optima := self.route.solve_penalties(objective, map(penalty_at, strengths), rules.tol)) is None:
             return {}
         outcomes = proven_outcomes(problem, objective, optima)
         return {k: outcome._replace(n_passes=self._new_passes()) for k, outcome in outcomes.items()}
@@ -211,17 +188,16 @@ class PathSolver:
         before, self._passes = self._passes, self.problem.view.counter.passes
         return self._passes - before
 
-    def settle(self, penalty: Penalty) -> Search:
-        """Solve to rounding, and unwatched."""
-        self.search = Search.limited(self.problem.objective(penalty), 0.0, _MAX_SETTLING_ITERATIONS)
-        self.route = self.route or routes.choose(self.search.objective)
+    def solve_to_rounding(self, penalty: Penalty) -> Search:
+        """Solve to rounding, without reporting any step."""
+        self.search = Search.limited(self.problem.objective(penalty), 0.0, _MOST_UNREPORTED_ITERATIONS)
         self.route.run(self.search)
         self.search.tol = self.rules.tol
         return self.search
 
 
 class _History:
-    """The observer of one search. It holds nothing that holds it, so X is let go as soon as the fit ends."""
+    """The observer of one search. There is no reference cycle, so X is freed as soon as the fit ends."""
 
     def __init__(self, problem: Problem, objective: Objective, rules: StopRules) -> None:
         self.problem, self.objective, self.rules = problem, objective, rules

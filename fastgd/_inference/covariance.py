@@ -50,7 +50,7 @@ def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_sep
     objective = problem.objective(problem.penalty(0.0, 0.0))
     theta = problem.centred(theta).ravel()
     if is_separated:
-        # In the limit, the terms that vanish say nothing, and leave flat each direction in which θ runs off.
+        # In the limit, the terms that vanish say nothing, and each direction in which θ diverges is in the null space.
         rank = Information(objective, np.zeros_like(theta)).rank
         objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
     information = Information(objective, theta)
@@ -74,7 +74,7 @@ def _meat(
     objective: Objective, request: CovarianceRequest, theta: Array, information: Information, rows: float, rank: int
 ) -> _Meat:
     data, params, whitening = objective.data, objective.by_output(theta), information.whitening
-    residual = rows - rank if rows > rank else math.nan  # with no rows to spare, nothing shows the noise
+    residual = rows - rank if rows > rank else math.nan  # no residual degrees of freedom
     if request.clusters is not None:
         meat, clusters = gradients.by_whitened_cluster(data, params, request.clusters, whitening)
         spare = clusters - 1.0 if clusters > 1 else math.nan

@@ -13,7 +13,7 @@ from fastgd._solver.subproblem.cholesky import Cholesky
 
 # On unit-norm columns, a smaller part of a null vector is rounding. That is ε times a condition number of up to 10¹⁰.
 _NEGLIGIBLE = 1e-6
-# Past this, a Gram matrix of the rows' gradients has lost digits that the sandwich needs.
+# Past this, which is about 1/√ε, a Gram matrix of the rows' gradients leaves the sandwich under eight digits.
 MAX_CONDITION = 1e8
 
 
@@ -30,14 +30,14 @@ class Information:
         if family.has_variance and not family.is_canonical:
             rows = rows.map(_at_expected_targets, objective.by_output(theta))
         factor = Cholesky(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
-        flat = factor.null_space()
+        null_space = factor.null_space()
         self.whitening = factor.whitening()
         condition = np.square(self.whitening * factor.norms).sum(axis=0).max()
         self.is_well_conditioned = condition < MAX_CONDITION
-        self.undetermined = _inestimable(flat * factor.norms, factor.scale, np.sqrt(condition), objective)
+        self.undetermined = _inestimable(null_space * factor.norms, factor.scale, np.sqrt(condition), objective)
         # The Hessian has been given a curvature along what all classes share, which no data determine.
         shared = objective.gauge & objective.by_output(factor.norms).any(axis=0)
-        self.rank = objective.size - len(flat) - int(shared.sum())
+        self.rank = objective.size - len(null_space) - int(shared.sum())
 
 
 @np.errstate(all="ignore")

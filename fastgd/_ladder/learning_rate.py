@@ -9,6 +9,7 @@ import numpy as np
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
+from fastgd._matrices.kernels.moments import variance
 
 
 class Scaling(NamedTuple):
@@ -46,9 +47,8 @@ def standardise(design: Design, l2: float, fit_intercept: bool) -> Scaling:
         raise ValueError(TOO_LARGE)
     weight = sums[0]
     mean = np.r_[0.0, design.centre + sums[1:] / weight]
-    variance = np.maximum(squares / weight - np.square(sums / weight), 0.0)
     constant = squares == 0  # exactly so, because the centre is one of the column's values
-    spread = np.sqrt(variance + (0.0 if fit_intercept else np.square(mean)) + l2 / weight)
+    spread = np.sqrt(variance(weight, sums, squares) + (0.0 if fit_intercept else np.square(mean)) + l2 / weight)
     inverse_scale = np.divide(1.0, spread, out=np.ones_like(spread), where=~constant & (spread > 0))
     if fit_intercept and l2 == 0:
         inverse_scale[constant] = 0.0  # its slope is zero: keep rounding from moving it

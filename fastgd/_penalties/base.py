@@ -1,10 +1,10 @@
-"""The questions that a solver may ask of a penalty."""
+"""The interface of a penalty."""
 
 import abc
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Penalty(abc.ABC):
     ridge: Array
 
     @abc.abstractmethod
-    def value(self, theta: Array) -> float: ...
+    def value(self, theta: Array) -> Any:
+        """For one θ, or for each of a stack."""
 
     @abc.abstractmethod
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
@@ -57,12 +58,12 @@ class Penalty(abc.ABC):
         return step
 
     def kkt_violation(self, theta: Array, dual: Array) -> Array:
-        """How far each coefficient is from its KKT condition, in comparable units. Negative where it has room."""
+        """How far each coefficient is from its KKT condition, in comparable units. Negative if strictly met."""
         left, right = self.derivatives(theta)
         return np.maximum(left - dual, dual - right)
 
     def lambda_max(self, theta: Array, dual: Array) -> float:
-        """The least multiple of this penalty that holds every penalised coefficient still: its largest useful λ."""
+        """The least multiple of this penalty at which θ meets its KKT conditions."""
         left, right = self.derivatives(theta)
         slope = np.where(dual > 0, right, left)
         return float(np.divide(dual, slope, out=np.zeros_like(dual), where=slope != 0).max(initial=0.0))
@@ -71,16 +72,16 @@ class Penalty(abc.ABC):
         return np.clip(dual, *self.derivatives(theta))
 
     def gap(self, theta: Array, dual: Array, rounding: Array) -> float:
-        """`conjugate_gap`, once the dual point has had the benefit of its rounding."""
+        """`conjugate_gap`, after moving the dual point by up to its `rounding` towards the subdifferential."""
         subgradient = self.nearest_subgradient(theta, dual)
         excess = dual - subgradient
         return self.conjugate_gap(theta, subgradient + (excess - np.clip(excess, -rounding, rounding)))
 
     def take(self, entries: Array) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[entries] for field in fields(self)})
+        return type(self)(*(values[entries] for values in vars(self).values()))
 
     @staticmethod
     def stack(penalties: Sequence["Penalty"]) -> "Penalty":
-        """Some of one kind, with a row for each. Only the methods that go entry by entry apply to it."""
-        names = (field.name for field in fields(penalties[0]))
-        return replace(penalties[0], **{name: np.array([getattr(each, name) for each in penalties]) for name in names})
+        """Some of one kind, as arrays of (penalties, 1, entries), for `value` and the entrywise methods."""
+        columns = zip(*(vars(each).values() for each in penalties), strict=True)
+        return type(penalties[0])(*(np.array(column)[:, None] for column in columns))

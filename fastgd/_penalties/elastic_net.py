@@ -23,8 +23,8 @@ class ElasticNet(Penalty):
     lower: Array
     upper: Array
 
-    def value(self, theta: Array) -> float:
-        return float((self.ridge * theta) @ theta / 2 + self.lasso @ abs(theta))
+    def value(self, theta: Array) -> Array:
+        return np.vecdot(self.ridge * theta, theta) / 2 + np.vecdot(self.lasso, abs(theta))
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         smooth, lasso = self.ridge * theta, self.lasso

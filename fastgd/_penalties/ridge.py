@@ -9,8 +9,8 @@ from fastgd._penalties.base import Penalty
 class Ridge(Penalty):
     is_smooth = True
 
-    def value(self, theta: Array) -> float:
-        return float((self.ridge * theta) @ theta) / 2
+    def value(self, theta: Array) -> Array:
+        return np.vecdot(self.ridge * theta, theta) / 2
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         slope = self.ridge * theta

@@ -25,6 +25,8 @@ _MOST_ROWS_SHOWN = 200
 class Summary:
     """Prints in a terminal and in a notebook. `rows` has a dict for each coefficient, ready for a data frame."""
 
+    __module__, __qualname__ = "fastgd", "_Summary"
+
     rows: list[dict[str, Any]]
     _caption: tuple[str, ...]
     _columns: tuple[str, ...]  # those that are shown

@@ -83,12 +83,12 @@ def is_affordable(seconds: float, data: Dataset) -> bool:
     return seconds <= LAST_RESORT or in_passes(seconds, data) <= 10 * FIRST_HESSIAN
 
 
-def is_small(data: Dataset) -> bool:
-    return of_hessian(data) <= SMALL
+def is_small(data: Dataset, passes: int = 0) -> bool:
+    return of_hessian(data) + passes * of_pass(data) <= SMALL
 
 
-def affords_gram(data: Dataset, passes: float = FIRST_HESSIAN) -> bool:
-    """Whether the whole Gram matrix costs less than the passes that it saves: by default a path's, one a penalty."""
+def affords_gram(data: Dataset, passes: float) -> bool:
+    """Whether the whole Gram matrix costs less than the passes that it saves."""
     m, n = data.shape
     return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= passes
 

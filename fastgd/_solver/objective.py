@@ -42,6 +42,10 @@ class Objective:
         falls, rises = self.penalty.recession()
         return (falls | rises) & self.free
 
+    @property
+    def has_unpenalised_features(self) -> bool:
+        return bool(self.by_output(self.unpenalised)[:, 1:].any())
+
     @cached_property
     def gauge(self) -> Array:
         """The columns whose entries can be made to sum to 0 over the classes without raising the cost."""

@@ -12,10 +12,11 @@ from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, column_options, many, passes
 from fastgd._data.column_options import References, is_level
+from fastgd._matrices.kernels.moments import variance
 from fastgd._penalties import ElasticNet, Penalty, Ridge
 from fastgd._solver.objective import Objective
 
-_NAMED_COLUMNS = 5
+_NAMED_COLUMNS = 5  # in a warning
 
 
 class Specification(NamedTuple):
@@ -28,35 +29,30 @@ class Specification(NamedTuple):
     is_penalised: bool = True  # otherwise every categorical column needs a reference
 
     @classmethod
-    def of(
-        cls,
-        data: Dataset,
-        fit_intercept: Any,
-        penalty_weights: Any,
-        standardize: Any,
-        bounds: Any,
-        is_penalised: bool = True,
-    ) -> Self:
+    def of(cls, data: Dataset, fit_intercept: Any, weights: Any, standardize: Any, bounds: Any, l1_or_l2: Any) -> Self:
         return cls(
             options.flag("fit_intercept", fit_intercept),
-            column_options.penalty_weights(penalty_weights, data),
+            column_options.penalty_weights(weights, data),
             options.flag("standardize", standardize),
             column_options.bounds(bounds, data),
-            is_penalised,
+            bool(l1_or_l2),
         )
 
 
 class Problem:
-    """Prepared once for any number of penalties.
+    """Prepared once for any number of penalties. What takes a pass over X waits until it is needed.
 
-    The features are centred, so that a timestamp loses no digits to its mean, and the intercept takes up the shift.
+    Attributes:
+        reduced: the data without reference levels and empty sparse columns, whose coefficients are 0.
+        columns: the features that it keeps, or None for all.
+        view: the same, centred, so that a timestamp loses no digits to its mean. The intercept takes up the shift.
     """
 
-    def __init__(self, data: Dataset, spec: Specification, centre: Array | None = None) -> None:
+    def __init__(self, data: Dataset, spec: Specification) -> None:
         self.data, self.spec = data, spec
         lower, upper = spec.bounds or (-math.inf, math.inf)
-        # Features without a stored value are left out, with coefficients of 0, if the bounds allow that.
-        self.columns = data.occupied_columns() if np.all(lower <= 0) and np.all(upper >= 0) else None
+        allows_zero = spec.bounds is None or (np.all(lower <= 0) and np.all(upper >= 0))
+        self.columns = data.occupied_columns() if allows_zero else None
         self.references = References.of(data, spec.fit_intercept, spec.weights * spec.is_penalised)
         if self.references.factors:
             column_options.refuse_bounded_references(lower, upper, data, self.references.columns)
@@ -67,48 +63,58 @@ class Problem:
         if self.columns is not None:
             data.reduce(Rows.refuse_non_finite, combine=lambda *_: None)
             data = data.with_columns(self.columns)
-        data = data.compact()
-        if centre is None:
-            centre = data.typical_row() if spec.fit_intercept else np.zeros(data.shape[1])
-        self.view, self.centre = data.map(Rows.centred_on, centre), centre
-        self.lasso_weights = self.ridge_weights = self._by_entry(spec.weights, 0.0)
-        if spec.standardize:
-            variances = self.variances()
-            variances[(variances == 0) | (self._by_entry(is_level(self.data), 0.0) > 0)] = 1.0
-            self.lasso_weights, self.ridge_weights = (
-                self.lasso_weights * np.sqrt(variances),
-                self.ridge_weights * variances,
-            )
+        self.reduced = data.compact()
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.reduced.typical_row() if self.spec.fit_intercept else np.zeros(self.reduced.shape[1])
+
+    @cached_property
+    def view(self) -> Dataset:
+        return self.reduced.map(Rows.centred_on, self.centre)
 
     def of_target(self, k: int, is_copied: bool = False) -> Self:
         """The same for one column of y."""
         problem = copy.copy(self)
-        problem.view = many.target(self.view, k, is_copied)
+        problem.reduced = many.target(self.reduced, k, is_copied)
+        vars(problem).pop("view", None)
         return problem
 
+    def kept(self, values: Array | float) -> Array | float:
+        """Of a value for each feature, those of `columns`."""
+        return values if self.columns is None or np.ndim(values) == 0 else np.take(values, self.columns)
+
     def _by_entry(self, values: Array | float, for_intercept: float) -> Array:
-        params = self.view.zero_theta()
-        params[:, 0], params[:, 1:] = (
-            for_intercept,
-            values if self.columns is None or np.ndim(values) == 0 else np.take(values, self.columns),
-        )
+        params = self.reduced.zero_theta()
+        params[:, 0], params[:, 1:] = for_intercept, self.kept(values)
         return params.ravel()
 
     def variances(self) -> Array:
         """The weighted variance of each entry's feature."""
         view = self.view if self.spec.fit_intercept else self.view.map(Rows.centred_on, self.view.typical_row())
-        means, squares = np.array(view.reduce(passes.moments)) / view.targets.total_weight
-        return np.tile(np.maximum(squares - np.square(means), 0.0), view.outputs)
+        return np.tile(variance(view.targets.total_weight, *view.reduce(passes.moments)), view.outputs)
+
+    @cached_property
+    def penalty_weights(self) -> tuple[Array, Array]:
+        """What multiplies `l1` and `l2` for each entry of θ."""
+        weights = self._by_entry(self.spec.weights, 0.0)
+        if not self.spec.standardize:
+            return weights, weights
+        variances = self.variances()
+        variances[(variances == 0) | (self._by_entry(is_level(self.data), 0.0) > 0)] = 1.0
+        return weights * np.sqrt(variances), weights * variances
 
     @cached_property
     def limits(self) -> tuple[Array, Array]:
         lower, upper = self.spec.bounds or (-math.inf, math.inf)
         return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
 
+    def is_smooth(self, l1: float) -> bool:
+        return self.spec.bounds is None and not (l1 and np.any(self.kept(self.spec.weights)))
+
     def penalty(self, l1: float, l2: float) -> Penalty:
-        if self.spec.bounds is None and not (l1 and self.lasso_weights.any()):
-            return Ridge(l2 * self.ridge_weights)
-        return ElasticNet(l2 * self.ridge_weights, l1 * self.lasso_weights, *self.limits)
+        lasso, ridge = self.penalty_weights
+        return Ridge(l2 * ridge) if self.is_smooth(l1) else ElasticNet(l2 * ridge, l1 * lasso, *self.limits)
 
     def objective(self, penalty: Penalty) -> Objective:
         return Objective(self.view, self.centre, self.spec.fit_intercept, penalty)
@@ -122,7 +128,7 @@ class Problem:
         return self.data.public_theta(self._widened(params), self.spec.fit_intercept)
 
     def centred(self, theta: Array) -> Array:
-        """The table that gives the same scores on the view as a public θ does on the data."""
+        """The parameters that give the same scores on the view as a public θ does on the data."""
         params = np.atleast_2d(theta if self.spec.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
         params = params.copy() if self.columns is None else params[:, np.r_[0, self.columns + 1]]
         params[:, 0] += params[:, 1:] @ self.centre
@@ -133,7 +139,7 @@ class Problem:
         if self.columns is not None:
             params = self.references.rebased(params)[:, np.r_[0, self.columns + 1]]
         theta = objective.centred(params)
-        if objective.by_output(objective.unpenalised)[:, 1:].any():  # nothing else would clear a constant column
+        if objective.has_unpenalised_features:  # nothing else would clear a constant column
             objective.by_output(theta)[:, self.view.reduce(passes.squares) == 0] = 0.0
         return objective.penalty.feasible(theta)
 
@@ -145,7 +151,7 @@ class Problem:
         return whole
 
     def separating_columns(self, direction: Array) -> str:
-        """The columns that a separating direction leans on most, in words."""
+        """The columns that contribute most to a separating direction, in words."""
         params = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
         params = self._widened(params)[:, 1:]
         return name_columns(self.data, np.ptp(params, axis=0) if len(params) > 1 else abs(params[0]))

@@ -31,6 +31,9 @@ class Workload(NamedTuple):
     peak_flops: float
 
 
+Workload.__module__, Workload.__qualname__ = "fastgd", "_Workload"
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """The outcome of `compare`. It prints as a table, and `pandas.DataFrame(comparison.rows)` makes a frame of it.

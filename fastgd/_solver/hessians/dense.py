@@ -1,7 +1,6 @@
 """The Hessian of the losses, measured on some rows at some θ."""
 
 import abc
-import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._base.arithmetic import EPSILON
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._penalties import Penalty
+from fastgd._solver.kernels import tolerances
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem import direct_solver
 from fastgd._solver.subproblem.base import Solver
 
-# Enough to give a curvature to every row that has a slope, and too little to slow Newton's method.
+# Gives every row with a slope some curvature, without which its slope could not shift. It moves a step by about `tol`.
 LEAST_DAMPING = 1e-10
 
 
@@ -31,14 +30,14 @@ class RoundingScales(NamedTuple):
 
 @dataclass(eq=False)
 class Hessian(abc.ABC):
-    """With where it came from, since the certificate goes back to those rows."""
+    """It records its rows and θ, because the duality gap shifts the slopes of those rows."""
 
-    objective: Objective  # of which only the shape of the penalty matters
+    objective: Objective  # its penalty's strength is ignored
     rows: Dataset
     theta: Array
     damping: float
     share: float  # of all the rows
-    sizes: RoundingScales
+    scales: RoundingScales
 
     def __post_init__(self) -> None:
         self._solver: Solver | None = None
@@ -71,17 +70,20 @@ class Hessian(abc.ABC):
 
     def magnitude(self, point: Point) -> float:
         """What a gap is measured against: the cost, with a user's negative losses counted as positive."""
-        return abs(point.cost + 2 * self.sizes.negative_losses)
+        return abs(point.cost + 2 * self.scales.negative_losses)
 
     def rounding(self, point: Point) -> float:
         """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
         if point.theta is not self._last_squared[0]:  # each step asks several times
             self._last_squared = point.theta, (point.theta * self.diagonal) @ point.theta
-        squares = self._last_squared[1] + self.sizes.offset_squares + self.rows.family.saturates * self.diagonal[0]
-        return float((4 * EPSILON) ** 2 * squares)
+        squares = self._last_squared[1] + self.scales.offset_squares + self.rows.family.saturates * self.diagonal[0]
+        return float(tolerances.score_rounding(squares))
 
     def residual_norm(self, point: Point) -> float:
-        return math.sqrt(2 * self.magnitude(point) + self.rounding(point))
+        return tolerances.residual_norm(self.magnitude(point), self.rounding(point))
+
+    def allowed_gap(self, point: Point, tol: float) -> float:
+        return tolerances.allowed_gap(tol, self.magnitude(point), self.rounding(point))
 
 
 @dataclass(eq=False)
@@ -95,12 +97,11 @@ class DenseHessian(Hessian):
             raise ValueError(TOO_LARGE)
         matrix, objective = self.matrix, self.objective
         outputs, shared = objective.data.outputs, np.flatnonzero(objective.gauge)
-        # What all classes share has no gradient, so any curvature will do for it, and some keeps the matrix regular.
+        # A shift common to all classes has no gradient, so giving it curvature only makes the matrix regular.
         self._gauge = objective.by_output(self.diagonal).mean(axis=0) * objective.gauge / outputs
         if len(shared):
-            matrix.reshape(outputs, -1, outputs, len(self._gauge))[:, shared, :, shared] += self._gauge[
-                shared, None, None
-            ]
+            blocks = matrix.reshape(outputs, -1, outputs, len(self._gauge))
+            blocks[:, shared, :, shared] += self._gauge[shared, None, None]
         if not objective.fit_intercept:
             matrix[~objective.free] = matrix[:, ~objective.free] = 0.0
 
@@ -109,8 +110,8 @@ class DenseHessian(Hessian):
         cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING, rows: Any = None, share: float = 1.0
     ) -> "DenseHessian":
         rows = rows or objective.data
-        matrix, sizes = rows.reduce(_hessian, objective.by_output(theta), damping)
-        return cls(objective, rows, theta, damping, share, RoundingScales(*sizes), np.ascontiguousarray(matrix))
+        matrix, scales = rows.reduce(_hessian, objective.by_output(theta), damping)
+        return cls(objective, rows, theta, damping, share, RoundingScales(*scales), np.ascontiguousarray(matrix))
 
     def remeasured(self, objective: Objective, theta: Array) -> "DenseHessian":
         return self.measure(objective, theta, self.damping)
@@ -143,7 +144,7 @@ class DenseHessian(Hessian):
             self._root = root * objective.free
         return passes.stacked_root(self._root, np.diag(np.sqrt(ridge))) if ridge.any() else self._root
 
-    def extend(self, objective: Objective) -> None:
+    def extended(self, objective: Objective) -> "DenseHessian":
         """Take in the features that `with_more_columns` has added to this objective, which has one output."""
         known, size = len(self.theta), objective.size
         self.objective, self.rows = objective, objective.data
@@ -155,10 +156,11 @@ class DenseHessian(Hessian):
         if not np.isfinite(border).all():
             raise ValueError(TOO_LARGE)
         self.store[known:size, :size], self.store[:size, known:size] = border, border.T
+        return self
 
 
 def scores_at(rows: Rows, params: Array) -> Array:
-    """As far as the curvature depends on them."""
+    """Zeros, if the curvature does not depend on them."""
     return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, params)[0]
 
 

@@ -39,10 +39,10 @@ class ImplicitHessian(Hessian):
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
         whole = objective.penalty.is_smooth and cost_model.affords_kronecker(objective.data)
-        coupling, sums, squares, sizes = objective.data.reduce(_summary, objective.by_output(theta), damping, whole)
+        coupling, sums, squares, scales = objective.data.reduce(_summary, objective.by_output(theta), damping, whole)
         if not np.isfinite(squares).all():
             raise ValueError(TOO_LARGE)
-        return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*sizes), coupling, sums, squares)
+        return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*scales), coupling, sums, squares)
 
     def remeasured(self, objective: Objective, theta: Array) -> "ImplicitHessian":
         return self.measure(objective, theta, self.damping)
@@ -101,9 +101,9 @@ def _summary(rows: Rows, params: Array, damping: float, whole: bool) -> tuple[An
         sums = passes.transposed(slab, slab.weighted(curvatures) if whole else traces[-1][None])
         return coupling, sums, rounding_scales(slab, z, damping)
 
-    coupling, sums, sizes = functools.reduce(add_parts, map(summary, rows.slabs(len(params))))
+    coupling, sums, scales = functools.reduce(add_parts, map(summary, rows.slabs(len(params))))
     curved = replace(rows, weights=np.concatenate(traces))
-    return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), sizes
+    return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), scales
 
 
 @np.errstate(all="ignore")

@@ -25,12 +25,12 @@ from fastgd._solver.hessians.dense import (
     rounding_scales,
     scores_at,
 )
+from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, Solver
+from fastgd._solver.subproblem.base import DualPoint, Solver
 
-# On columns of unit length, a smaller pivot could be the rounding of the subtraction.
-_LEAST_PIVOT = 1e-12
-_CLEAR_PIVOT = 1e-8
+_LEAST_PIVOT = 10 * RESOLUTION  # on unit-norm columns, a smaller one could be the rounding of the subtraction
+_CLEAR_PIVOT = 100 * LEAST_EIGENVALUE  # for a regular Hessian, since a pivot overstates the least eigenvalue
 
 
 @dataclass(eq=False)
@@ -45,14 +45,14 @@ class BlockHessian(Hessian):
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "BlockHessian":
         data = objective.data
-        corner, border, sizes = data.reduce(_blocks, objective.by_output(theta), damping)
+        corner, border, scales = data.reduce(_blocks, objective.by_output(theta), damping)
         if not np.isfinite(corner.diagonal()).all():
             raise ValueError(TOO_LARGE)
         levels = border[:, 0].copy()
         if not objective.fit_intercept:
             corner[0] = corner[:, 0] = border[:, 0] = 0.0
         is_level = np.r_[False, data.factor_of == 0]
-        return cls(objective, data, theta, damping, 1.0, RoundingScales(*sizes), is_level, levels, border, corner)
+        return cls(objective, data, theta, damping, 1.0, RoundingScales(*scales), is_level, levels, border, corner)
 
     def remeasured(self, objective: Objective, theta: Array) -> "BlockHessian":
         return self.measure(objective, theta, self.damping)
@@ -78,7 +78,7 @@ class BlockHessian(Hessian):
 
 
 class _Complement(Solver):
-    """Cholesky's with pivoting, which leaves alone any column that the others explain, as a nested factor's do."""
+    """Pivoted Cholesky, which leaves out dependent columns, such as a nested factor's."""
 
     def __init__(self, hessian: BlockHessian, ridge: Array) -> None:
         self.hessian, self.ridge, self.norms = hessian, ridge, np.sqrt(hessian.diagonal + ridge)

@@ -8,14 +8,19 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 import math
 from typing import NamedTuple
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._jit.compile import Kernel, helper, keep_small, linked, reduction
+from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
 INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
-# A column is dependent if less than this share of its length lies outside the span of the active ones.
-GRAM_PIVOT, _ROOT_PIVOT = 1e-5, 1e-13
-STEP_ROUNDING = 2e-15
+# A column is dependent if less than this share of its norm lies outside the span of the active ones. A Gram matrix
+# resolves only the root of what the rows do.
+GRAM_PIVOT, _ROOT_PIVOT = math.sqrt(LEAST_EIGENVALUE), RESOLUTION
+_GRAM_FLOOR, _ROOT_FLOOR = GRAM_PIVOT / 100, _ROOT_PIVOT / 100  # about √(50ε) and 5ε: the least pivots that show at all
+_NEGLIGIBLE_MOVE = 10 * RESOLUTION  # of an active coefficient in an exchange, relative to the entering one's
+STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
 
 
 class QuadraticProgram(NamedTuple):
@@ -196,7 +201,7 @@ def _descend(program: QuadraticProgram, space: Workspace) -> bool:
 
 @linked
 def _exchange(program: QuadraticProgram, space: Workspace, j: int, violation: float) -> bool:
-    """Move a dependent coefficient, with the active ones making up for it, until some coefficient meets its end.
+    """Move a dependent coefficient, with the active ones compensating, until some coefficient meets its end.
 
     False if none does before the curvature, which is below what the factor can resolve, might turn the cost up again.
     """
@@ -204,13 +209,13 @@ def _exchange(program: QuadraticProgram, space: Workspace, j: int, violation: fl
     direction, pivot = math.copysign(1.0, violation), _project(program, space, j)
     move = space.work[0, : space.rank[0]]
     _solve_upper(space.factor, move)
-    resolution = (1e-15 if len(program.root) else 1e-7) * program.norms[j]
+    resolution = (_ROOT_FLOOR if len(program.root) else _GRAM_FLOOR) * program.norms[j]
     space.side[j] = math.copysign(1.0, space.point[j] if space.point[j] else direction)
     own = abs(_end(program, j, space.side[j], direction) - space.point[j])
     nearest = own
     for k in range(len(move)):
         i = space.order[k]
-        move[k] *= -direction if abs(move[k]) * program.norms[i] > 1e-12 * program.norms[j] else 0.0
+        move[k] *= -direction if abs(move[k]) * program.norms[i] > _NEGLIGIBLE_MOVE * program.norms[j] else 0.0
         if move[k]:
             nearest = min(nearest, (_end(program, i, space.side[i], move[k]) - space.point[i]) / move[k])
     if not nearest * max(pivot, resolution) ** 2 < abs(violation):
@@ -224,7 +229,7 @@ def _exchange(program: QuadraticProgram, space: Workspace, j: int, violation: fl
 
 @linked
 def _update_residual(program: QuadraticProgram, space: Workspace) -> float:
-    """Returns the rounding error of that, on columns of unit length."""
+    """Returns the residual's rounding error, on unit-norm columns."""
     keep_small()
     residual, image, size = space.residual, space.work[0, : program.root.shape[1]], 0.0
     for i in range(len(image)):
@@ -245,7 +250,7 @@ def _update_residual(program: QuadraticProgram, space: Workspace) -> float:
 
 @linked
 def _worst_violator(program: QuadraticProgram, space: Workspace, tolerance: float) -> tuple[int, float]:
-    """The inactive coefficient that most wants to move, or −1, and the fall in cost for each unit that it rises."""
+    """The inactive coefficient with the largest KKT violation, or −1, and that violation, signed by its direction."""
     keep_small()
     worst, worst_violation, worst_score = -1, 0.0, tolerance
     for j in range(len(space.point)):
@@ -276,8 +281,7 @@ def _begin(program: QuadraticProgram, space: Workspace) -> None:
 
 
 def _minimise(program: QuadraticProgram, space: Workspace, afresh: bool, tolerance: float, changes: int) -> int:
-    """Work for about this many changes of the active set. A violation below `tolerance`, on a column of unit length,
-    is rounding."""
+    """Make up to about this many changes. A violation below `tolerance`, on a unit-norm column, is rounding."""
     keep_small()
     if afresh:
         _begin(program, space)

@@ -1,7 +1,7 @@
 """Newton's method for small problems, from the user's arrays to a proven optimum in one call.
 
 The rows are copied once, centred and transposed, so that every sum over them is a product of whole vectors. The proof
-is that of the general routes. Whatever this cannot prove it gives up on, quickly, and leaves to them.
+is that of the general routes. It gives up early on what it cannot prove, and leaves that to them.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from numba import intp
 
+from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._jit.compile import Kernel, keep_small, linked
 from fastgd._jit.pointers import Pointer, read, read_spread, read_tile, start_of, write
@@ -16,6 +17,9 @@ from fastgd._jit.simd.memory import load_one
 from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total, where, zero_tile
 from fastgd._losses.kernels import conjugate
 from fastgd._losses.kernels.forms import call_pointwise
+from fastgd._matrices.kernels import moments
+from fastgd._solver.kernels import tolerances
+from fastgd._solver.kernels.tolerances import ARMIJO, LEAST_EIGENVALUE, RESOLUTION, VANISHED
 
 STATUSES = ("", "optimal", "separated")
 UNPROVEN, OPTIMAL, SEPARATED = range(len(STATUSES))
@@ -23,15 +27,14 @@ MAX_ITERATIONS = 40
 # A group's record: its span of the ordered rows, what became of it, its history, and then θ.
 FIRST, ROWS, STATUS, ITERATIONS, COSTS = range(5)
 THETA = COSTS + MAX_ITERATIONS + 1
-# Scratch memory holds the columns, so many more vectors as long as them, the Hessian, and so many vectors like θ.
+# Scratch memory holds the columns, SAMPLE_VECTORS more as long, the Hessian, and PARAMETER_VECTORS like θ.
 SAMPLE_VECTORS, PARAMETER_VECTORS = conjugate.ROWS + 3, 8
 
-_LEAST_LENGTH = 1e-9
-_ARMIJO, _POLISHED, _STALE = 1e-4, 1e-26, 1e-9
-_EPSILON, _RESOLUTION = 2.0**-52, 1e-13
-# A singular Hessian is damped. Its steps then leave alone the directions that the data do not determine.
-_LEAST_PIVOT, _DAMPING = 1e-10, 1e-6
-_BLOCK_ROWS = 256
+_SHORTEST_STEP = 1e-9  # as a share of Newton's: after 30 halvings, the general solver's damping does better
+_KEEP_HESSIAN = 1e-9  # once the decrement is below this share of the cost, the Hessian has stopped changing
+# Levenberg damping for a singular Hessian, far above LEAST_EIGENVALUE. Steps then leave its null space alone.
+_DAMPING = 1e-6
+_BLOCK_ROWS = 256  # of the columns, which stay in cache while the Hessian is summed
 
 
 class Task(NamedTuple):
@@ -45,7 +48,7 @@ class Task(NamedTuple):
     offset: Array
     order: Array  # the rows, group by group
     ridge: Array  # for each feature, and then the loss's state
-    loss: int  # the address of its table
+    loss: int  # the address of its POINTWISE form
     is_quadratic: bool
     low: float  # the values of y whose loss vanishes as the score falls, and as it rises, or NaN
     high: float
@@ -126,7 +129,7 @@ def _gather(task: Task, first: int, work: Work) -> float:
         weights[i] = weight = load_one(task.weights, row) if task.weights.size else 1.0
         work.offset[i] = offset = load_one(task.offset, row) if task.offset.size else 0.0
         y[i], columns[i], live = load_one(task.y, row), 1.0 * task.fit_intercept, 1.0 * (weight > 0.0)
-        for j in range(work.p - 1):  # a product keeps a NaN in view
+        for j in range(work.p - 1):  # multiplying by 0 still propagates a NaN
             columns[(j + 1) * work.stride + i] = live * load_one(
                 task.values, row * task.row_stride + j * task.column_stride
             )
@@ -135,18 +138,16 @@ def _gather(task: Task, first: int, work: Work) -> float:
 
     level = work.theta[0] - (total_offset / total_weight if task.fit_intercept and not task.is_warm else 0.0)
     for j in range(1, work.p):
-        # Measured from one of its own values, a constant column's mean is exact.
         column, sums, squares = columns + j * work.stride, full(0.0), full(0.0)
         anchor = column[heaviest]
         for i in range(0, m, LANES):
-            sums += read(weights, i) * (read(column, i) - anchor)
-        mean = anchor + total(sums) / total_weight
-        work.centre[j] = centre = mean * task.fit_intercept
+            weighted = read(weights, i) * (read(column, i) - anchor)
+            sums += weighted
+            squares += weighted * (read(column, i) - anchor)
+        work.centre[j] = centre = (anchor + total(sums) / total_weight) * task.fit_intercept
         for i in range(0, m, LANES):
-            weight, value = read(weights, i), read(column, i)
-            squares += weight * (value - mean) * (value - mean)
-            write(column, i, where(weight > 0.0, value - centre, 0.0))
-        variance = total(squares) / total_weight
+            write(column, i, where(read(weights, i) > 0.0, read(column, i) - centre, 0.0))
+        variance = moments.variance(total_weight, total(sums), total(squares))
         work.ridge[j] = load_one(task.ridge, j - 1) * (variance if task.standardize and variance else 1.0)
         level += centre * work.theta[j] + 0.0 * variance
         work.theta[j] *= variance > 0.0 or not task.fit_intercept
@@ -156,7 +157,7 @@ def _gather(task: Task, first: int, work: Work) -> float:
 
 @linked
 def _cost(work: Work, length: float) -> float:
-    """At the trial point θ + length·step, for which it leaves the scores and the loss's table."""
+    """At the trial point θ + length·step, for which it leaves the scores, losses, slopes and curvatures."""
     keep_small()
     rows, stride, costs = work.rows, work.stride, full(0.0)
     for j in range(0, work.p, LANES):
@@ -176,8 +177,8 @@ def _cost(work: Work, length: float) -> float:
 
 
 @linked
-def _measure(work: Work) -> float:
-    """The Hessian at the last point costed. Returns what the offsets add to the rounding."""
+def _form_hessian(work: Work) -> float:
+    """The Hessian at the last point evaluated. Returns the offsets' part of the scores' rounding."""
     keep_small()
     weighted, offsets = work.rows + conjugate.PROBE * work.stride, full(0.0)
     for i in range(0, work.m, LANES):
@@ -211,7 +212,7 @@ def _factorise(work: Work, damping: float) -> bool:
                 entry -= hessian[i * width + k] * hessian[i * width + j]
             hessian[k * width + j] = entry = entry / hessian[k * width + k]
             pivot -= entry * entry
-        if not pivot >= _LEAST_PIVOT * diagonal:
+        if not pivot >= LEAST_EIGENVALUE * diagonal:
             return False
         hessian[j * width + j] = math.sqrt(pivot) if diagonal else math.inf
     return True
@@ -219,7 +220,7 @@ def _factorise(work: Work, damping: float) -> bool:
 
 @linked
 def _newton_step(work: Work) -> float:
-    """From the last point costed, which becomes θ. Returns the square of the Newton decrement."""
+    """From the last point evaluated, which becomes θ. Returns the square of the Newton decrement."""
     keep_small()
     factor, width, step, slopes = work.hessian, work.width, work.step, work.rows + conjugate.PROBE * work.stride
     for i in range(0, work.m, LANES):
@@ -246,16 +247,16 @@ def _newton_step(work: Work) -> float:
 
 @linked
 def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
-    """With the slopes shifted by the Hessian's terms for the step. Any damping leaves some of the gradient."""
+    """The dual point shifts each slope by its row's term of H·step. Damping leaves a residual for the ridge."""
     keep_small()
     gap, size, shifts = 0.0, 0.0, work.rows + conjugate.SHIFT * work.stride
     for j in range(work.p):
         size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
     for j in range(work.p):
         ridge, diagonal = work.ridge[j], work.diagonal[j] + work.ridge[j]
-        unmet = abs((ridge + damping * diagonal) * work.step[j] if diagonal else work.gradient[j])
-        unmet -= (_RESOLUTION * residual_norm - 4 * _EPSILON * size) * math.sqrt(diagonal)
-        gap += unmet * unmet / (2 * ridge) if unmet > 0.0 else 0.0
+        residual = abs((ridge + damping * diagonal) * work.step[j] if diagonal else work.gradient[j])
+        residual -= (RESOLUTION * residual_norm - 4 * EPSILON * size) * math.sqrt(diagonal)
+        gap += residual * residual / (2 * ridge) if residual > 0.0 else 0.0
     _fill(shifts, work.m, 0.0)
     _combine(work, work.step, shifts)
     for i in range(0, work.m, LANES):
@@ -267,11 +268,12 @@ def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
 
 
 @linked
-def _survey(work: Work, low: float, high: float) -> tuple[bool, float]:
+def _separation(work: Work, task: Task) -> tuple[bool, float]:
     """Whether the unpenalised part of the trial point classifies every row correctly, and the least loss that is left
     to any row whose loss can vanish."""
     keep_small()
     margins, separates, least = work.rows + conjugate.PROBE * work.stride, True, math.inf
+    low, high = task.low, task.high
     for j in range(0, work.p, LANES):
         write(work.direction, j, where(read(work.ridge, j) > 0.0, 0.0, read(work.trial, j)))
     _fill(margins, work.m, 0.0)
@@ -309,35 +311,35 @@ def solve_groups(task: Task, records: Array, memory: Array, stride: int) -> None
         cost = _cost(work, 0.0)
         while cost < math.inf and iteration <= task.max_iter:
             record[COSTS + int(iteration)] = cost / weight
-            if saturates and cost * m <= math.log(2) * weight and _survey(work, task.low, task.high)[0]:
+            if saturates and tolerances.may_separate_all(cost, weight, m) and _separation(work, task)[0]:
                 status = SEPARATED
                 break
-            if iteration == 0 or (last_decrement > _STALE * cost and not task.is_quadratic):
-                offset_squares, damping = _measure(work), 0.0
+            if iteration == 0 or (last_decrement > _KEEP_HESSIAN * cost and not task.is_quadratic):
+                offset_squares, damping = _form_hessian(work), 0.0
                 if not _factorise(work, damping):
                     damping = _DAMPING
                     if not _factorise(work, damping):
                         break
             decrement = _newton_step(work)
 
-            squares, blanks = offset_squares + saturates * work.diagonal[0], damping + task.fit_intercept - 1
+            squares, deficiency = offset_squares + saturates * work.diagonal[0], damping + task.fit_intercept - 1
             for j in range(p):
                 squares += work.diagonal[j] * work.theta[j] * work.theta[j]
-                blanks += work.diagonal[j] + work.ridge[j] == 0.0
-            rounding = (4 * _EPSILON) ** 2 * squares
-            enough = task.tol * cost + rounding
-            if decrement <= enough and not _POLISHED * cost + rounding < decrement <= last_decrement / 100:
-                # A singular Hessian could hide a direction that only rows with no loss left can see.
-                if not (saturates and blanks > 0.0 and _survey(work, task.low, task.high)[1] <= 1e-9 * cost + enough):
-                    gap = _duality_gap(work, damping, math.sqrt(2 * cost + rounding))
+                deficiency += work.diagonal[j] + work.ridge[j] == 0.0
+            rounding = tolerances.score_rounding(squares)
+            enough = tolerances.allowed_gap(task.tol, cost, rounding)
+            if decrement <= enough and tolerances.is_polished(decrement, last_decrement, cost, rounding):
+                # A singular Hessian may hide a separating direction, if any row's loss has vanished.
+                if not (saturates and deficiency > 0.0 and _separation(work, task)[1] <= VANISHED * cost + enough):
+                    gap = _duality_gap(work, damping, tolerances.residual_norm(cost, rounding))
                     status = OPTIMAL if gap <= enough or (cost <= enough and not saturates) else UNPROVEN
                 break
 
             # Armijo's condition, with room for the rounding of the cost.
-            length, ceiling = 1.0, cost + 64 * _EPSILON * cost + 8 * math.sqrt(cost * rounding)
-            while length > _LEAST_LENGTH:
+            length, ceiling = 1.0, cost + 64 * EPSILON * cost + 8 * math.sqrt(cost * rounding)
+            while length > _SHORTEST_STEP:
                 cost = _cost(work, length)
-                if cost <= ceiling - _ARMIJO * length * decrement:
+                if cost <= ceiling - ARMIJO * length * decrement:
                     break
                 length, cost = length / 2, math.inf
             iteration, last_decrement = iteration + 1, decrement

@@ -5,7 +5,7 @@ is a sum of Fenchel-Young gaps, one for each row and one for the penalty. The ro
 leave a gradient that an unpenalised coefficient cannot absorb. So take a Newton step d for a Hessian H, and shift the
 slope of each row that went into H by its term of H·d. That cancels the gradient, for a gap of about dᵀHd/2.
 
-Nothing is assumed of H. A small sample can vouch for all the data, and a sample that misses something just fails to.
+Nothing is assumed of H. A small sample can prove the optimum of all the data, and a poor one only fails to.
 """
 
 import math
@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver.hessians.dense import Hessian
@@ -27,11 +26,6 @@ class Certificate(NamedTuple):
     step: Array | None = None  # that shifts the slopes. None stands for slopes of 0, whose gap is the cost itself.
     direction: Array | None = None  # along which the cost falls for ever, if the data are separable
     guess: Array | None = None  # a better θ, from a proof that failed
-
-
-def allowance(hessian: Hessian, point: Point, tol: float) -> float:
-    """The largest gap that counts as optimal."""
-    return max(tol, 8 * EPSILON) * hessian.magnitude(point) + hessian.rounding(point)
 
 
 def certify(objective: Objective, hessian: Hessian, point: Point, enough: float) -> Certificate:

@@ -1,4 +1,4 @@
-"""Terms of the cost that are fitted all but perfectly, and whether they make it fall for ever.
+"""Separation: terms of the cost that have nearly vanished, and whether they can fall without end.
 
 Such a term's score would move far for no real gain, which spoils the certificate. Dropping it can only lower the least
 cost, so the gap of the rest, plus what was dropped, is still a bound. The rest then have a finite optimum, so a
@@ -16,21 +16,22 @@ from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.kernels.tolerances import RESOLUTION, VANISHED, may_separate_all
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, certify
 from fastgd._solver.subproblem.cholesky import Cholesky
 
-_BINADES = 64
-# A margin this small, beside the length of its row, is the rounding of the direction.
-_LEVEL = 1e-9
-_FEW_PARAMETERS, _MAX_DENSE_PARAMETERS = 300, 5000
+_BINADES = 64  # of remainders below the budget. Smaller ones all count in the last.
+_LEVEL = 1e-9  # a smaller margin, relative to its row's norm, is the error of the null space: RESOLUTION times 10⁴
+_LEAST_GAIN = 1e-5  # of the linear programme, on margins of at most 1: a hundred times its feasibility tolerance
+_NEGLIGIBLE = VANISHED**2  # of the total curvature: the budget when the cost itself has vanished
+_FEW_PARAMETERS, _MAX_DENSE_PARAMETERS = 300, 5000  # for an SVD: some milliseconds, and 200 MB
 
 
 def separating_multiple(objective: Objective, point: Point) -> Array | None:
     """The unpenalised part of θ, if it classifies every row correctly, so that any multiple of it does better."""
     data = objective.data
-    # Until the cost is below that of one typical misclassified row, it is not worth a pass to find out.
-    if not data.family.saturates or point.cost > math.log(2) * data.targets.total_weight / data.shape[0]:
+    if not (data.family.saturates and may_separate_all(point.cost, data.targets.total_weight, data.shape[0])):
         return None
     falls, rises = objective.penalty.recession()
     direction = np.where(np.where(point.theta > 0, rises, falls), point.theta, 0.0)
@@ -43,7 +44,7 @@ def may_be_separable(objective: Objective, certificate: Certificate) -> bool:
     data = objective.data
     if not data.family.saturates:
         return False
-    if not objective.by_output(objective.unpenalised)[:, 1:].any():
+    if not objective.has_unpenalised_features:
         return objective.fit_intercept and bool(data.family.recession(data.targets.mean).all())
     return certificate.step is None or not certificate.hessian.solver(objective.penalty).is_regular
 
@@ -52,8 +53,8 @@ def recertify(objective: Objective, certificate: Certificate, point: Point, enou
     """A certificate that allows for the terms that have vanished, and says whether they are separable."""
     hessian, params, is_proven = certificate.hessian, objective.by_output(point.theta), certificate.gap <= enough
     # Where only the question of separation is left, it does no harm to count too many terms as vanished.
-    generous = max(4 * enough, 1e-9 * point.cost, 1e-18 * hessian.diagonal[0])
-    budget = generous if is_proven else max(enough, 1e-13 * point.cost) / 2
+    generous = max(4 * enough, VANISHED * point.cost, _NEGLIGIBLE * hessian.diagonal[0])
+    budget = generous if is_proven else max(enough, RESOLUTION * point.cost) / 2
     if (threshold := _threshold(objective, params, budget)) is None:
         return certificate
     if not is_proven:
@@ -70,7 +71,7 @@ def recertify(objective: Objective, certificate: Certificate, point: Point, enou
 def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
     """The data without the terms that have vanished, or are bound to, at a point that was found separated."""
     params, (weight, mean) = objective.by_output(point.theta), objective.data.targets
-    budget = max(max(4 * tol, 1e-9) * point.cost, 1e-18 * weight * mean.sum())
+    budget = max(max(4 * tol, VANISHED) * point.cost, _NEGLIGIBLE * weight * mean.sum())
     is_complete = separating_multiple(objective, point) is not None
     threshold = sys.float_info.max if is_complete else _threshold(objective, params, budget)
     return objective.data if threshold is None else objective.data.map(_without_vanished, params, threshold)
@@ -90,7 +91,7 @@ def _direction(objective: Objective, params: Array, threshold: float) -> Array |
         return None
     # Only the geometry matters, so every remaining term counts alike.
     geometry = objective.data.map(_geometry, params, threshold)
-    if len(entries) > _FEW_PARAMETERS:  # then a null space is dear, and a level without events is the usual cause
+    if len(entries) > _FEW_PARAMETERS:  # then a null space is expensive, and a level without events is the usual cause
         direction = _empty_columns_direction(objective, geometry, params, threshold)
         if direction is not None or len(entries) > _MAX_DENSE_PARAMETERS:
             return direction
@@ -123,7 +124,7 @@ def _rising_combination(margins: Array, limits: Array) -> Array | None:
     margins = np.unique(margins, axis=0)
     constraints = np.vstack([margins, limits])
     answer = linprog(-margins.sum(axis=0), -constraints, np.zeros(len(constraints)), bounds=(-1, 1))
-    if answer.x is None or (margins @ answer.x).sum() < 1e-5:
+    if answer.x is None or (margins @ answer.x).sum() < _LEAST_GAIN:
         return None
     # The shortest with the same effect leaves out columns that are merely collinear.
     return np.linalg.lstsq(margins, margins @ answer.x)[0] * typical

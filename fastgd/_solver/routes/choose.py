@@ -1,24 +1,101 @@
-"""The routes to the optimum, one to a file, and the choice among them."""
+"""The choice of a route. It depends on shapes, never on values or timings, so a call repeats bit for bit."""
 
-from fastgd._data import Rows
-from fastgd._solver import cost_model as prices
-from fastgd._solver.objective import Objective
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.in_place import in_place
+from fastgd._data import Dataset, Rows
+from fastgd._jit.simd.vectors import LANES
+from fastgd._matrices.dense import Dense
+from fastgd._solver import cost_model
+from fastgd._solver.cost_model import FIRST_HESSIAN, QUICK, WHOLE_GRAM, affords_gram, fits, in_passes, of_hessian
+from fastgd._solver.routes.base import Job, Route
+from fastgd._solver.routes.compiled import Compiled
+from fastgd._solver.routes.least_squares import Gram
+from fastgd._solver.routes.lock_step import LockStep
 from fastgd._solver.routes.matrix_free import MatrixFree
+from fastgd._solver.routes.newton import Elimination, Newton
 from fastgd._solver.routes.row_space import RowSpace
+from fastgd._solver.routes.sampled import Sampled, fewest_rows, sample_for
 from fastgd._solver.routes.working_set import WorkingSet
 
+# The compiled solver's limits on p, m·p and m·p². Beyond them the general routes win: they have threads.
+_MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24
+_ITERATED = 4  # times the last two, for a loss that costs the general routes a Hessian at each step
 
-def choose(objective: Objective) -> Route:
-    """A wide problem is made into a narrower one, and any other is solved `in_place`."""
-    data = objective.data
-    m, n = data.shape
-    if not objective.penalty.is_smooth:
-        return WorkingSet() if n > prices.SCREENED else in_place(objective)
-    price = prices.of_row_space(data)
-    if isinstance(data, Rows) and n > m and prices.fits(m, data) and price < prices.of_hessian(data) / 2:
-        if price <= prices.QUICK or prices.in_passes(price, data) <= prices.FIRST_HESSIAN:
-            return RowSpace()
-        return MatrixFree(RowSpace(), prices.in_passes(price, data))
-    return in_place(objective)
+
+def choose(job: Job) -> Route:
+    """A new route for the job, with its fallbacks. One that poses smaller problems asks again for each of them."""
+    data, (m, n) = job.data, job.data.shape
+    if job.allows_compiled and (job.least_rows or m) <= (most_rows := _most_compiled_rows(job)):
+        return Compiled(most_rows, choose, job.purpose)
+    if job.purpose == "sample":
+        share = fewest_rows(data) / m
+        return Sampled(share, False, Newton(), choose) if share <= 0.5 else Newton()
+    if job.purpose == "working set":
+        return _for_working_set(job)
+    if job.purpose == "exact" or _repays_a_gram(job):
+        return Gram()
+    if job.purpose == "in place":
+        return _in_place(job)
+    if not job.is_smooth:
+        return WorkingSet(choose) if n > cost_model.SCREENED else _in_place(job)
+    seconds = cost_model.of_row_space(data)
+    if isinstance(data, Rows) and n > m and fits(m, data) and seconds < of_hessian(data) / 2:
+        passes = in_passes(seconds, data)
+        return RowSpace(choose) if seconds <= QUICK or passes <= FIRST_HESSIAN else MatrixFree(RowSpace(choose), passes)
+    return _in_place(job)
+
+
+def _most_compiled_rows(job: Job) -> int:
+    """The compiled solver takes a dense X, a built-in loss of one score, and at most a ridge."""
+    data, family, p = job.data, job.data.family, job.data.shape[1] + 1
+    if not job.is_smooth or family.is_coupled or not family.is_trusted or p > _MAX_PARAMETERS:
+        return 0
+    if type(data) is not Rows or type(data.matrix) is not Dense:
+        return 0
+    room = 1 if family.is_quadratic else _ITERATED
+    return min(room * _MAX_ELEMENTS // (p + LANES), room * _MAX_PRODUCTS // (p * p))
+
+
+def _repays_a_gram(job: Job) -> bool:
+    """Whether least squares for many penalties or targets saves more passes than the whole Gram matrix costs."""
+    data = job.data
+    if job.purpose == "path":
+        return data.family.is_quadratic and affords_gram(data, FIRST_HESSIAN)
+    return data.family.is_quadratic and data.n_targets > 1 and affords_gram(data, WHOLE_GRAM * data.n_targets)
+
+
+def _for_working_set(job: Job) -> Route:
+    data, size = job.data, cost_model.parameters(job.data)
+    if not job.has_room:
+        return MatrixFree()
+    seconds = cost_model.of_active_set(size, job.new_columns * data.outputs) + (not job.has_hessian) * of_hessian(data)
+    passes = in_passes(seconds, data)
+    return Newton() if seconds <= QUICK or passes <= FIRST_HESSIAN else MatrixFree(Newton(), passes)
+
+
+def _in_place(job: Job) -> Route:
+    data = job.data
+    has_room, seconds = fits(cost_model.parameters(data), data), of_hessian(data)
+    if job.is_smooth and (block_seconds := cost_model.of_elimination(data)) < seconds / 2:
+        # Between two large factors even the Schur complement is expensive, and block Jacobi is often enough.
+        blocks, passes = Elimination(Newton() if has_room else None), in_passes(block_seconds, data)
+        return blocks if passes <= FIRST_HESSIAN / 2 else MatrixFree(blocks, passes)
+    if not has_room:
+        return MatrixFree()
+    exact, passes = Gram() if data.family.is_quadratic else Newton(), in_passes(seconds, data)
+    # A constant Hessian is worth a few passes, because one step with it ends the search.
+    if cost_model.is_small(data) or (data.family.is_quadratic and passes <= WHOLE_GRAM):
+        return exact
+    share, is_copied = sample_for(data)
+    if in_passes(of_hessian(data, share), data) > FIRST_HESSIAN:
+        return MatrixFree(exact if cost_model.is_affordable(seconds, data) else None, passes)
+    kind = LockStep if is_copied and _repays_joint_passes(data) else Sampled
+    dense = kind(share, is_copied, Newton(), choose) if share < 1 else exact
+    # Softmax's Hessian takes a Gram matrix for each pair of classes, and the Kronecker preconditioner one in all. With
+    # every feature under L2, the duality gap needs no exact Hessian.
+    if job.is_ridge and cost_model.affords_kronecker(data) and not is_copied:
+        return MatrixFree(dense, cost_model.HESSIANS_A_FIT * passes)
+    return dense
+
+
+def _repays_joint_passes(data: Dataset) -> bool:
+    """A pass for several targets evaluates their losses outside the kernel, which short rows do not repay."""
+    return data.n_targets >= LockStep.FEWEST and (not isinstance(data, Rows) or data.elements >= 48 * data.shape[0])

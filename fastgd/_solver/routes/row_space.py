@@ -18,23 +18,26 @@ from scipy.linalg import lapack
 from fastgd._base.arithmetic import EPSILON, inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
-from fastgd._data import Rows, passes
+from fastgd._data import Dataset, Rows, passes
 from fastgd._data.in_memory import ABSENT
 from fastgd._matrices.base import Matrix
 from fastgd._matrices.dense import Dense
+from fastgd._matrices.kernels.moments import variance
 from fastgd._penalties import Ridge
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.implicit import ImplicitHessian
+from fastgd._solver.kernels.newton import MAX_ITERATIONS, OPTIMAL
+from fastgd._solver.kernels.tolerances import RESOLUTION, allowed_gap
 from fastgd._solver.objective import Objective, Point
-from fastgd._solver.routes import compiled
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.in_place import in_place
+from fastgd._solver.problem import Specification
+from fastgd._solver.routes.base import Chooser, Job, Route, Sharing
 from fastgd._solver.search.loop import Search
-from fastgd._solver.subproblem.base import RESOLUTION
+
+_INNER_SHARE = 0.25  # of `tol`, for the reduced problem. The check on X doubles its gap, and needs the other half.
 
 
 class _Basis(abc.ABC):
-    """The reduced problem. Its features are the columns that the ridge spares, if it spares only some, and then F."""
+    """The reduced problem. Its features are the unpenalised columns, if only some are so, and then F."""
 
     features: Array  # F, of the live rows, and centred on their mean if there is an intercept
     pivots: Array  # the rows on which F is lower triangular
@@ -42,12 +45,14 @@ class _Basis(abc.ABC):
     def __init__(self, objective: Objective, rows: Rows) -> None:
         self.rows, self.live, self.fit_intercept = rows, rows.live_rows(), objective.fit_intercept
         ridge = objective.by_output(objective.penalty.ridge)[0, 1:]
-        self.spared = np.flatnonzero((ridge == 0) & ridge.any())
-        self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else self._spreads()))
+        self.unpenalised = np.flatnonzero((ridge == 0) & ridge.any())
+        self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else self._sums_of_squares()))
         self._factorise()
-        spared = rows.with_columns(self.spared).matrix.dense_rows(self.live) if len(self.spared) else None
+        unpenalised = (
+            rows.with_columns(self.unpenalised).matrix.dense_rows(self.live) if len(self.unpenalised) else None
+        )
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
-        matrix = Dense(np.ascontiguousarray(features if spared is None else np.hstack([spared, features])))
+        matrix = Dense(np.ascontiguousarray(features if unpenalised is None else np.hstack([unpenalised, features])))
         self.set_targets(objective, matrix)
 
     def set_targets(self, objective: Objective, matrix: Matrix) -> None:
@@ -57,10 +62,10 @@ class _Basis(abc.ABC):
         self.data = replace(self.rows.take(self.live, matrix), centre=ABSENT)
         self.route: Route | None = None
 
-    def _spreads(self) -> Array:
+    def _sums_of_squares(self) -> Array:
         """Without a penalty, the optimum chosen is the shortest on standardised features."""
         sums, squares = passes.moments(self.rows)
-        return np.maximum(squares - self.fit_intercept * np.square(sums) / sums[0], EPSILON * squares)[1:]
+        return np.maximum(sums[0] * variance(sums[0], sums * self.fit_intercept, squares), EPSILON * squares)[1:]
 
     @abc.abstractmethod
     def _factorise(self) -> None: ...
@@ -75,29 +80,29 @@ class _Basis(abc.ABC):
 
     def reduced(self, objective: Objective) -> Objective:
         ridge = self.data.zero_theta()
-        ridge[:, 1 + len(self.spared) :] = objective.penalty.ridge.max()
+        ridge[:, 1 + len(self.unpenalised) :] = objective.penalty.ridge.max()
         return Objective(self.data, np.zeros(self.data.shape[1]), self.fit_intercept, Ridge(ridge.ravel()))
 
     def expand(self, theta: Array) -> Array:
-        params, first = theta.reshape(self.data.outputs, -1), 1 + len(self.spared)
+        params, first = theta.reshape(self.data.outputs, -1), 1 + len(self.unpenalised)
         whole = self._coefficients(params[:, first:]) if self.features.size else self.rows.zero_theta()
         whole[:, 0] += params[:, 0]
-        whole[:, self.spared + 1] = params[:, 1:first]
+        whole[:, self.unpenalised + 1] = params[:, 1:first]
         return whole.ravel()
 
     def project(self, params: Array) -> Array:
         """The reduced θ with the same scores."""
         rest, reduced = params.copy(), self.data.zero_theta()
-        rest[:, self.spared + 1] = 0.0
+        rest[:, self.unpenalised + 1] = 0.0
         z = passes.scores(self.rows, rest, moves=1)[0][:, self.live]
         reduced[:, 0] = z.mean(axis=1) * self.fit_intercept
-        reduced[:, 1 : 1 + len(self.spared)] = params[:, self.spared + 1]
+        reduced[:, 1 : 1 + len(self.unpenalised)] = params[:, self.unpenalised + 1]
         if self.features.size:
             levels = (z - reduced[:, :1])[:, self.pivots].T
-            reduced[:, 1 + len(self.spared) :] = lapack.dtrtrs(self.features[self.pivots], levels, lower=True)[0].T
+            reduced[:, 1 + len(self.unpenalised) :] = lapack.dtrtrs(self.features[self.pivots], levels, lower=True)[0].T
         return reduced.ravel()
 
-    def _spread(self, values: Array) -> Array:
+    def _combine_rows(self, values: Array) -> Array:
         """Σ valuesᵢ·xᵢ over the live rows, centred like F."""
         every = np.zeros((len(values), self.rows.shape[0]))
         every[:, self.live] = values - values.mean(axis=1, keepdims=True) * self.fit_intercept
@@ -113,6 +118,7 @@ class _CholeskyBasis(_Basis):
         kernel = passes.row_gram(self.rows, self.live, self.scale, centre - self.shift)
         if not np.isfinite(kernel).all():
             raise ValueError(TOO_LARGE)
+        # A pivot below 8ε of the largest entry is the rounding of the centring.
         resolution, self.means = 8 * EPSILON * kernel.diagonal().max(), kernel.mean(axis=0) * self.fit_intercept
         self.means -= self.means.mean()
         kernel -= self.means[:, None] + kernel.mean(axis=0) * self.fit_intercept
@@ -123,14 +129,16 @@ class _CholeskyBasis(_Basis):
     def _coefficients(self, amounts: Array) -> Array:
         dual = np.zeros((len(amounts), len(self.live)))
         dual[:, self.pivots] = lapack.dtrtrs(self.features[self.pivots], amounts.T, lower=True, trans=1)[0].T
-        coef = self._spread(dual) * self.scale**2
+        coef = self._combine_rows(dual) * self.scale**2
         return np.column_stack([coef @ self.shift - dual @ self.means, coef])
 
     def dual_error(self, reduced: Objective, theta: Array) -> float:
         data, params = self.data, reduced.by_output(theta)
         z = params[:, :1] + params[:, 1:] @ data.matrix.operand.T + (0.0 if data.offset is None else data.offset)
         slopes = data.weighted(data.family.slopes(z, data.y))
-        true, seen = (np.square(dual).sum() for dual in (self._spread(slopes) * self.scale, slopes @ self.features))
+        true, seen = (
+            np.square(dual).sum() for dual in (self._combine_rows(slopes) * self.scale, slopes @ self.features)
+        )
         return float(abs(true - seen) + 4 * EPSILON * true) / (2 * reduced.penalty.ridge.max())
 
 
@@ -158,17 +166,13 @@ class _QRBasis(_Basis):
 
 
 class RowSpace(Route):
-    def __init__(self) -> None:
+    def __init__(self, choose: Chooser) -> None:
+        self.choose = choose
         self.basis: _Basis | None = None
         self.fallback: Route | None = None
 
-    def for_another(self, objective: Objective) -> "RowSpace":
-        """For another y, on the same basis."""
-        other = RowSpace()
-        if self.basis is not None:
-            other.basis = copy.copy(self.basis)
-            other.basis.set_targets(objective, self.basis.data.matrix)
-        return other
+    def share_targets(self, data: Dataset, first: Objective) -> Sharing:
+        return _SharedBasis()
 
     def run(self, search: Search) -> str:
         objective, rows = search.objective, search.objective.data
@@ -183,57 +187,65 @@ class RowSpace(Route):
             self.basis = self.basis if isinstance(self.basis, _QRBasis) else _QRBasis(objective, rows)
             if status := self._solve(search, self.basis):
                 return status
-        self.fallback = self.fallback or in_place(objective)
+        self.fallback = self.fallback or self.choose(Job.within(objective, "in place"))
         return self.fallback.run(search)
 
     def _solve(self, search: Search, basis: _Basis) -> str | None:
-        """The status, if X bears it out. The reduced problem's iterations count as the search's own."""
-        objective, reduced = search.objective, basis.reduced(search.objective)
+        """The status, if it holds on X too. The reduced problem's iterations count as the search's own."""
+        objective, reduced, tol = search.objective, basis.reduced(search.objective), _INNER_SHARE * search.tol
 
         def observe(cost: float, theta: Callable[[], Array]) -> str | None:
             return search.observe(cost, lambda: basis.expand(theta()))
 
         start = basis.project(objective.by_output(search.point.theta)) if search.has_started else None
-        if not search.request and (solution := compiled.solve_objective(reduced, start, search.tol / 4)):
-            theta, first_cost, cost = solution
-            if search.has_started or not (request := observe(first_cost, reduced.baseline)):
-                search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration
-                if search.request == "callback":
-                    return search.request
-                gap = search.tol / 4 * cost + basis.dual_error(reduced, theta)
-                return "optimal" if verify_on_original(search, cost, gap, 0.0) else None
-            search.resume(objective.at(objective.baseline()), request)
-            return request
-
-        inner = Search(reduced, search.tol / 4, observe, polish=search.polish)
+        route = basis.route = basis.route or self.choose(Job.within(reduced, "in place", allows_compiled=True))
+        spec = Specification(reduced.fit_intercept, reduced.penalty.ridge[1:])
+        first = reduced.baseline() if start is None else start
+        small = None if search.request else route.solve_small(basis.data, spec, 1.0, tol, MAX_ITERATIONS, first)
+        if small and small.status[0] == OPTIMAL:
+            theta, costs = small.theta[0], small.costs[0] * basis.data.targets.total_weight
+            if not search.has_started and (request := observe(costs[0], reduced.baseline)):
+                search.resume(objective.at(objective.baseline()), request)
+                return request
+            cost = costs[small.iterations[0]]
+            search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration
+            if search.request == "callback":
+                return search.request
+            return _verify_on_original(search, cost, tol * cost + basis.dual_error(reduced, theta), 0.0)
+        inner = Search(reduced, tol, observe, polish=search.polish)
         if start is not None:
             inner.resume(reduced.at(start), search.request)
-        basis.route = basis.route or in_place(reduced)
-        status = basis.route.run(inner)
+        status = route.run(inner)
         search.resume(objective.at(basis.expand(inner.point.theta)), inner.request)
         if status == "separated" and inner.certificate.direction is not None:
-            direction = basis.expand(inner.certificate.direction)
-            search.certificate = inner.certificate._replace(direction=direction)
+            search.certificate = inner.certificate._replace(direction=basis.expand(inner.certificate.direction))
         if status != "optimal":
             return None if status == "stalled" else status
         gap = inner.certificate.gap + basis.dual_error(reduced, inner.point.theta)
-        return (
-            status
-            if verify_on_original(search, inner.point.cost, gap, inner.certificate.hessian.rounding(inner.point))
-            else None
-        )
+        return _verify_on_original(search, inner.point.cost, gap, inner.certificate.hessian.rounding(inner.point))
 
 
-def verify_on_original(search: Search, reduced_cost: float, gap: float, rounding: float) -> bool:
-    """The factor of 2 covers the difference between the reduced problem's slopes and its dual point."""
+class _SharedBasis(Sharing):
+    last: RowSpace | None = None
+
+    def equip(self, route: RowSpace, k: int, objective: Objective) -> None:
+        if self.last and self.last.basis:
+            route.basis = copy.copy(self.last.basis)
+            route.basis.set_targets(objective, self.last.basis.data.matrix)
+        self.last = route
+
+
+def _verify_on_original(search: Search, reduced_cost: float, gap: float, rounding: float) -> str | None:
+    """The status "optimal", if the reduced gap is still small enough once the cost on X is allowed for."""
     objective, point = search.objective, search.point
-    excess = 2 * (gap + max(point.cost - reduced_cost, 0.0) - rounding) - max(search.tol, 32 * EPSILON) * abs(
-        point.cost
-    )
-    return excess <= 0 or excess <= 2 * _cost_rounding(objective, point)
+    # The factor of 2 covers the difference between the reduced problem's slopes and its dual point.
+    gap = 2 * (gap + max(point.cost - reduced_cost, 0.0) - rounding)
+    # The inner search's tolerance has the same floor as this one's, not a share of it.
+    excess = gap - allowed_gap(_INNER_SHARE * search.tol, abs(point.cost), 0.0) / _INNER_SHARE
+    return "optimal" if excess <= 0 or excess <= 2 * _cost_rounding(objective, point) else None
 
 
 def _cost_rounding(objective: Objective, point: Point) -> float:
-    """The scores' rounding is a gap in itself, and blurs the cost, since the slopes are not 0."""
+    """The scores' rounding is a gap in itself, and also changes the cost to first order, with random signs."""
     rounding = ImplicitHessian.measure(objective, point.theta).rounding(point)
     return rounding + math.sqrt(abs(point.losses) * rounding / objective.data.shape[0])

@@ -12,26 +12,25 @@ from fastgd._data import Dataset, sampling
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.newton import Newton, is_worth_keeping
+from fastgd._solver.routes.base import Chooser, Job, Route
+from fastgd._solver.routes.newton import is_worth_keeping
 from fastgd._solver.search.loop import Search
 
+# A sample needs these rows in all, and for each parameter. Past the last, a larger one saves no pass.
 _FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
-_MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23
-# With fewer parameters, a Hessian of rows that stay in place costs much the same however few they are.
-_WORTH_THINNING = 64
+_MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
+_WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place costs the same however few they are
 _MAX_SAMPLE_ITERATIONS = 30
-# How much looser a proof is from a Hessian that was measured far from the optimum.
-_STALE_GAP_RATIO = 8
+_STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
 
 
-def _fewest_rows(data: Dataset) -> int:
+def fewest_rows(data: Dataset) -> int:
     return max(_FEWEST_ROWS, _FEWEST_ROWS_EACH * cost_model.parameters(data))
 
 
 def sample_for(data: Dataset) -> tuple[float, bool]:
     """The share of the rows to sample, which is 1 if they are too few, and whether that is small enough to copy."""
-    (m, n), p, fewest = data.shape, cost_model.parameters(data), _fewest_rows(data)
+    (m, n), p, fewest = data.shape, cost_model.parameters(data), fewest_rows(data)
     ample = max(_AMPLE_ROWS_EACH * p, 4 * _FEWEST_ROWS, m / 64)
     copied = min(ample, max(fewest, _MAX_COPIED_ELEMENTS / n), _MAX_COPIED_SHARE * m)
     if copied >= fewest:
@@ -40,67 +39,59 @@ def sample_for(data: Dataset) -> tuple[float, bool]:
 
 
 class Sampled(Route):
-    """A sample that misses something, such as a rare column, hands over to `Newton`."""
+    """A sample that misses something, such as a rare column, hands over to the `fallback` for good."""
 
-    def __init__(self, share: float, is_copied: bool) -> None:
-        self.share, self.is_copied = share, is_copied
-        self.hessian: DenseHessian | None = None
-        self.exact: Newton | None = None
+    def __init__(self, share: float, is_copied: bool, fallback: Route, choose: Chooser) -> None:
+        self.share, self.is_copied, self.fallback, self.choose = share, is_copied, fallback, choose
+        self.sampled: DenseHessian | None = None
+        self.has_failed = False
 
     def run(self, search: Search) -> str:
-        if self.exact is None:
-            if status := self._descend(search):
-                return status
-            self.exact = Newton()
-        return self.exact.run(search)
+        if not self.has_failed and (status := self._descend(search)):
+            return status
+        self.has_failed = True
+        return self.fallback.run(search)
+
+    def measure(self, search: Search, sample: Dataset) -> DenseHessian:
+        self.sampled = DenseHessian.measure(search.objective, search.point.theta, rows=sample, share=self.share)
+        return self.sampled
 
     def _descend(self, search: Search) -> str | None:
-        objective, data = search.objective, search.objective.data
-        is_near = self.is_copied and not search.has_started
-        if self.hessian is None:
+        data, is_near = search.objective.data, self.is_copied and not search.has_started
+        if (hessian := self.sampled) is None:
             sample = (sampling.gather if self.is_copied else sampling.thin)(data, self.share)
             if is_near:
-                _start_from_sample(search, sample)
+                self._start_from_sample(search, sample)
             search.start()
-            self.hessian = DenseHessian.measure(objective, search.point.theta, rows=sample, share=self.share)
-        if _misses_a_column(search, self.hessian):
-            return None
-
+            hessian = self.measure(search, sample)
+        point, penalty = search.point, search.objective.penalty
+        if (penalty.kkt_violation(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any():
+            return None  # the sample lacks a column that must move
         gap_ratio = 1.0 if search.unproven else (1 if self.is_copied else _STALE_GAP_RATIO) / self.share
         for is_last in (True,) if is_near or data.family.is_quadratic else (False, True):
-            price = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
-            status = search.descend(self.hessian, functools.partial(is_worth_keeping, price), gap_ratio)
+            passes = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
+            status = search.descend(hessian, functools.partial(is_worth_keeping, passes), gap_ratio)
             if status or is_last:
                 break
-            self.hessian = DenseHessian.measure(objective, search.point.theta, rows=self.hessian.rows, share=self.share)
+            hessian = self.measure(search, hessian.rows)
             search.memory.clear()
         return status
 
+    def sample_optimum(self, objective: Objective, sample: Dataset) -> tuple[Array, float] | None:
+        """Solved to 1/20 of the sampling error p/s. Also returns the sample's cost at the baseline, if finite."""
+        tol = objective.size / sample.shape[0] / 20
+        inner = Search.limited(replace(objective, data=sample), tol, _MAX_SAMPLE_ITERATIONS, unproven=True)
+        start = inner.objective.at(objective.baseline())
+        if start.cost == math.inf:
+            return None
+        inner.accept(start)
+        self.choose(Job.within(inner.objective, "sample")).run(inner)
+        return inner.point.theta, start.cost
 
-def _misses_a_column(search: Search, hessian: DenseHessian) -> bool:
-    point, penalty = search.point, search.objective.penalty
-    return bool((penalty.kkt_violation(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any())
-
-
-def sample_optimum(objective: Objective, sample: Dataset, baseline: Array) -> tuple[Array, float] | None:
-    """The sample's optimum, found only as closely as it deserves, and its cost at the baseline, if that is finite."""
-    sampling_error = objective.size / sample.shape[0]
-    inner = Search.limited(replace(objective, data=sample), sampling_error / 20, _MAX_SAMPLE_ITERATIONS, unproven=True)
-    start = inner.objective.at(baseline)
-    if start.cost == math.inf:
-        return None
-    inner.accept(start)
-    share = _fewest_rows(sample) / sample.shape[0]
-    (Sampled(share, is_copied=False) if share <= 0.5 else Newton()).run(inner)
-    return inner.point.theta, start.cost
-
-
-def _start_from_sample(search: Search, sample: Dataset) -> None:
-    objective, baseline = search.objective, search.objective.baseline()
-    if (found := sample_optimum(objective, sample, baseline)) is None:
-        return
-    theta, cost_to_beat = found
-    point = objective.at(theta)
-    if not point.cost < cost_to_beat:  # the sample has misled
-        point = min(point, objective.at(baseline), key=lambda choice: choice.cost)
-    search.accept(point)
+    def _start_from_sample(self, search: Search, sample: Dataset) -> None:
+        objective = search.objective
+        if found := self.sample_optimum(objective, sample):
+            point = objective.at(found[0])
+            if not point.cost < found[1]:  # the sample was unrepresentative
+                point = min(point, objective.at(objective.baseline()), key=lambda choice: choice.cost)
+            search.accept(point)

@@ -13,30 +13,25 @@ from fastgd._data import Rows, passes
 from fastgd._solver import cost_model
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import shifted_slopes
-from fastgd._solver.routes.base import Route
-from fastgd._solver.routes.in_place import in_place
-from fastgd._solver.routes.matrix_free import MatrixFree
-from fastgd._solver.routes.newton import Newton
+from fastgd._solver.routes.base import Chooser, Job, Route
 from fastgd._solver.search.loop import Search
 
-_FIRST_COLUMNS = 32
-# To copy any sparse columns is to read them all, so a round takes in up to one for each so many stored values.
-_VALUES_A_COLUMN = 128
-# Columns this close to breaking their KKT conditions come in with those that do, which usually saves a round.
-_MARGIN = 0.015
-# The columns are copied, so past this share of them (or about these few values) X is solved in place.
-_MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22
-_MAX_INNER_ITERATIONS, _ROUGH = 1000, 1e-4
+_FIRST_COLUMNS = 32  # after which the set at most doubles in a round
+_VALUES_A_COLUMN = 128  # copying any sparse columns reads them all, so a round may add one for each 128 stored values
+_MARGIN = 0.015  # columns this close to violating their KKT conditions come in too, which usually saves a round
+_MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22  # the columns are copied, so past both of these X is solved in place
+_MAX_INNER_ITERATIONS = 1000  # as `fit`'s own default
+_ROUGH = 1e-4  # the `tol` of a round that is sure not to be the last
 
 
 class WorkingSet(Route):
-    def __init__(self) -> None:
-        self.columns = np.empty(0, np.intp)
+    inner: Route
+
+    def __init__(self, choose: Chooser) -> None:
+        self.choose, self.columns = choose, np.empty(0, np.intp)
         self.narrow: Objective | None = None
-        self.inner: Route = Newton()
         self.whole: Route | None = None
-        self.pruned_at = math.inf
-        self.runs = 0
+        self.pruned_at, self.runs = math.inf, 0
 
     def run(self, search: Search) -> str:
         search.start()
@@ -49,8 +44,9 @@ class WorkingSet(Route):
             if search.request:
                 break
             if not self._admit(objective, search.point, newcomers):
-                self.whole, search.point = in_place(objective), objective.at(search.point.theta)
-            elif violators > len(newcomers) or (violators and isinstance(self.inner, MatrixFree)):
+                self.whole = self.choose(Job.within(objective, "in place"))
+                search.point = objective.at(search.point.theta)
+            elif violators > len(newcomers) or (violators and not self.inner.has_cheap_proof):
                 self._approach(search, _ROUGH if violators > min(len(newcomers), _MARGIN * len(self.columns)) else 0.0)
                 status = None
             else:
@@ -59,35 +55,32 @@ class WorkingSet(Route):
 
     def _screen(self, objective: Objective, point: Point) -> tuple[Array, int]:
         """The columns to bring in, and how many of those outside break their KKT conditions."""
-        kkt_violation = objective.penalty.kkt_violation(point.theta, -point.gradient)
-        kkt_violation[point.theta != 0] = np.inf
+        violation = objective.penalty.kkt_violation(point.theta, -point.gradient)
+        violation[point.theta != 0] = np.inf
         if self.narrow is None:
-            kkt_violation[np.logical_and(*objective.penalty.recession())] = np.inf
-        kkt_violation = objective.by_output(kkt_violation)[:, 1:].max(axis=0)
-        kkt_violation[self.columns] = -np.inf
-        wanted = np.flatnonzero(kkt_violation > -_MARGIN)
+            violation[np.logical_and(*objective.penalty.recession())] = np.inf
+        violation = objective.by_output(violation)[:, 1:].max(axis=0)
+        violation[self.columns] = -np.inf
+        wanted = np.flatnonzero(violation > -_MARGIN)
         cheap = objective.data.elements // _VALUES_A_COLUMN * objective.data.is_sparse
-        most = np.count_nonzero(kkt_violation == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
+        most = np.count_nonzero(violation == np.inf) + max(_FIRST_COLUMNS, len(self.columns), cheap)
         if len(wanted) > most:
-            wanted = np.sort(wanted[np.argpartition(-kkt_violation[wanted], most)[:most]])
+            wanted = np.sort(wanted[np.argpartition(-violation[wanted], most)[:most]])
         if self.narrow is None and len(wanted) == 0:
-            wanted = kkt_violation.argmax()[None]
-        return wanted, int(np.count_nonzero(kkt_violation > 0))
+            wanted = violation.argmax()[None]
+        return wanted, int(np.count_nonzero(violation > 0))
 
     def _admit(self, objective: Objective, point: Point, newcomers: Array) -> bool:
         """False if that would copy too much."""
         data = objective.data
         active = objective.by_output(point.theta)[:, self.columns + 1].any(axis=0)
-        # Idle columns leave only after real progress, so that they cannot come and go for ever.
+        # Idle columns leave only after real progress, so that they cannot cycle.
         is_stale = point.cost < 0.99 * self.pruned_at and (~active).sum() > max(
             2 * int(active.sum()), cost_model.SCREENED
         )
         self.pruned_at = point.cost if is_stale else self.pruned_at
-        kept = (
-            self.columns[active | objective.by_output(objective.unpenalised)[0, self.columns + 1]]
-            if is_stale
-            else self.columns
-        )
+        is_needed = active | objective.by_output(objective.unpenalised)[0, self.columns + 1]
+        kept = self.columns[is_needed] if is_stale else self.columns
         self.columns = np.concatenate([kept, newcomers])
         if len(self.columns) / data.shape[1] * data.elements > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
             return False
@@ -96,18 +89,13 @@ class WorkingSet(Route):
             view, hessian = data.with_columns(self.columns), None
         else:
             view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
-            hessian = self.inner.hessian if isinstance(self.inner, Newton) else None
+            hessian = self.inner.hessian
         self.narrow = objective.restricted(self.columns, view)
-        price = cost_model.of_active_set(self.narrow.size, len(newcomers) * data.outputs)
-        price += cost_model.of_hessian(view) if hessian is None else 0.0
-        if not cost_model.fits(self.narrow.size, data):
-            self.inner = MatrixFree()
-        elif price > max(cost_model.QUICK, cost_model.FIRST_HESSIAN * cost_model.of_pass(view)):
-            self.inner = MatrixFree(Newton(), cost_model.in_passes(price, view))
-        elif hessian is None or (len(newcomers) and data.outputs > 1):
-            self.inner = Newton()
-        elif len(newcomers):
-            hessian.extend(self.narrow)
+        details = dict(
+            new_columns=len(newcomers), has_hessian=bool(hessian), has_room=cost_model.fits(self.narrow.size, data)
+        )
+        self.inner = self.choose(Job.within(self.narrow, "working set", **details))
+        self.inner.hessian = hessian if self.inner.has_cheap_proof else None
         return True
 
     def _narrow_search(self, search: Search, tol: float, **manner: bool) -> tuple[Search, str]:
@@ -119,7 +107,7 @@ class WorkingSet(Route):
         return inner, self.inner.run(inner)
 
     def _approach(self, search: Search, tol: float) -> None:
-        """One iteration of the whole search, unproven, because the working set is sure to grow or a proof is dear."""
+        """One iteration of the whole search, without a proof: the set is sure to grow, or a proof is expensive."""
         objective, (inner, _) = search.objective, self._narrow_search(search, max(tol, search.tol), unproven=True)
         search.accept(objective.at(_embedded(inner.point.theta, objective.entries(self.columns), objective.size)))
 

@@ -1,4 +1,4 @@
-"""What recent steps have shown of the curvature that a Hessian lacks (Nocedal and Wright, section 7.2)."""
+"""L-BFGS, with a stale or approximate Hessian as its initial matrix (Nocedal and Wright, section 7.2)."""
 
 import collections
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from fastgd._base.types import Array
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import Solver
 
-_FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE, _CACHED_VALUES = 10, 120, 24, 1 << 19
+_FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE = 10, 120, 24  # on a face, their products are redone at each step
+_CACHED_VALUES = 1 << 19  # of the pairs, which then stay in cache
 
 
 class LbfgsMemory:
@@ -70,7 +71,7 @@ class LbfgsMemory:
         step = embedded(
             _two_loops(lambda part: solver.solve(embedded(part))[free], slopes, moves, changes, products, order)
         )
-        if plain[~face].any():  # what the others do to make up for those that land on a kink
+        if plain[~face].any():  # the free coefficients compensate for those that land on a kink
             step += plain + solver.solve(embedded(slopes))
         truncated = penalty.truncated(theta, step, plain)
         is_sound = solver.is_coordinatewise or np.array_equal(truncated[face], step[face])

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._solver.hessians.dense import Hessian
+from fastgd._solver.kernels.tolerances import ARMIJO
 from fastgd._solver.objective import Objective, Point
 
-_MAX_TRIALS = 40
-_ARMIJO = 1e-4
+_MAX_TRIALS = 40  # growing by 8 or shrinking by 16, enough to cover 36 orders of magnitude
 # Changes below this share of the cost may be lost in its rounding.
 _COST_RESOLUTION = 1e-9
 
@@ -25,7 +25,7 @@ def line_search(
         return None
     magnitude, rounding = hessian.magnitude(start), hessian.rounding(start)
     unresolved = _COST_RESOLUTION * magnitude + 8 * (math.sqrt(magnitude * rounding) + rounding)
-    # A step that promises far more than there is to gain comes of a curvature that has all but vanished.
+    # A predicted fall far above the whole cost means a vanishing curvature, so start shorter.
     length = min(1.0, 100 * magnitude / decrement) or 1.0
     best, near, near_slope, far, far_slope, last_side = None, 0.0, -decrement, math.inf, math.inf, 0
     for _ in range(_MAX_TRIALS):
@@ -35,7 +35,7 @@ def line_search(
         trial = objective.at(theta)
         slope = objective.slope_on_arrival(trial, step) if trial.cost < math.inf else math.inf
         if length * decrement > unresolved:
-            falls = trial.cost <= start.cost - _ARMIJO * length * decrement
+            falls = trial.cost <= start.cost - ARMIJO * length * decrement
         else:  # Hager and Zhang's approximate condition, which goes by the slope
             falls = trial.cost <= start.cost + unresolved and slope <= 0.8 * decrement
         if falls and (best is None or trial.cost <= best[0].cost or slope <= 0):
@@ -54,10 +54,10 @@ def line_search(
             length = min(length, objective.penalty.max_step(start.theta, step))
         elif best and far - near < 0.01 * far:  # the slope jumps here
             break
-        elif side != last_side:  # to where the slope would be zero if it were linear
+        elif side != last_side:  # the secant step for a slope of 0
             share = near_slope / (near_slope - far_slope) if far_slope > near_slope else 0.5
             length = near + (far - near) * min(max(share, 0.05), 0.9)
-        else:  # it is not, since that keeps landing on one side
+        else:  # the secant keeps landing on one side, so bisect the logarithm
             length = math.sqrt(near * far) or far / 16
         last_side = side
     return best

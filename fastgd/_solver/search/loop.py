@@ -9,9 +9,10 @@ from fastgd._base.errors import OVERFLOW_AT_START
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian
+from fastgd._solver.kernels.tolerances import is_polished
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof import separation
-from fastgd._solver.proof.duality_gap import Certificate, allowance, certify
+from fastgd._solver.proof.duality_gap import Certificate, certify
 from fastgd._solver.search.lbfgs import LbfgsMemory
 from fastgd._solver.search.line_search import line_search
 
@@ -20,8 +21,10 @@ Observer = Callable[[float, Callable[[], Array]], str | None]
 # Whether to go on with a Hessian, given the decrement of each step that it has proposed, and the one to reach.
 KeepHessian = Callable[[list[float], float], bool]
 
+# Wolfe's c₂: a Newton step should nearly minimise along its line. The other is usual (Nocedal and Wright, section 3.1).
+WOLFE_NEWTON, WOLFE_LBFGS = 0.3, 0.9
+# Steps without progress before "stalled". L-BFGS can rest on a plateau for about as many steps as it keeps pairs.
 _MAX_IDLE_ITERATIONS = 50
-_POLISHED = 1e-26
 
 
 class Search:
@@ -46,7 +49,7 @@ class Search:
 
     @classmethod
     def limited(cls, objective: Objective, tol: float, iterations: int, **manner: bool) -> "Search":
-        """One that nobody watches."""
+        """An inner search, which reports to no callback."""
         counter = itertools.count()
         return cls(objective, tol, lambda *_: "max_iter" if next(counter) >= iterations else None, **manner)
 
@@ -56,11 +59,12 @@ class Search:
         self.reset_stall_counter()
 
     def reset_stall_counter(self) -> None:
-        """Forget how little the last steps gained, because the next will be of another kind."""
-        self._idle, self._lowest_cost, self._lowest_decrement, self._last_decrement = 0, math.inf, math.inf, math.inf
+        """Reset stall detection when switching method."""
+        self._idle = 0
+        self._lowest_cost = self._lowest_decrement = self._last_decrement = math.inf
 
     def repenalise(self, penalty: Penalty, observe: Observer) -> None:
-        """Go on from the same point, and with all that is known of the curvature, under another penalty."""
+        """Warm-start under another penalty. The L-BFGS pairs stay valid unless the ridge changes."""
         if (penalty.ridge != self.objective.penalty.ridge).any():
             self.memory.clear()
         self.objective = replace(self.objective, penalty=penalty)
@@ -103,7 +107,7 @@ class Search:
                 self.certificate = Certificate(point.cost, hessian, direction=direction)
                 return "separated"
             step = self.memory.step(objective, solver, point, hessian.residual_norm(point))
-            decrement, enough = objective.decrement(point, step), allowance(hessian, point, self.tol)
+            decrement, enough = objective.decrement(point, step), hessian.allowed_gap(point, self.tol)
             decrements.append(decrement)
 
             is_tried = decrement * gap_ratio <= enough and (self.request or self._is_polished(hessian, step, decrement))
@@ -134,13 +138,12 @@ class Search:
         face = hessian.solver(self.objective.penalty).face
         if face is not None and step[~face].any():
             return False
-        at_rounding = decrement <= _POLISHED * hessian.magnitude(self.point) or decrement > self._last_decrement / 100
-        return at_rounding or not self.polish
+        return not self.polish or is_polished(decrement, self._last_decrement, hessian.magnitude(self.point), 0.0)
 
     def _prove(self, hessian: Hessian) -> str | None:
         if self.unproven:
             return "optimal"
-        objective, point, enough = self.objective, self.point, allowance(hessian, self.point, self.tol)
+        objective, point, enough = self.objective, self.point, hessian.allowed_gap(self.point, self.tol)
         certificate = certify(objective, hessian, point, enough)
         if certificate.gap <= enough:
             doubtful = separation.may_be_separable(objective, certificate)
@@ -161,8 +164,7 @@ class Search:
     def _move(self, hessian: Hessian, step: Array, decrement: float, enough: float) -> bool:
         if self._idle >= _MAX_IDLE_ITERATIONS:
             return False
-        # A fresh Newton step should all but level the cost, while an older model's need only make headway.
-        wolfe = 0.9 if self.memory else 0.3
+        wolfe = WOLFE_LBFGS if self.memory else WOLFE_NEWTON
         found = self._guessed(decrement) or line_search(self.objective, hessian, self.point, step, decrement, wolfe)
         if found is None:
             return False
@@ -171,22 +173,17 @@ class Search:
         if not (hessian.is_exact_at(point) and hessian.quadratic_form(step) is not None):
             self.memory.update(self.objective, self.point, point)
         self.iterations, self._last_decrement = self.iterations + 1, decrement
-        self._idle = (
-            0
-            if point.cost < self._lowest_cost - enough / 1000 or decrement < 0.9 * self._lowest_decrement
-            else self._idle + 1
-        )
-        self._lowest_cost, self._lowest_decrement = (
-            min(self._lowest_cost, point.cost),
-            min(self._lowest_decrement, decrement),
-        )
+        # Progress is a thousandth of the allowed gap off the cost, or a tenth off the decrement.
+        has_gained = point.cost < self._lowest_cost - enough / 1000 or decrement < 0.9 * self._lowest_decrement
+        self._idle = 0 if has_gained else self._idle + 1
+        self._lowest_cost = min(self._lowest_cost, point.cost)
+        self._lowest_decrement = min(self._lowest_decrement, decrement)
         self.accept(point)
         return True
 
 
 def _next_damping(damping: float, step_length: float) -> float:
-    """Where the loss is all but straight, a Newton step overshoots. In Levenberg and Marquardt's manner, the Hessian is
-    then damped towards that of iteratively reweighted least squares."""
+    """Levenberg-Marquardt: where the loss is nearly linear and a step overshoots, damp towards the IRLS weights."""
     if step_length < 0.25:
         return min(max(damping / math.sqrt(step_length), 1e-4), 1.0)
     return max(damping / (10 if step_length >= 1 else 1), LEAST_DAMPING)

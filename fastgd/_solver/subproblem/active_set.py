@@ -1,16 +1,17 @@
-"""The proximal Newton step under an L1 penalty or bounds. Its factor outlives the step, and the penalty too."""
+"""The proximal Newton step under an L1 penalty or bounds. Its factor is kept across steps and penalties."""
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastgd._base.types import Array
 from fastgd._solver.kernels import active_set as kernel
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, FailedProof, Quadratic, Solver
+from fastgd._solver.kernels.tolerances import RESOLUTION
+from fastgd._solver.subproblem.base import DualPoint, FailedProof, Quadratic, Solver
 
 _NO_ROOT = np.empty((0, 0))
 _WORK_A_CALL = 1 << 28  # between returns to Python, which listens for Ctrl-C
-_MOST_CHANGES_EACH = 100  # the method ends without this, but for rounding
-_WORTH_LAPACK = 48
+_MOST_CHANGES_EACH = 100  # for each coefficient. A few are usual, so only cycling by rounding reaches this.
+_WORTH_LAPACK = 48  # coefficients, from which one factorisation beats appending them in turn
 
 
 class ActiveSet(Solver):

@@ -6,9 +6,6 @@ from typing import NamedTuple, Protocol
 
 from fastgd._base.types import Array
 
-# What sums over the rows can resolve, as a share of the lengths of what they multiply.
-RESOLUTION = 1e-13
-
 
 class Quadratic(Protocol):
     """The Hessian of the losses."""
@@ -22,10 +19,10 @@ class Quadratic(Protocol):
     def diagonal(self) -> Array: ...
 
     def input_rounding(self) -> Array:
-        """The length of the rounding error that each column came with."""
+        """The norm of each column's representation error in X."""
 
     def root(self, ridge: Array) -> Array:
-        """An R with RᵀR = matrix + diag(ridge), from the rows, for when the matrix has lost too much."""
+        """An R with RᵀR = matrix + diag(ridge), from the rows, for when the matrix is too ill-conditioned."""
 
 
 class DualPoint(NamedTuple):
@@ -37,10 +34,10 @@ class DualPoint(NamedTuple):
 
 
 class FailedProof(NamedTuple):
-    """What a solver reports when it can find no dual point, or none that would do."""
+    """A solver found no dual point with a small enough gap."""
 
     gap: float = math.inf  # an estimate, and no bound
-    guess: Array | None = None  # a better θ, if it came upon one
+    guess: Array | None = None  # a better θ, if it found one
 
 
 class Solver(abc.ABC):
@@ -48,9 +45,9 @@ class Solver(abc.ABC):
 
     # The coefficients that the last step left free of any kink or bound, or None for all.
     face: Array | None = None
-    # Whether the Hessian is well clear of singular.
+    # Whether the Hessian is well conditioned.
     is_regular = False
-    # Whether a step stays sound when some of its entries are cut short.
+    # Whether a step still descends when some of its entries are clipped.
     is_coordinatewise = False
 
     @abc.abstractmethod
@@ -63,4 +60,4 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
-        """One that is all but optimal for the model. A shortfall's gap is over `enough`."""
+        """One that is nearly optimal for the model. A failed proof's gap is over `enough`."""

@@ -1,4 +1,4 @@
-"""The solver for a Hessian that can only be applied. Steps come from its preconditioner, and the proof from itself."""
+"""The solver for a Hessian that can only be applied. Steps use the preconditioner, and the proof uses products."""
 
 from typing import Protocol
 
@@ -7,12 +7,13 @@ import numpy as np
 from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
+from fastgd._solver.kernels.tolerances import RESOLUTION
 from fastgd._solver.objective import Objective
-from fastgd._solver.subproblem.base import RESOLUTION, DualPoint, FailedProof, Solver
+from fastgd._solver.subproblem.base import DualPoint, FailedProof, Solver
 from fastgd._solver.subproblem.preconditioners import Preconditioner
 
-_MAX_PRODUCTS = 1000
-_GAP_RATIO = 3  # at most about how much larger the proven gap is than what the model's step gains
+_MAX_PRODUCTS = 1000  # as many passes as `fit` has iterations by default
+_GAP_RATIO = 3  # of the proven gap to the model's gain: the rows' bound is 2.25 times the true ½·dᵀHd
 
 
 class Operator(Protocol):
@@ -44,7 +45,7 @@ class ConjugateGradients(Solver):
         return self.preconditioner.solve(vector, self.face)
 
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
-        """A ridge turns what is left of a gradient into a gap. Without one, nothing but rounding may be left."""
+        """Under L2 a residual r costs r²/(2·ridge) of gap. Without L2 it must be within rounding."""
         objective, penalty = self.hessian.objective, self.penalty
         rounding, (left, right) = RESOLUTION * residual_norm * self.norms, penalty.derivatives(theta)
         strict = (penalty.ridge == 0) & objective.free
@@ -64,8 +65,8 @@ class ConjugateGradients(Solver):
     ) -> tuple[Array, Array, float]:
         """The step, where it ends, and what it gains. It stops at the tolerance, or once the gain is over `most`.
 
-        This is Hestenes and Stiefel's method on the coefficients that are free, begun again when those change: one is
-        held when it meets a kink or a bound, and others are let go once they pull harder than the rest (Dostál, 1997).
+        This is conjugate gradients on the coefficients that are free, restarted when those change: one is
+        held when it meets a kink or a bound, and others are released once they dominate the gradient (Dostál, 1997).
         """
         penalty, scale = self.penalty, inverse_or_zero(self.norms)
         step, point, dual, gain = np.zeros_like(theta), theta, -gradient, 0.0

@@ -1,4 +1,4 @@
-"""Cheap stand-ins for a large Hessian: the Kronecker product of how classes couple and of how features do."""
+"""Preconditioners for a large Hessian: diagonal, block Jacobi, and a Kronecker product of classes and features."""
 
 import abc
 import math
@@ -10,8 +10,8 @@ from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 
-_BAND = 16.0  # eigenvalues within this ratio count as near
-_ROUNDING = 1e-11  # of a Gram matrix on columns of unit length, with room to spare
+_BAND = 16.0  # eigenvalues within this ratio share an inverse
+_ROUNDING = 1e-11  # added to a unit diagonal: a hundred times RESOLUTION, so that Cholesky succeeds
 
 
 class Preconditioner(abc.ABC):
@@ -25,7 +25,7 @@ class Preconditioner(abc.ABC):
         return -self.solve(gradient, None), None
 
     def profile_intercepts(self, gradient: Array) -> Array:
-        """About what the gradient becomes if the intercepts alone are fitted."""
+        """The gradient after a Newton step in the intercepts alone."""
         params = gradient.reshape(-1, self.means.shape[-1])
         params = params - self.means * params[:, :1]
         params[:, 0] = 0.0
@@ -93,7 +93,7 @@ class Kronecker(Preconditioner):
             scale[0] *= fit_intercept
             scaled = within * (typical * scale) * scale[:, None]
             np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2 + _ROUNDING, 1.0))
-            # Halfway between what is right where the ridge leads, and where the Gram matrix does.
+            # The geometric mean of the scalings for a dominant ridge and a dominant Gram matrix.
             gains = np.sqrt(typical / couplings[members])[:, None] * scale
             root, _ = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
             self.bands.append((members, scale, gains, lapack.dpotri(root, overwrite_c=True)[0]))
@@ -116,7 +116,7 @@ def _balanced(params: Array) -> Array:
 class FactorBlocks(Diagonal):
     """Once centred, a factor's block is diag(d) − d·dᵀ/Σw, which Sherman and Morrison's formula inverts.
 
-    A diagonal cannot see that raising every level only repeats the intercept, so it all but stops along that direction.
+    A diagonal cannot see that raising every level only repeats the intercept, so it converges slowly in that direction.
     The penalty is smooth, and there is an intercept.
     """
 
@@ -130,7 +130,7 @@ class FactorBlocks(Diagonal):
             d, total = sums[:, entries], sums[:, 0]
             inverse[:, entries] = inverse_or_zero(d + ridge[:, entries])
             shares = d * inverse[:, entries]
-            # Σw − d·shares, without cancellation: the rows that have no level, and what the ridge holds back.
+            # Σw − d·shares, without cancellation: the rows that have no level, and the ridge's part.
             slack = total - d.sum(axis=1) + (shares * ridge[:, entries]).sum(axis=1)
             self.blocks.append((entries, shares, inverse_or_zero(slack * (slack > 1e-10 * total))))
 

@@ -1,0 +1,46 @@
+"""The tolerances that decide a status, for the compiled solver and the general one alike. See docs/proof.md."""
+
+import math
+from typing import Any
+
+from fastgd._base.arithmetic import EPSILON
+from fastgd._jit.compile import helper
+
+# The error of a sum over the rows, relative to the norms of the two vectors that it multiplies. Rounding grows like ε
+# times the root of the terms added in sequence, so these 450ε cover chains of 200,000.
+RESOLUTION = 1e-13
+# A Gram matrix of unit-norm columns has errors of about RESOLUTION, so a smaller eigenvalue has under three digits.
+LEAST_EIGENVALUE = 1e-10
+# A term with less than this share of the cost has vanished. It is ten times the default `tol`, so a fit can stop there.
+VANISHED = 1e-9
+ARMIJO = 1e-4  # the usual c₁ (Nocedal and Wright, section 3.1)
+
+
+@helper
+def allowed_gap(tol: float, cost: Any, rounding: float) -> Any:
+    """The largest gap that counts as optimal. A computed cost is itself uncertain by several ε."""
+    return max(tol, 8 * EPSILON) * cost + rounding
+
+
+@helper
+def score_rounding(squares: float) -> float:
+    """The gap from an error of 4ε in each term of each score. `squares` is Σ w·curvature·term² over them all."""
+    return (4 * EPSILON) ** 2 * squares
+
+
+@helper
+def residual_norm(cost: float, rounding: float) -> float:
+    """About √Σ w·slope²/curvature, since Pearson's χ² is near the deviance. It scales the gradient's rounding."""
+    return math.sqrt(2 * cost + rounding)
+
+
+@helper
+def is_polished(decrement: float, last_decrement: float, cost: float, rounding: float) -> bool:
+    """Whether the gradient is within its rounding, or a Newton step has gained under two digits."""
+    return decrement <= RESOLUTION**2 * cost + rounding or decrement > last_decrement / 100
+
+
+@helper
+def may_separate_all(cost: float, total_weight: float, rows: int) -> bool:
+    """A misclassified row of average weight costs at least log 2, so above that there is no need to look."""
+    return cost * rows <= math.log(2) * total_weight
