@@ -81,8 +81,8 @@ def test_a_count_for_each_thread_is_restored_in_each(monkeypatch, two_workers):
         count = 4
 
     library = Library()
-    hold = blas._ThreadHold([(lambda: library.count, lambda count: setattr(library, "count", count))])
-    monkeypatch.setattr(blas, "_holds", lambda: [hold])
+    hold = blas._PerThreadLimiter([(lambda: library.count, lambda count: setattr(library, "count", count))])
+    monkeypatch.setattr(blas, "_limiters", lambda: [hold])
     calls, seen = [blas_threads(1), blas_threads(2)], []
     for step in ("__enter__", "__exit__"):
         for worker, call in zip(two_workers, calls, strict=True):

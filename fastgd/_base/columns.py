@@ -9,7 +9,7 @@ Categories = Mapping[Hashable, tuple[Hashable, ...]]
 
 
 class Coding(NamedTuple):
-    """Levels that are settled already, by a fit or by a survey of every partition."""
+    """Levels fixed in advance, by a fit or by a scan of every partition."""
 
     categories: Categories
     refuses_unseen: bool = False  # otherwise a row with another label has no level

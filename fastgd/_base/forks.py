@@ -1,4 +1,4 @@
-"""Locks and forks. A child has only the thread that forked, so a lock that another one held would never open."""
+"""Fork safety. A child has only the forking thread, so a lock held by another thread would never be released."""
 
 import os
 from collections.abc import Callable
@@ -13,12 +13,12 @@ def on_fork(**hooks: Callable[[], Any]) -> None:
 
 
 def hold_across_forks(lock: Any) -> None:
-    """Make each fork wait for `lock`, so that what it guards is whole in the child. Later locks are taken first."""
+    """Make each fork wait for `lock`, so that the child sees consistent state. Later locks are taken first."""
     on_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 class cached_property(Generic[Value]):
-    """That of `functools`, less the lock which in Python 3.11 it holds for all instances while any one computes."""
+    """`functools.cached_property` without its lock, which in Python 3.11 is shared by all instances."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self.compute = compute

@@ -1,1 +1,1 @@
-"""Numba's plumbing: compiling, the cache, calls by address and threads. It knows no statistics."""
+"""Numba infrastructure: compiling, the disk cache, calls by address and threads. No statistical code."""

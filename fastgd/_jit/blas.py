@@ -1,4 +1,4 @@
-"""Holding BLAS to fewer threads for the length of a call, and leaving it as it was found.
+"""Limits BLAS threads for the duration of a call, then restores them.
 
 threadpoolctl finds the libraries. Its own limiter costs as much as a small fit, and restores wrongly when two overlap.
 """
@@ -27,20 +27,20 @@ class blas_threads:
     def __enter__(self) -> None:
         try:
             with _lock:
-                for hold in _holds():
-                    hold.join(self)
+                for limiter in _limiters():
+                    limiter.join(self)
         except KeyboardInterrupt:
             self.__exit__()
             raise
 
     def __exit__(self, *_: object) -> None:
         with _lock:
-            for hold in _holds():
-                hold.leave(self)
+            for limiter in _limiters():
+                limiter.leave(self)
 
 
-class _Hold:
-    """Libraries with one count for the process. It is the least that any call asks for, until the last one leaves."""
+class _Limiter:
+    """Libraries with a process-wide thread count. It is the minimum over the active calls, until the last exits."""
 
     def __init__(self, controls: list[_Control]) -> None:
         self.controls = controls
@@ -66,29 +66,29 @@ class _Hold:
             set_count(min(count, *self.calls.values()) if self.calls else count)
 
 
-class _ThreadHold(_Hold, threading.local):
+class _PerThreadLimiter(_Limiter, threading.local):
     """MKL and builds on OpenMP have a count for each thread, which only that thread can restore."""
 
 
 @functools.cache
-def _holds() -> list[_Hold]:
+def _limiters() -> list[_Limiter]:
     import scipy.linalg  # noqa: F401 (loads SciPy's own BLAS, so that it is found)
 
-    controls: dict[type[_Hold], list[_Control]] = {}
+    controls: dict[type[_Limiter], list[_Control]] = {}
     for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
         per_thread = library.internal_api == "mkl" or library.info().get("threading_layer") == "openmp"
         control = library.get_num_threads, library.set_num_threads
         if library.internal_api == "openblas" and not per_thread:
             control = _openblas_control(library)
-        controls.setdefault(_ThreadHold if per_thread else _Hold, []).append(control)
-    holds = [kind(members) for kind, members in controls.items()]
-    for hold in holds:
-        on_fork(after_in_child=hold.end_orphaned_calls)
-    return holds
+        controls.setdefault(_PerThreadLimiter if per_thread else _Limiter, []).append(control)
+    limiters = [kind(members) for kind, members in controls.items()]
+    for limiter in limiters:
+        on_fork(after_in_child=limiter.end_orphaned_calls)
+    return limiters
 
 
 def _openblas_control(library: Any) -> _Control:
     """The C functions themselves. threadpoolctl's setter obeys only the first thread to use it, even to restore."""
-    functions = ctypes.PyDLL(library.filepath)  # keeps the GIL, which could take milliseconds to win back
+    functions = ctypes.PyDLL(library.filepath)  # keeps the GIL, which could take milliseconds to reacquire
     getter = next(name for name in library.check_symbols if hasattr(functions, name))
     return functions[getter], functions[getter.replace("_get_", "_set_")]

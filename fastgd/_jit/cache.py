@@ -1,4 +1,4 @@
-"""The disk cache: where compiled code is kept, under what name, and for how long. At worst it costs a compile."""
+"""The disk cache: where compiled code is kept, under what name, and for how long. A failure only costs a recompile."""
 
 import contextlib
 import functools
@@ -44,17 +44,17 @@ TARGET: tuple[str, str, str] = registry.cpu_target.target_context.codegen().magi
 _HOST = llvmlite.binding.get_host_cpu_name(), codegen.get_host_cpu_features()
 
 
-def keyed(function: Callable[..., Any], *variety: Any) -> Callable[..., Any]:
+def keyed(function: Callable[..., Any], *key_parts: Any) -> Callable[..., Any]:
     """A copy whose name covers all that its machine code depends on. Numba names both files and symbols after it."""
     settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.DEBUGINFO_DEFAULT
-    key = _digest((TARGET, _HOST, settings, _identity(function), variety))
+    key = _digest((TARGET, _HOST, settings, _identity(function), key_parts))
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{EDITION}_{key}"
     return copy
 
 
 def _identity(value: Any) -> Any:
-    """What tells a function from the others that its factory makes, and is the same in every process."""
+    """A key that distinguishes closures from the same factory, and is the same in every process."""
     function = inspect.unwrap(value)
     if not inspect.isfunction(function):
         return value
@@ -64,7 +64,7 @@ def _identity(value: Any) -> Any:
 
 @functools.cache
 def folder() -> Path | None:
-    """The first of Numba's usual places that is writable, cleared of this installation's other editions."""
+    """The first of Numba's usual places that is writable, cleared of this installation's stale entries."""
     if not _SOURCES:  # as in a frozen program, where nothing would show that the code has changed
         return None
     installation = _Locator.get_suitable_cache_subpath(__file__)
@@ -126,7 +126,7 @@ class _Cache(caching.FunctionCache):
         try:
             return super().load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
-            self.disable()  # saving reads the index too, so it must wait for a sound one
+            self.disable()  # saving reads the index too, so disable it until the index is reset
             with contextlib.suppress(OSError):
                 self.flush()
                 self.enable()

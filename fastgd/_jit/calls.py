@@ -48,8 +48,8 @@ def call_kernel(typing: Any, address: Any, *arguments: Any) -> Any:
 def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
     """Run `task(index, *job)` for each index below `count`, on a team from `threads.team_of`.
 
-    This is `prange`, with the loop compiled once and apart from its body. A kernel thus needs no serial twin for small
-    work or forked children, and gives the same bits on any team.
+    This is `prange`, with the loop compiled once and apart from its body. A kernel thus needs no serial version for
+    small work or forked children, and its results are bit-identical for any thread count.
     """
     task_signature = typing.resolve_function_type(task, (types.intp, *job), {})
 
@@ -107,9 +107,8 @@ def check_signals(typing: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         python = context.get_python_api(builder)
-        check = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(ir.IntType(32), []), "PyErr_CheckSignals"
-        )
+        prototype = ir.FunctionType(ir.IntType(32), [])
+        check = cgutils.get_or_insert_function(builder.module, prototype, "PyErr_CheckSignals")
         gil = python.gil_ensure()
         raised = builder.call(check, [])
         python.gil_release(gil)

@@ -18,7 +18,7 @@ from fastgd._jit import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would fight over.
+# Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would contend for.
 # Fast-math is a named subset because the full set deletes NaN checks.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 HELPER_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
@@ -56,7 +56,7 @@ NOTICE = CompileNotice()
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Surrounds each use of the compiler, so that it is announced and no fork lands in the middle of it."""
+    """Wraps each use of the compiler, to show the notice and to block forks until it ends."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError(
             "fastgd cannot run with NUMBA_DISABLE_JIT set, because its kernels are made of vector instructions that "
@@ -117,7 +117,7 @@ class Kernel:
         kind = kind_of(args)
         if kind not in self._compiled:
             with compiling():
-                if kind not in self._compiled:  # another thread may have held the compiler for the same purpose
+                if kind not in self._compiled:  # another thread may have compiled it while this one waited
                     self._compiled[kind] = self._compile(args, kind)
         return self._compiled[kind]
 
@@ -125,17 +125,16 @@ class Kernel:
         return _assembly(self.function, self.options, tuple(map(numba.typeof, args)))
 
     def _compile(self, args: tuple[Any, ...], kind: Hashable) -> Any:
-        dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _in_order(self.options)))
+        dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _canonical(self.options)))
         cache.enable(dispatcher)
         dispatcher.compile(tuple(map(numba.typeof, args)))
         return dispatcher
 
 
 def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
-    """Twins of a function with `prange` sums, by whether threads may run: in a forked child they may not."""
-    return {
-        parallel: Kernel(function, parallel=parallel, fastmath=REORDER_SUMS, _nrt=True) for parallel in (True, False)
-    }
+    """Both builds of a function with `prange` sums, keyed by `parallel`. A forked child needs the serial one."""
+    options = {"fastmath": REORDER_SUMS, "_nrt": True}
+    return {parallel: Kernel(function, parallel=parallel, **options) for parallel in (True, False)}
 
 
 class CFunction:
@@ -151,8 +150,8 @@ class CFunction:
 
     @cached_property
     def _compiled(self) -> Any:
-        variety = str(self.signature), _in_order(self.options)
-        function = cache.keyed(self.function, *variety) if self.cache else self.function
+        key_parts = str(self.signature), _canonical(self.options)
+        function = cache.keyed(self.function, *key_parts) if self.cache else self.function
         compiled = CFunc(function, (self.signature.args, self.signature.return_type), {}, dict(self.options))
         if self.cache:
             cache.enable(compiled)
@@ -171,7 +170,7 @@ def _assembly(function: Callable[..., Any], options: dict[str, Any], argument_ty
         return dispatcher.inspect_asm(argument_types)
 
 
-def _in_order(options: dict[str, Any]) -> list[Any]:
+def _canonical(options: dict[str, Any]) -> list[Any]:
     """The options as part of a cache key. A set's own order differs from one process to the next."""
     return [(name, sorted(value) if isinstance(value, set) else value) for name, value in options.items()]
 
@@ -180,6 +179,6 @@ def kind_of(value: Any) -> Any:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    if hasattr(value, "varying"):  # a named tuple's type is fixed, but for the part that it names so
+    if hasattr(value, "varying"):  # a named tuple's type is fixed, except for its `varying` members
         return type(value), kind_of(value.varying)
     return tuple(map(kind_of, value)) if type(value) is tuple else type(value)

@@ -1,6 +1,6 @@
-"""Bare pointers to floats, for kernels that keep many vectors in one piece of scratch memory.
+"""Raw pointers to floats, for kernels that keep many vectors in one piece of scratch memory.
 
-Numba compiles `pointer[i]` several times sooner than the same on an array, and a first `fit` waits for that. Nothing
+Numba compiles `pointer[i]` several times faster than array indexing, which shortens the first `fit`. Nothing
 checks the bounds.
 """
 
@@ -36,17 +36,20 @@ def _vector_at(builder: Any, pointer: Any, index: Any) -> Any:
 
 @intrinsic
 def start_of(typing: Any, array: Any) -> Any:
-    return _pointer(
-        array
-    ), lambda context, builder, _, values: context.make_array(array)(context, builder, values[0]).data
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return _pointer(array), emit
 
 
 @intrinsic
 def read(typing: Any, pointer: Any, index: Any) -> Any:
     """The vector that starts at `pointer[index]`."""
-    return vector(_pointer, types.intp), lambda _, builder, __, values: builder.load(
-        _vector_at(builder, *values), align=8
-    )
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_vector_at(builder, *values), align=8)
+
+    return vector(_pointer, types.intp), emit
 
 
 @intrinsic

@@ -13,10 +13,8 @@ from fastgd._jit.blas import blas_threads as blas_threads
 from fastgd._jit.calls import TEAM_SIGNATURE, run_task
 from fastgd._jit.compile import CFunction
 
-# Below this many elements of X, waking other threads costs more than they save.
-SERIAL_WORK = 1 << 16
-# The team of one: `for_each` runs its tasks on the calling thread, and Numba's pool is never started.
-ALONE = 0
+SERIAL_WORK = 1 << 16  # below this many elements of X, waking other threads costs more than they save
+NO_TEAM = 0  # the null team: `for_each` runs on the calling thread, and Numba's pool is never started
 
 
 def _spread(task: int, job: int, count: int) -> int:
@@ -58,7 +56,7 @@ def count_for(work: int, requested: int | None) -> int:
 def team_of(count: int) -> int:
     """What `for_each` needs to run on `count` threads, inside `running_on(count)`."""
     if count == 1:
-        return ALONE
+        return NO_TEAM
     numba.get_num_threads()  # starts the pool, which cached code expects to find
     return _TEAM.address
 

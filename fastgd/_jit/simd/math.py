@@ -18,32 +18,30 @@ from fastgd._jit.compile import HELPER_OPTIONS
 from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, splat, vector, where
 
 _BITS_IR = ir.VectorType(ir.IntType(64), LANES)
-_FRACTION_BITS = 52
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_FRACTION_BITS = 52  # in a float64's significand
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD  # the bit pattern of √½
 
 # ln 2 in two parts. The first ends in zeros, so its product with any exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds to an integer k, and leaves the biased exponent of 2^(k−1) in the lowest bits.
 _ROUNDER = 1.5 * 2.0**_FRACTION_BITS + 1022
 
-# Chebyshev fits, lowest power first. 2·exp(r) for |r| ≤ ln(2)/2: halving the power of two lets it reach 2^1024.
-_TWICE_EXP = tuple(
-    2 * coefficient
-    for coefficient in (
-        1.0,
-        1.0,
-        0.5000000000000001,
-        0.16666666666666669,
-        0.04166666666662413,
-        0.008333333333330062,
-        0.0013888888917213717,
-        0.00019841269863053618,
-        2.4801521295954376e-05,
-        2.7557268459997064e-06,
-        2.7620088445409746e-07,
-        2.510038549551032e-08,
-    )
+# Chebyshev fits, lowest power first. exp(r) for |r| ≤ ln(2)/2.
+_EXP = (
+    1.0,
+    1.0,
+    0.5000000000000001,
+    0.16666666666666669,
+    0.04166666666662413,
+    0.008333333333330062,
+    0.0013888888917213717,
+    0.00019841269863053618,
+    2.4801521295954376e-05,
+    2.7557268459997064e-06,
+    2.7620088445409746e-07,
+    2.510038549551032e-08,
 )
+_TWICE_EXP = tuple(2 * coefficient for coefficient in _EXP)  # scaled by 2^(k−1), so that k can reach 1024
 # (atanh(s)/s − 1)/s², in powers of s², for |s| ≤ 3 − 2√2.
 _ATANH_TAIL = (
     0.3333333333333335,
@@ -68,7 +66,7 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 
         x, square = values[0], builder.fmul(values[0], values[0])
         first, second, *rest = (splat(builder, value) for value in cgutils.unpack_tuple(builder, values[1]))
-        # Two chains in x² halve the wait. The leading terms come last, so that they are rounded least.
+        # Two Horner chains in x² halve the latency. The leading terms come last, so that they are rounded least.
         even, odd = (functools.reduce(lambda high, low: step(high, square, low), rest[at::2][::-1]) for at in (0, 1))
         return step(step(step(odd, x, even), x, second), x, first)
 

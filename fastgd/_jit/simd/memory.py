@@ -17,7 +17,8 @@ from numba.extending import intrinsic
 from fastgd._jit.simd import vectors
 from fastgd._jit.simd.vectors import LANES, VECTOR_IR, tile, vector
 
-CACHE_LINE, TILE = 64, LANES * LANES
+CACHE_LINE = 64  # bytes
+TILE = LANES * LANES  # elements in a tile
 
 
 class _Place:
@@ -63,14 +64,10 @@ class _Place:
             with inside:
                 builder.store(self.read(), result)
             with at_the_end:
-                pointer, lanes = (
-                    builder.bitcast(self.pointer(), self.stored.as_pointer()),
-                    vectors.first_lanes_ir(builder, left),
-                )
+                pointer = builder.bitcast(self.pointer(), self.stored.as_pointer())
+                lanes, align = vectors.first_lanes_ir(builder, left), cgutils.int32_t(1)
                 name = f"masked.load.v{LANES}f{self.kind.dtype.bitwidth}.p0"
-                part = vectors.call_llvm(
-                    builder, name, self.stored, pointer, cgutils.int32_t(1), lanes, self.stored(None)
-                )
+                part = vectors.call_llvm(builder, name, self.stored, pointer, align, lanes, self.stored(None))
                 builder.store(self.widen(part), result)
         return builder.load(result)
 
@@ -92,7 +89,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load_one(typing: Any, array: Any, index: Any) -> Any:
-    """`array[index]`, without Numba's test for a negative index or its trust in alignment."""
+    """`array[index]`, without Numba's negative-index check, and with no alignment assumed."""
     return _signature(array.dtype, array), lambda *call: call[1].load(_Place(*call).pointer(), align=1)
 
 
@@ -144,7 +141,7 @@ store, add_to = _writer(accumulate=False), _writer(accumulate=True)
 
 
 def _indexed(context: Any, builder: Any, signature: Any, values: Any) -> Iterator[Any]:
-    """The addresses of `source[indices[position + lane]]`. Taken one by one, these beat the processor's own gather."""
+    """The addresses of `source[indices[position + lane]]`. Scalar loads beat the hardware gather."""
     indices = _Place(context, builder, signature.replace(args=signature.args[1:]), values[1:])
     for lane in range(LANES):
         index = context.cast(builder, builder.load(indices.pointer(lane)), indices.kind.dtype, types.intp)
@@ -178,7 +175,7 @@ def scatter_add(typing: Any, source: Any, indices: Any, position: Any, value: An
 
 @intrinsic(prefer_literal=True)
 def stack_array(typing: Any, rows: Any, columns: Any) -> Any:
-    """An uninitialised table of a constant shape, on a cache line of the caller's stack."""
+    """An uninitialised 2-D array of constant shape on the caller's stack, aligned to a cache line."""
     kind = types.float64[:, ::1]
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:

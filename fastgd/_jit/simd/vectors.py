@@ -1,7 +1,7 @@
 """Explicit SIMD values for Numba: a vector of `LANES` numbers, and a tile of `LANES` such vectors.
 
 Both take Python's arithmetic, and broadcast as NumPy arrays of shape (LANES,) and (LANES, LANES) would. Sums are made
-in the order written, so results do not hang on the optimiser's choices or on where an array lies in memory.
+in the order written, so results do not depend on the optimiser's choices or on where an array lies in memory.
 """
 
 import functools
@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from fastgd._jit.compile import CPU_FEATURES
 
-LANES = 8 if "+avx512f" in CPU_FEATURES else 4
+LANES = 8 if "+avx512f" in CPU_FEATURES else 4  # float64 values in a vector
 
 VECTOR_IR = ir.VectorType(ir.DoubleType(), LANES)
 _TILE_IR = ir.ArrayType(VECTOR_IR, LANES)
@@ -67,7 +67,7 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _define(operation: Any, emit: Callable[..., Any], arity: int = 2, result: Any = None) -> None:
-    """Give vectors and tiles an elementwise operation. Going below `@overload` saves compiling a function for each."""
+    """Give vectors and tiles an elementwise operation. Unlike `@overload`, direct lowering compiles no function."""
 
     @infer_global(operation)
     class Typing(AbstractTemplate):
