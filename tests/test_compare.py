@@ -42,9 +42,9 @@ def test_the_table_and_the_manual_share_a_legend():
 
 def test_a_floor_that_was_held_up_gives_no_impossible_share(monkeypatch):
     def held_up(*arguments):
-        return replace(timing.race(*arguments), floor_seconds=10.0, busy=False)
+        return replace(timing.time_rounds(*arguments), floor_seconds=10.0, busy=False)
 
-    monkeypatch.setattr(comparison, "race", held_up)
+    monkeypatch.setattr(comparison, "time_rounds", held_up)
     outcome = Model.random(100, 2).solve(fastgd.compare, variants=["vectorized", "blocked"])
     assert all(0 < row["floor_share"] <= 1 for row in outcome.rows)
     assert outcome.busy
@@ -71,14 +71,16 @@ class TestRace:
                 def lap(iterations):
                     stepping = next(factors) * each * iterations + 1e-5
                     spend(name, 0.02 + stepping)
-                    return timing.Lap(0.02 + stepping, 0.02, stepping / iterations)
+                    return timing.RunTimes(0.02 + stepping, 0.02, stepping / iterations)
 
-                return SimpleNamespace(lap=lap)
+                return SimpleNamespace(time_run=lap)
 
             monkeypatch.setattr(timing, "time", clock)
             monkeypatch.setattr(timing, "time", clock)
             monkeypatch.setattr(timing, "multiplier", lambda _: lambda steps: spend("", 0.01))
-            timed = timing.race([contender("a"), contender("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times))
+            timed = timing.time_rounds(
+                [contender("a"), contender("b")], 5, 1, 0.0, lambda times: spend("-", 0.004 * times)
+            )
             return timed, "".join(log)
 
         return run
@@ -90,14 +92,14 @@ class TestRace:
 
     def test_uneven_rounds_are_a_busy_machine(self, run):
         timed, _ = run(slowdowns=(2, 1, 3))
-        assert timed.laps[0].seconds_per_iter == pytest.approx(0.01, rel=1e-3)
+        assert timed.runs[0].seconds_per_iter == pytest.approx(0.01, rel=1e-3)
         assert (timed.spreads[0], timed.busy) == (pytest.approx(0.5, rel=1e-3), True)
 
     def test_so_is_a_steady_load(self, run):
         assert run(cpu_share=0.5)[0].busy
 
     def test_quick_iterations_are_timed_in_a_longer_run(self, run):
-        assert run(each=1e-7)[0].laps[0].seconds_per_iter == pytest.approx(1e-7, rel=0.01)
+        assert run(each=1e-7)[0].runs[0].seconds_per_iter == pytest.approx(1e-7, rel=0.01)
 
 
 def test_profile_shares_its_budget_among_the_sweeps(monkeypatch):
@@ -106,7 +108,9 @@ def test_profile_shares_its_budget_among_the_sweeps(monkeypatch):
     def slow(entries, setting, loss):
         seconds = [1e-9 * setting.work(name == "naive") for name, _ in entries]
         clock.now += sum(0.05 + 4 * run for run in seconds)
-        return timing.Race([timing.Lap(run, None, run / 3) for run in seconds], [0.0] * len(seconds), None, 1.0, False)
+        return timing.Timings(
+            [timing.RunTimes(run, None, run / 3) for run in seconds], [0.0] * len(seconds), None, 1.0, False
+        )
 
     monkeypatch.setattr(sweeps, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(sweeps, "_time", slow)

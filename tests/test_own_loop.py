@@ -20,7 +20,7 @@ MODEL.X += 0.5 * MODEL.X[:, :1] + 1
 
 @pytest.fixture(autouse=True)
 def one_round(monkeypatch):
-    monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(timing, "_MAX_ROUNDS", 1)
 
 
 def descend(X, y, theta, learning_rate, iterations):

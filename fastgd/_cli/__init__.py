@@ -15,7 +15,7 @@ from fastgd._ladder.profiling.contenders import USAGE
 from fastgd._ladder.profiling.sweeps import SWEEPS
 from fastgd._losses import BUILT_IN
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the shell's exit status for Ctrl-C: 128 + SIGINT
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,9 +54,8 @@ def _names(choices: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def _parser() -> _Parser:
-    parser = _Parser(
-        prog="fastgd", description="Gradient descent at memory speed. With no command, fit some real data."
-    )
+    description = "Gradient descent at memory speed. With no command, fit some real data."
+    parser = _Parser(prog="fastgd", description=description)
     parser.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")
     parser.set_defaults(run=commands.demo)
     subparsers = parser.add_subparsers(title="commands")
@@ -70,9 +69,8 @@ def _parser() -> _Parser:
             every = f"some of {', '.join(fastgd.VARIANTS)}, with commas between (default: all that apply)"
             subparser.add_argument("--variants", type=_names(fastgd.VARIANTS), action="extend", help=every)
             own = f"also check and time your own FUNCTION{USAGE}, which returns theta; may be repeated"
-            subparser.add_argument(
-                "--loop", type=load_loop, action="append", default=[], metavar="FILE.py:FUNCTION", help=own
-            )
+            metavar = "FILE.py:FUNCTION"
+            subparser.add_argument("--loop", type=load_loop, action="append", default=[], metavar=metavar, help=own)
         return subparser.add_argument
 
     flag = command("compare", commands.compare, "time every variant on one problem")

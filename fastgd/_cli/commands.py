@@ -16,7 +16,7 @@ from fastgd._data import load
 from fastgd._jit.compile import NOTICE
 from fastgd._ladder.profiling import machine, sweeps
 from fastgd._ladder.profiling.compare import compare_announcing
-from fastgd._ladder.profiling.contenders import line_up
+from fastgd._ladder.profiling.contenders import resolve_variants
 from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
 from fastgd._results.progress import progress_bar_class
 from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
@@ -29,8 +29,8 @@ def _announce(variant: str) -> None:
 def _entries(chosen: Namespace) -> sweeps.Entries:
     """The rungs asked for, or all that take the loss, and then the user's loops."""
     data = load(*make_problem(8, 1, loss=chosen.loss), chosen.loss)
-    rungs = dict(line_up(chosen.variants, data, batched=False))
-    return line_up([*rungs, *chosen.loop], data, batched=False)
+    rungs = dict(resolve_variants(chosen.variants, data, batched=False))
+    return resolve_variants([*rungs, *chosen.loop], data, batched=False)
 
 
 def demo(_: Namespace) -> None:
@@ -43,9 +43,8 @@ def demo(_: Namespace) -> None:
     meanings = {"intercept": ""} | RAND_HEALTH_FEATURES
     table = [[name, f"{value:.4f}", f"{np.exp(value):.3f}"] for name, value in zip(meanings, result.theta, strict=True)]
     lines = format_table([["", "coefficient", "rate ratio"], *table]).splitlines()
-    print(
-        "\n".join(f"{line}  {meaning}".rstrip() for line, meaning in zip(lines, ["", *meanings.values()], strict=True))
-    )
+    for line, meaning in zip(lines, ["", *meanings.values()], strict=True):
+        print(f"{line}  {meaning}".rstrip())
 
     print("\nLeast squares on the same data: the same steps of gradient descent, from six loop structures.", flush=True)
     print(compare_announcing(_announce, X, y, None, 200, {}))
@@ -65,10 +64,8 @@ def compare(chosen: Namespace) -> None:
         print(comparison)
         return
     problem = {name: getattr(chosen, name) for name in ("shape", "loss", "dtype", "order", "threads", "iterations")}
-    rows = [
-        row | {key: None for key in ("speedup", "max_deviation") if not math.isfinite(row[key])}
-        for row in comparison.rows
-    ]
+    nullable = ("speedup", "max_deviation")  # JSON has no NaN or infinity
+    rows = [row | {key: None for key in nullable if not math.isfinite(row[key])} for row in comparison.rows]
     _print_json({"problem": problem, "floor_seconds": comparison.floor_seconds, "busy": comparison.busy, "rows": rows})
 
 
@@ -128,9 +125,7 @@ def info(chosen: Namespace) -> None:
     cache = facts["cache"]
     print(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
     print(f"{facts['system']}, CPU {facts['cpu']}, {facts['threads']} threads on the {facts['threading_layer']} layer")
-    print(
-        f"cache: {cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "cache: no folder is writable"
-    )
+    print("cache:", f"{cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "no folder is writable")
     NOTICE.expect("compiling the hot loops, to read their machine code...")
     for name, bits in machine.hot_loops():
         print(f"{name:<28}{f'{bits}-bit SIMD' if bits else 'scalar'}", flush=True)

@@ -24,7 +24,7 @@ def load_loop(text: str) -> Function:
 
 
 def _import(path: Path) -> ModuleType:
-    """Once for each file, under its own name if that is free, so that a loop with `cache=True` finds its module."""
+    """Import each file once, under its own name if that is free, so that a `cache=True` loop finds its module."""
     name = path.stem
     while name in sys.modules:
         if getattr(sys.modules[name], "__file__", None) == str(path):

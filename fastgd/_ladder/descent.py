@@ -16,8 +16,9 @@ from fastgd._losses import AnyLoss
 from fastgd._results.progress import Monitor
 from fastgd._results.result import Callback, DivergenceError, Result
 
-# How long "auto" expects a run to last when a tolerance may end it.
-_TYPICAL_ITERATIONS = 100
+_TYPICAL_ITERATIONS = 100  # the run length that variant="auto" assumes when a tolerance may end the run
+# "The cost rose" ignores rounding: thousands of ε of the cost's scale, plus (1e-12)² for a start at an exact fit.
+_RISE_RTOL, _RISE_ATOL = 1e-12, 1e-24
 
 
 def gradient_descent(
@@ -55,7 +56,7 @@ def gradient_descent(
         max_iter, grad_tol, cost_tol: stop after this many steps, once every |∂J/∂θⱼ| < `grad_tol`, or once a step
             changes the cost by less than `cost_tol`. A tolerance of 0 is off.
         init: "zeros", "random", or an array like `theta`.
-        l2: the penalty l2/2·Σθⱼ² on the summed loss. It spares the intercept.
+        l2: the penalty l2/2·Σθⱼ² on the summed loss. The intercept is not penalised.
         fit_intercept: whether θ has a θ₀.
         feature_scaling: whether to step on standardised features. "auto" does so when the rate is "auto".
         momentum: μ in v ← μ·v + ∇J, θ ← θ − α·v.
@@ -89,7 +90,7 @@ def gradient_descent(
     start = _starting_point(init, data, fit_intercept, generator)
     if (references := References.of(data, fit_intercept, l2)).factors:
         data, start = data.map(Rows.without_levels, references.columns), references.rebased(start)
-    # `gram`'s costs are too rough for `cost_tol` to judge.
+    # `gram`'s costs are too inexact to test against `cost_tol`.
     expected = 0 if cost_tol else min(max_iter, _TYPICAL_ITERATIONS) if grad_tol else max_iter
     variant = variants.choose(variant, data, expected, batched)
     engine = variants.prepare(variant, data)
@@ -100,21 +101,12 @@ def gradient_descent(
         scaling = standardise(design, l2, fit_intercept) if scaled else scaling
         if automatic:
             rate = automatic_rate(data, design, scaling, l2, fit_intercept, batch) * (1 - momentum if batch < m else 1)
-    # Momentum and batches raise the cost now and then by nature, so they backtrack only where there is no safe rate.
+    # With momentum or mini-batches the cost is not monotone, so backtrack only if the curvature is unbounded.
     backtrack = automatic and (data.family.curvature_bound is None or (momentum == 0 and batch == m))
     rules = dict(max_iter=max_iter, grad_tol=grad_tol, cost_tol=cost_tol, momentum=momentum, learning_rate=rate)
     cost_at_zero = abs(_evaluate(data, engine, data.zero_theta(), l2)[0]) if start.any() else 0.0
-    descent = Descent(
-        data,
-        engine,
-        start,
-        scaling,
-        l2=l2,
-        fit_intercept=fit_intercept,
-        backtrack=backtrack,
-        cost_scale=cost_at_zero,
-        **rules,
-    )
+    rules.update(l2=l2, fit_intercept=fit_intercept, backtrack=backtrack, cost_scale=cost_at_zero)
+    descent = Descent(data, engine, start, scaling, **rules)
     epochs = Epochs(data, batch, automatic, generator) if isinstance(data, Rows) and generator and batch < m else None
     with monitor:
         status: Any = descent.finish(monitor, record_path, epochs)
@@ -187,7 +179,7 @@ def cost_and_gradient(
 
 
 def _evaluate(data: Dataset, engine: variants.Engine, theta: Array, l2: float) -> tuple[float, Array]:
-    """One evaluation is a descent of no steps."""
+    """The cost and gradient at `theta`, from a descent of zero steps."""
     descent = Descent(data, engine, theta, Scaling.identity(data.shape[1]), l2=l2)
     descent.advance(1)
     gradient = descent.gradient
@@ -198,7 +190,7 @@ def _evaluate(data: Dataset, engine: variants.Engine, theta: Array, l2: float) -
 
 @np.errstate(over="ignore")
 def _exact_cost(data: Dataset, theta: Array, l2: float) -> float:
-    """From X itself: `gram`'s costs carry the rounding of the cost at the start, however small they become."""
+    """The cost computed from X. `gram`'s rounding error is relative to the initial cost, however small the cost."""
     penalty = np.square(np.sqrt(l2) * theta[:, 1:]).sum() / 2
     return float((data.reduce(passes.evaluate, theta)[0] + penalty) / data.targets.total_weight)
 
@@ -220,7 +212,7 @@ def _warn_if_unconverged(result: Result, has_tolerance: bool, cost_scale: float)
     if result.status == "callback":
         return
     first = result.cost_history[0]
-    if result.cost > first + 1e-12 * cost_scale + 1e-24:
+    if result.cost > first + _RISE_RTOL * cost_scale + _RISE_ATOL:
         warn_unconverged(f"the cost rose from {first:.6g} to {result.cost:.6g}: lower learning_rate")
     elif result.status == "stalled":
         warn_unconverged("no step lowers the cost: check that the loss's slope is its derivative, or loosen grad_tol")

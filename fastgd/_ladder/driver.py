@@ -14,10 +14,10 @@ from fastgd._ladder.rungs.step import GRADIENT, INVERSE_SCALE, MEAN, THETA, TRIA
 from fastgd._ladder.variants import Engine
 from fastgd._results.progress import Monitor
 
-_SLICE_SECONDS = 0.1
-_FIRST_SLICE_ELEMENTS = 1 << 24
-_MAX_SLICE = 1 << 16
-_MAX_PATH_SLICE_VALUES = 1 << 22
+_SLICE_SECONDS = 0.1  # target time for one call into compiled code
+_FIRST_SLICE_ELEMENTS = 1 << 24  # elements of X read in the first slice, before the speed is known
+_MAX_SLICE = 1 << 16  # evaluations in a slice
+_MAX_PATH_SLICE_VALUES = 1 << 22  # values of θ recorded in a slice
 
 
 class Stepping(NamedTuple):
@@ -28,12 +28,12 @@ class Stepping(NamedTuple):
     evaluations: int
 
 
-# Each run appends to the list that `compare` puts here. The difference of two runs' times would be mostly noise.
+# Each run appends to the list that `compare` puts here. Timing two runs and subtracting would be mostly noise.
 STEPPING_LOG: ContextVar[list[Stepping] | None] = ContextVar("stepping_log", default=None)
 
 
 class Descent:
-    """A run in progress. `state` is its `step.STATE`, whose rules the caller sets."""
+    """A run in progress. `state` is its `step.STATE`, whose settings the caller passes as `rules`."""
 
     def __init__(self, data: Dataset, engine: Engine, start: Array, scaling: Scaling, **rules: Any) -> None:
         self.data, self.engine = data, engine
@@ -89,7 +89,7 @@ class Descent:
         while self.status == "running":
             size, before, began = max(1, min(size, most)), self.state["iteration"], time.perf_counter()
             if epochs and before >= 0:
-                epochs.take_one(self, record_path)
+                epochs.run_epoch(self, record_path)
             else:
                 self.advance(size, record_path)
             size = int(size * min(16.0, _SLICE_SECONDS / (time.perf_counter() - began + 1e-6)))
@@ -117,7 +117,7 @@ class Epochs:
         self.work = np.zeros((3, self.plan.scores.shape[2]))
         self.velocity = rows.zero_theta()
 
-    def take_one(self, descent: Descent, record_path: bool) -> None:
+    def run_epoch(self, descent: Descent, record_path: bool) -> None:
         m, iteration = self.rows.shape[0], descent.state["iteration"]
         path = np.empty((-(-m // self.batch_size) if record_path else 0, *descent.theta.shape))
         descent.trial[:] = descent.theta

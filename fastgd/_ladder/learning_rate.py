@@ -1,4 +1,4 @@
-"""What plain descent works out from the data before it starts: the feature scaling and the learning rate."""
+"""Feature scaling, and the automatic learning rate with the Lanczos eigenvalue estimate that it needs."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
 
 
 class Design(NamedTuple):
-    """A = [1, X − centre], as far as choosing a scaling and a rate needs it. Either function may make passes."""
+    """A = [1, X − centre], through the operations that scaling and the rate need. Either function may read X."""
 
     centre: Array
     moments: Callable[[], tuple[Array, Array]]  # the weighted sums of A's columns, and of their squares
@@ -59,9 +59,9 @@ def standardise(design: Design, l2: float, fit_intercept: bool) -> Scaling:
 def automatic_rate(
     data: Dataset, design: Design, scaling: Scaling, l2: float, fit_intercept: bool, batch: int
 ) -> float:
-    """1/L, where L bounds the curvature of J on the scaled features, or of a typical batch's share of it.
+    """1/L, where L bounds the curvature of J on the scaled features, or that of a typical mini-batch.
 
-    A loss without a bound gets its curvature at the mean of y, and leaves the rest to backtracking.
+    A loss of unbounded curvature uses its curvature at the mean of y, and relies on backtracking.
     """
     m, weight = data.shape[0], data.targets.total_weight
     curvature = data.family.typical_curvature(data.targets.mean)
@@ -94,8 +94,8 @@ def _largest_row(rows: Rows, mean: Array, factors: Array) -> float:
         return float(rows.weighted(squares[0] + rows.matrix.row_squares(mean, squares[1:])).max())
 
 
-_MAX_PRODUCTS = 30
-_MIN_PRODUCTS = 6
+_MAX_PRODUCTS = 30  # limit on Lanczos iterations, each one matrix-vector product
+_MIN_PRODUCTS = 6  # iterations before a stagnant estimate counts as converged
 
 
 def largest_eigenvalue(multiply: Callable[[Array], Array], size: int) -> float:

@@ -1,4 +1,4 @@
-"""The one dispatch over the ladder: which variant can serve a request, and how each is set to work."""
+"""Dispatch over the variants: which can serve a request, and how each is set up."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -15,7 +15,7 @@ from fastgd._data.passes import MAX_FEATURES, centred_gram
 from fastgd._jit import threads
 from fastgd._ladder.learning_rate import Design
 from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, step, vectorized
-from fastgd._ladder.rungs.samples import Samples, with_loss_in_line
+from fastgd._ladder.rungs.samples import Samples, with_inlined_loss
 from fastgd._ladder.rungs.step import Run
 from fastgd._losses.kernels.forms import LossHandle
 from fastgd._matrices.kernels import blocked_pass
@@ -37,7 +37,7 @@ class Engine:
     design: Design | None = None  # if the variant knows it without reading X
 
 
-def objection(variant: str, data: Dataset, batched: bool = False) -> str | None:
+def why_unsupported(variant: str, data: Dataset, batched: bool = False) -> str | None:
     """Why this variant cannot serve the request, if it cannot."""
     needs_blocked = {
         "Dask input": not isinstance(data, Rows),
@@ -53,15 +53,15 @@ def objection(variant: str, data: Dataset, batched: bool = False) -> str | None:
 
 
 def choose(variant: Any, data: Dataset, iterations: int = 0, batched: bool = False) -> str:
-    """Check the choice of variant, or for "auto" make it, for a run of about this many iterations."""
+    """Validate `variant`, or resolve "auto" for a run of about `iterations` steps."""
     if options.choice("variant", variant, ("auto", *VARIANTS)) != "auto":
-        if reason := objection(variant, data, batched):
+        if reason := why_unsupported(variant, data, batched):
             raise ValueError(reason)
         return str(variant)
     m, n = data.shape
     # Forming the Gram matrix takes about as long as 2 + n/25 passes, and a few hundred passes' worth of overhead.
     worthwhile = m >= 8 * n and iterations > 2 + n / 25 and iterations * (m * n + 1000) > 3e5
-    return "gram" if worthwhile and not objection("gram", data, batched) else "blocked"
+    return "gram" if worthwhile and not why_unsupported("gram", data, batched) else "blocked"
 
 
 def prepare(variant: str, data: Dataset) -> Engine:
@@ -77,7 +77,7 @@ def _descend_from_python(data: Dataset, theta: Array, gradient: Array, run: Run)
 
 
 def _bind(kernel: Any, data: Any, *rest: Any, threading: Any = nullcontext, output: int | slice = 0) -> Descend:
-    """Every rung is `kernel(data, theta, gradient, run, ...)`. Most know only one `output`, so get flat vectors."""
+    """Every rung is `kernel(data, theta, gradient, run, ...)`. Most handle one `output`, so get 1-D vectors."""
 
     def descend(theta: Array, gradient: Array, run: Run) -> None:
         with threading():
@@ -91,7 +91,7 @@ def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     family, terms = rows.family, getattr(type(rows.family), "terms", None)
     loss = LossHandle(0, np.array([family.parameter])) if terms else family.sample_handle()
     X, y, weights, offset, *_ = passes.pass_data(rows, loss)
-    kind, X = with_loss_in_line(terms) if terms else Samples, read_only(np.require(X, requirements="A"))
+    kind, X = with_inlined_loss(terms) if terms else Samples, read_only(np.require(X, requirements="A"))
     return kind(X, y, weights, offset[0], family.is_quadratic, *loss), loss
 
 
@@ -118,13 +118,11 @@ def _interchanged(rows: Rows) -> Engine:
 
 
 def _blocked(rows: Rows) -> Engine:
-    pass_data, (plan, count), theta = (
-        passes.blocked_data(rows),
-        passes.blocked_plan(rows, rows.outputs),
-        rows.zero_theta(),
-    )
-    address = blocked_pass.evaluate.address(pass_data, plan, theta, theta)
-    return Engine(_chunked(blocked, pass_data, count, plan, address), 1, pass_data.loss)
+    data = passes.blocked_data(rows)
+    plan, count = passes.blocked_plan(rows, rows.outputs)
+    theta = rows.zero_theta()
+    address = blocked_pass.evaluate.address(data, plan, theta, theta)
+    return Engine(_chunked(blocked, data, count, plan, address), 1, data.loss)
 
 
 def _gram(rows: Rows) -> Engine:

@@ -1,7 +1,7 @@
-"""Holding a user's loop to the steps of `blocked`, and naming its slip when it takes others."""
+"""Checks a user's loop against `blocked`, and diagnoses common mistakes when they disagree."""
 
-import functools
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,8 @@ from fastgd._data import Dataset, Rows
 from fastgd._ladder.descent import cost_and_gradient
 from fastgd._ladder.profiling.contenders import Function, Loop, Rung
 
-# How far, relative to the largest parameter, rounding may part two descents, by the bytes in an element of X.
-_AGREEMENT = {8: 1e-6, 4: 1e-3}
-# A loop is also checked after its first steps, since a wrong one may well settle on the right optimum.
+_AGREEMENT = {8: 1e-6, 4: 1e-3}  # tolerance on θ, relative to its largest entry, by X's itemsize
+# A wrong loop may still converge to the optimum, so it is also checked after these steps, at 1/10 of the tolerance.
 _FIRST_STEPS, _FIRST_STRICTNESS = (1, 2), 10
 _OBJECTIVE = ("loss", "l2", "sample_weight", "offset", "n_threads")
 
@@ -40,20 +39,20 @@ def dense_arrays(data: Dataset) -> tuple[Array, Array] | None:
 def refuse_unless_plain(data: Dataset, settings: dict[str, Any]) -> None:
     if dense_arrays(data) is None:
         raise ValueError("a function in variants needs X dense, numeric and in memory: pass a NumPy array")
-    beyond = {
+    unsupported = {
         "momentum": options.real("momentum", settings.get("momentum", 0)),
         "batch_size": settings.get("batch_size") is not None,
         "callback": settings.get("callback") is not None,
         "feature_scaling=True": options.flag_or_auto("feature_scaling", settings.get("feature_scaling", False)),
         "fit_intercept=False": not options.flag("fit_intercept", settings.get("fit_intercept", True)),
     }
-    if given := [name for name, present in beyond.items() if present]:
+    if given := [name for name, present in unsupported.items() if present]:
         raise ValueError(
             f"a function in variants takes plain, unscaled steps with a θ₀: leave out {given[0]}, or the function"
         )
 
 
-class Referee:
+class LoopChecker:
     """The plain descent that every row must take when a user's loop is among them."""
 
     def __init__(self, X: Array, y: Array, settings: dict[str, Any], iterations: int) -> None:
@@ -67,10 +66,10 @@ class Referee:
     def _run(self, iterations: int) -> Any:
         return Rung("blocked", self.X, self.y, self.settings).run(max_iter=iterations, record_path=True)
 
-    def enter(self, name: str, function: Function) -> Loop:
+    def wrap(self, name: str, function: Function) -> Loop:
         return Loop(name, function, self.X, self.y, self.path[0], self.rate, self.settings.get("n_threads"))
 
-    def objection(self, loop: Loop, final: Array) -> str | None:
+    def find_mismatch(self, loop: Loop, final: Array) -> str | None:
         """What is wrong with a loop that ended at `final`, if anything."""
         for steps in sorted({min(steps, self.iterations) for steps in (*_FIRST_STEPS, self.iterations)}):
             theta = final if steps == self.iterations else loop.descend(steps)
@@ -78,13 +77,13 @@ class Referee:
             if not agree(theta, self.path[steps], self.X.itemsize, strictness):
                 distance = deviation(theta, self.path[steps])
                 found = f"is {distance:.1e} away from blocked" if distance < np.inf else "is not finite"
-                return f"{loop.name} {found} after {steps} step{'s' * (steps > 1)}: {self._slip(theta, steps)}"
+                return f"{loop.name} {found} after {steps} step{'s' * (steps > 1)}: {self._diagnose(theta, steps)}"
         return None
 
-    def _slip(self, theta: Array, steps: int) -> str:
-        """Take the same steps with each of the usual slips, and see which ends where the loop did."""
-        ends = {slip: self._walk(step, steps) for slip, step in self._slips().items()}
-        nearest = min(ends, key=lambda slip: deviation(theta, ends[slip]))
+    def _diagnose(self, theta: Array, steps: int) -> str:
+        """Replay the descent with each common mistake, and name the one that reproduces `theta`."""
+        ends = {mistake: self._replay(step, steps) for mistake, step in self._mistakes().items()}
+        nearest = min(ends, key=lambda mistake: deviation(theta, ends[mistake]))
         if np.isfinite(ends[nearest]).all() and agree(theta, ends[nearest], self.X.itemsize, _FIRST_STRICTNESS):
             return nearest
         unseen = [name for name in ("sample_weight", "offset") if self.settings.get(name) is not None]
@@ -92,7 +91,7 @@ class Referee:
         reminder = f"; the function is not passed {' or '.join(unseen)}, so must apply the same itself"
         return f"none of the usual slips gives its answer{reminder * bool(unseen)}"
 
-    def _slips(self) -> dict[str, Step]:
+    def _mistakes(self) -> dict[str, Step]:
         objective: dict[str, Any] = {name: self.settings[name] for name in _OBJECTIVE if name in self.settings}
         places = np.arange(self.path.shape[-1])
 
@@ -101,10 +100,11 @@ class Referee:
                 return theta
             return theta - scale * self.rate * moving * cost_and_gradient(theta, self.X, self.y, **objective)[1]
 
+        doubled = partial(step, scale=2)
         in_turn = "take every derivative at the same θ, and only then move the parameters"
         return {
             f"its update is not simultaneous, as each parameter moves before the next one's derivative; {in_turn}": (
-                lambda theta: functools.reduce(step, (places == j for j in places), theta)
+                lambda theta: reduce(step, (places == j for j in places), theta)
             ),
             f"its update is not simultaneous, as θ₀ moves before the other derivatives are taken; {in_turn}": (
                 lambda theta: step(step(theta, places == 0), places > 0)
@@ -112,22 +112,16 @@ class Referee:
             f"its update is not simultaneous, as the others move before θ₀'s derivative is taken; {in_turn}": (
                 lambda theta: step(step(theta, places > 0), places == 0)
             ),
-            "it is missing the 1/m; divide each sum by the number of samples": (
-                lambda theta: step(theta, scale=len(self.y))
-            ),
+            "it is missing the 1/m; divide each sum by the number of samples": partial(step, scale=len(self.y)),
             "its θ₀ never moves; the intercept's derivative is the mean error, with no feature to multiply by": (
-                lambda theta: step(theta, places > 0)
+                partial(step, moving=places > 0)
             ),
-            "its sign is flipped; the error is h(x) − y, and the step is subtracted": (
-                lambda theta: step(theta, scale=-1)
-            ),
-            "its steps are twice too long; the cost is half the mean squared error, so the 2 cancels": (
-                lambda theta: step(theta, scale=2)
-            ),
+            "its sign is flipped; the error is h(x) − y, and the step is subtracted": partial(step, scale=-1),
+            "its steps are twice too long; the cost is half the mean squared error, so the 2 cancels": doubled,
         }
 
     @np.errstate(all="ignore")
-    def _walk(self, step: Step, steps: int) -> Array:
+    def _replay(self, step: Step, steps: int) -> Array:
         theta = self.path[0]
         for _ in range(steps):
             theta = step(theta)

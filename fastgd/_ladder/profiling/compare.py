@@ -13,13 +13,12 @@ from fastgd._base.text import format_table
 from fastgd._checks import options
 from fastgd._data import Rows, load, passes
 from fastgd._ladder.profiling import check_loop
-from fastgd._ladder.profiling.contenders import Loop, Rung, line_up
+from fastgd._ladder.profiling.contenders import Loop, Rung, resolve_variants
 from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
-from fastgd._ladder.profiling.timing import Contender, Race, floor_reader, race, with_compile_seconds
+from fastgd._ladder.profiling.timing import Contender, Timings, floor_reader, time_rounds, with_compile_seconds
 
-_PATIENCE_SECONDS = 1.0
-# A rung's pass may beat the floor's own reader by a little. By this much, the reader was held up.
-_HELD_UP = 1.5
+_TIME_LIMIT_SECONDS = 1.0  # no optional timing round starts after this
+_DELAYED_READ_FACTOR = 1.5  # a pass may beat the plain read slightly; by this factor, other work delayed the read
 
 
 class Workload(NamedTuple):
@@ -109,23 +108,24 @@ def compare_announcing(
         raise TypeError("compare runs several variants: name them with variants=[...], not variant=")
     iterations = options.integer("max_iter", max_iter, least=1)
     data = load(X, y, given.get("loss", "squared"), *map(given.get, ("sample_weight", "offset", "n_threads")))
-    entries = line_up(variants, data, given.get("batch_size") is not None)
+    entries = resolve_variants(variants, data, given.get("batch_size") is not None)
     # Every run must draw the same start and the same batches.
     seed = given.get("random_state")
     settings = given | {"random_state": seed if isinstance(seed, int) else int(options.generator(seed).integers(2**62))}
     dense = check_loop.dense_arrays(data)
-    X, y = dense or (X, y)  # converted once, off the clock
+    X, y = dense or (X, y)  # converted once, outside the timed runs
 
-    judge, compiling = None, 0.0
+    checker, compiling = None, 0.0
     if any(function for _, function in entries):
         check_loop.refuse_unless_plain(data, settings)
         announce("blocked")
-        judge, compiling = with_compile_seconds(lambda: check_loop.Referee(X, y, settings, iterations))
-        settings, iterations = judge.settings, judge.iterations
+        checker, compiling = with_compile_seconds(lambda: check_loop.LoopChecker(X, y, settings, iterations))
+        settings, iterations = checker.settings, checker.iterations
     contenders: list[Contender] = [
-        judge.enter(name, function) if judge and function else Rung(name, X, y, settings) for name, function in entries
+        checker.wrap(name, function) if checker and function else Rung(name, X, y, settings)
+        for name, function in entries
     ]
-    rows = _check(announce, contenders, iterations, judge, X.itemsize if dense else 8)
+    rows = _check(announce, contenders, iterations, checker, X.itemsize if dense else 8)
     for row in rows:
         row["compile_seconds"] += compiling * (row["variant"] == "blocked")
 
@@ -133,46 +133,45 @@ def compare_announcing(
     threads = passes.thread_count(data, data.outputs) if isinstance(data, Rows) else 1
     read = floor_reader(X, y, data.n_threads) if dense else None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the first runs have given them
-        timed = race(contenders, max(iterations, 1), threads, _PATIENCE_SECONDS, read)
-    for row, contender, lap, spread in zip(rows, contenders, timed.laps, timed.spreads, strict=True):
-        speedup = timed.laps[0].seconds / lap.seconds if row["agrees"] else math.nan
-        row.update(lap._asdict(), spread=spread, passes_per_iter=contender.passes, speedup=speedup)
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the checking runs have already warned
+        timed = time_rounds(contenders, max(iterations, 1), threads, _TIME_LIMIT_SECONDS, read)
+    for row, contender, run, spread in zip(rows, contenders, timed.runs, timed.spreads, strict=True):
+        speedup = timed.runs[0].seconds / run.seconds if row["agrees"] else math.nan
+        row.update(run._asdict(), spread=spread, passes_per_iter=contender.passes, speedup=speedup)
 
     workload = Workload(data.shape, data.outputs, X.nbytes + y.nbytes, timed.peak_flops) if dense else None
     description = f"{iterations} iterations on {data.shape[0]:,} × {data.shape[1]:,}, {data.family.name} loss"
-    return Comparison(rows, description, *_hold_to_floor(rows, timed, workload), workload)
+    return Comparison(rows, description, *_add_bandwidth(rows, timed, workload), workload)
 
 
 def _check(
     announce: Callable[[str], None],
     contenders: Sequence[Contender],
     iterations: int,
-    judge: check_loop.Referee | None,
+    checker: check_loop.LoopChecker | None,
     itemsize: int,
 ) -> list[dict[str, Any]]:
-    """Run each entrant once, which compiles it, and warn of those that take other steps."""
+    """Run each contender once, which compiles it, and warn of any that disagrees with the reference."""
     rows = []
-    standard = ("blocked", judge.path[-1]) if judge and isinstance(contenders[0], Loop) else None
+    standard = ("blocked", checker.path[-1]) if checker and isinstance(contenders[0], Loop) else None
     for contender in contenders:
         announce(contender.name)
         theta, compile_seconds = with_compile_seconds(functools.partial(contender.descend, iterations))
         name, reference = standard = standard or (contender.name, theta)
-        deviation, objection = check_loop.deviation(theta, reference), None
-        if judge and isinstance(contender, Loop):
-            objection = judge.objection(contender, theta)
+        deviation, problem = check_loop.deviation(theta, reference), None
+        if checker and isinstance(contender, Loop):
+            problem = checker.find_mismatch(contender, theta)
         elif not check_loop.agree(theta, reference, itemsize):
-            objection = f"{contender.name} ends {deviation:.1e} away from {name}: rescale X"
-        if objection:
-            warnings.warn(objection, stacklevel=4)
-        rows.append(
-            dict(variant=contender.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not objection)
-        )
+            problem = f"{contender.name} ends {deviation:.1e} away from {name}: rescale X"
+        if problem:
+            warnings.warn(problem, stacklevel=4)
+        row = dict(variant=contender.name, compile_seconds=compile_seconds, max_deviation=deviation, agrees=not problem)
+        rows.append(row)
     return rows
 
 
-def _hold_to_floor(rows: list[dict[str, Any]], timed: Race, workload: Workload | None) -> tuple[float | None, bool]:
-    """Give each row its figures against the floor. Returns the floor, and whether the machine was busy."""
+def _add_bandwidth(rows: list[dict[str, Any]], timed: Timings, workload: Workload | None) -> tuple[float | None, bool]:
+    """Add each row's bandwidth and `floor_share`. Returns the floor, and whether the machine was busy."""
     for row in rows:
         row.update(gigabytes_per_second=None, floor_share=None)
     if workload is None or timed.floor_seconds is None:
@@ -186,4 +185,4 @@ def _hold_to_floor(rows: list[dict[str, Any]], timed: Race, workload: Workload |
             row["gigabytes_per_second"] = count * workload.read_bytes / each / 1e9
         if count != 0 and each >= floor:  # a loop that beats the floor, as `gram` does, is not reading X
             row["floor_share"] = floor / each
-    return floor, timed.busy or timed.floor_seconds > _HELD_UP * floor
+    return floor, timed.busy or timed.floor_seconds > _DELAYED_READ_FACTOR * floor

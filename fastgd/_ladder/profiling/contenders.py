@@ -16,17 +16,17 @@ from fastgd._jit import threads
 from fastgd._ladder import variants as ladder
 from fastgd._ladder.descent import gradient_descent
 from fastgd._ladder.driver import STEPPING_LOG, Stepping
-from fastgd._ladder.profiling.timing import MOST_ITERATIONS, Lap, with_seconds
+from fastgd._ladder.profiling.timing import MAX_ITERATIONS, RunTimes, with_seconds
 from fastgd._results.result import Result
 
 Function = Callable[..., Any]
 USAGE = "(X, y, theta, learning_rate, iterations)"
 
 
-def line_up(variants: Any, data: Dataset, batched: bool) -> list[tuple[str, Function | None]]:
-    """Each entrant's name, with its function if it is a user's. By default, every rung that applies."""
+def resolve_variants(variants: Any, data: Dataset, batched: bool) -> list[tuple[str, Function | None]]:
+    """Each contender's name, with its function if it is a user's. By default, every rung that applies."""
     if variants is None:
-        return [(name, None) for name in ladder.VARIANTS if not ladder.objection(name, data, batched)]
+        return [(name, None) for name in ladder.VARIANTS if not ladder.why_unsupported(name, data, batched)]
     items = [variants] if isinstance(variants, str) or callable(variants) else list(variants)
     if not items:
         raise ValueError(f"variants is empty: name some of {', '.join(ladder.VARIANTS)}, or pass a function{USAGE}")
@@ -54,7 +54,7 @@ class Rung:
     def descend(self, iterations: int) -> Array:
         return self.run(max_iter=iterations).theta
 
-    def lap(self, iterations: int) -> Lap:
+    def time_run(self, iterations: int) -> RunTimes:
         log: list[Stepping] = []
         token = STEPPING_LOG.set(log)
         try:
@@ -63,7 +63,7 @@ class Rung:
             STEPPING_LOG.reset(token)
         stepping = log[-1]
         self.passes = round(stepping.passes / stepping.evaluations)
-        return Lap(seconds, seconds - stepping.seconds, stepping.seconds / stepping.evaluations)
+        return RunTimes(seconds, seconds - stepping.seconds, stepping.seconds / stepping.evaluations)
 
 
 class Loop:
@@ -94,22 +94,22 @@ class Loop:
             )
         return theta
 
-    def lap(self, iterations: int) -> Lap:
-        """Its setup is a run of no iterations, if it can make one."""
+    def time_run(self, iterations: int) -> RunTimes:
+        """Setup time is that of a run of zero iterations, if the function allows one."""
         seconds = self._call(iterations)[1]
         try:
             setup = self._call(0)[1]
         except ValueError:
-            return Lap(seconds, None, seconds / iterations)
+            return RunTimes(seconds, None, seconds / iterations)
         longer = seconds
-        while longer < 2 * setup and iterations < MOST_ITERATIONS:  # or the difference would be mostly noise
+        while longer < 2 * setup and iterations < MAX_ITERATIONS:  # or the difference would be mostly noise
             iterations *= 8
             longer = self._call(iterations)[1]
-        return Lap(seconds, min(setup, seconds), max(longer - setup, longer / 2) / iterations)
+        return RunTimes(seconds, min(setup, seconds), max(longer - setup, longer / 2) / iterations)
 
     def _call(self, iterations: int) -> tuple[Any, float]:
         try:
-            with _at_most(self.n_threads), np.errstate(all="ignore"):  # a slip may well overflow
+            with _thread_limit(self.n_threads), np.errstate(all="ignore"):  # a buggy loop may overflow
                 return with_seconds(self.function, *self._data, self.start.copy(), self.rate, iterations)
         except Exception as error:
             file = getattr(getattr(self.function, "__code__", None), "co_filename", None)
@@ -123,8 +123,8 @@ def describe(error: Exception, file: str | None) -> str:
 
 
 @contextlib.contextmanager
-def _at_most(n_threads: int | None) -> Iterator[None]:
-    """Hold a user's `prange` loops and BLAS calls to the threads that the rungs get."""
+def _thread_limit(n_threads: int | None) -> Iterator[None]:
+    """Limit a user's `prange` loops and BLAS calls to the threads that the rungs get."""
     if n_threads is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""What this machine offers, and what the compiler made of it."""
+"""Versions, CPU, threads and cache, and the SIMD width of the compiled hot loops."""
 
 import platform
 import re

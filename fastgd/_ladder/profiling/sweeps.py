@@ -11,18 +11,18 @@ import numpy as np
 from numba.core import event
 
 from fastgd._jit import threads
-from fastgd._ladder.profiling.check_loop import Referee
+from fastgd._ladder.profiling.check_loop import LoopChecker
 from fastgd._ladder.profiling.contenders import Function, Rung
-from fastgd._ladder.profiling.timing import Contender, Race, race
+from fastgd._ladder.profiling.timing import Contender, Timings, time_rounds
 from fastgd.datasets import make_problem
 
 SWEEPS = ("samples", "features", "threads", "order", "dtype")
-_ITERATIONS, _RATE = 2, 1e-3
-_FITTED_POINTS = 3
-# A point costs this many runs, with a margin, and its turns' fixed waits. Its problem costs this much an element.
-_RUNS_A_POINT, _SECONDS_A_POINT, _SECONDS_AN_ELEMENT = 6, 0.1, 4e-8
-_FIRST_PACE = 1e-9  # seconds for a unit of work, until a rung has been timed
-_MOSTLY_OVERHEAD_SECONDS = 5e-4
+_ITERATIONS, _RATE = 2, 1e-3  # steps and learning rate of each timed run
+_FITTED_POINTS = 3  # sizes used to fit a growth exponent
+# Cost model for one point: runs (with a margin), fixed waits, and data generation per element of X.
+_RUNS_PER_POINT, _SECONDS_PER_POINT, _SECONDS_PER_ELEMENT = 6, 0.1, 4e-8
+_DEFAULT_UNIT_COST = 1e-9  # seconds for a unit of work, until a rung has been timed
+_MOSTLY_OVERHEAD_SECONDS = 5e-4  # a shorter run is too brief to estimate a loop's speed
 
 Entries = Sequence[tuple[str, Function | None]]
 
@@ -62,34 +62,36 @@ def profile(
 ) -> dict[str, Any]:
     """Time every point that the budget, which excludes compiling, allows. The others get a time of None.
 
-    Each sweep has an equal share of what is left, so the first cannot starve the last. Those of few settings go first,
-    and leave what they do not need to the sizes, which can use any amount.
+    Each sweep has an equal share of what is left, so the first cannot starve the last. The small sweeps go first, and
+    leave their unused time to the size sweeps, which can use any amount.
     """
     points: dict[str, list[dict[str, Any]]] = {sweep: [] for sweep in sweeps}
-    verdicts: list[bool] = []
+    busy_flags: list[bool] = []
     with _clock_without_compiling() as clock:
-        paces = {name: _try_out(name, function, loss) if function else _FIRST_PACE for name, function in entries}
+        unit_costs = {
+            name: _calibrate(name, function, loss) if function else _DEFAULT_UNIT_COST for name, function in entries
+        }
         for done, sweep in enumerate(sorted(points, key=lambda sweep: sweep in ("samples", "features"))):
             deadline = clock() + (budget - clock()) / (len(points) - done)
-            pace, settings = dict(paces), _settings(sweep)
+            unit_cost, settings = dict(unit_costs), _settings(sweep)
             for setting, left in zip(settings, range(len(settings), 0, -1), strict=True):
                 # Sizes rise steeply, so an even share would go unused. The other sweeps' settings cost alike.
                 allowance = (deadline - clock()) / (min(left, 2) if sweep in ("samples", "features") else left)
                 work = {name: setting.work(bool(f) or name in ("naive", "refactored")) for name, f in entries}
-                chosen = _affordable({name: pace[name] * work[name] for name in work}, setting, allowance)
+                chosen = _affordable({name: unit_cost[name] * work[name] for name in work}, setting, allowance)
                 figures = {name: dict.fromkeys(("seconds_per_iter", "spread")) for name in work}
                 if chosen:
                     timed = _time([(name, dict(entries)[name]) for name in chosen], setting, loss)
-                    verdicts.append(timed.busy)
-                    for name, lap, spread in zip(chosen, timed.laps, timed.spreads, strict=True):
-                        figures[name] = dict(seconds_per_iter=lap.seconds_per_iter, spread=spread)
-                        pace[name] = lap.seconds / work[name]
+                    busy_flags.append(timed.busy)
+                    for name, run, spread in zip(chosen, timed.runs, timed.spreads, strict=True):
+                        figures[name] = dict(seconds_per_iter=run.seconds_per_iter, spread=spread)
+                        unit_cost[name] = run.seconds / work[name]
                 points[sweep] += [dict(sweep=sweep, variant=name, **asdict(setting), **figures[name]) for name in work]
                 tick(sweep)
     flat = [point for sweep in points.values() for point in sweep]
     sizes = [sweep for sweep in sweeps if sweep in ("samples", "features")]
     exponents = {name: {sweep: growth_exponent(flat, sweep, name) for sweep in sizes} for name, _ in entries}
-    return {"loss": loss, "points": flat, "exponents": exponents, "busy": 4 * sum(verdicts) > len(verdicts)}
+    return {"loss": loss, "points": flat, "exponents": exponents, "busy": 4 * sum(busy_flags) > len(busy_flags)}
 
 
 @contextlib.contextmanager
@@ -100,10 +102,10 @@ def _clock_without_compiling() -> Iterator[Callable[[], float]]:
 
 
 def _affordable(run_seconds: dict[str, float], setting: Setting, allowance: float) -> list[str]:
-    """As many entrants as fit the allowance, the quickest first."""
+    """As many contenders as fit the allowance, the quickest first."""
     names = sorted(run_seconds, key=run_seconds.__getitem__)
-    costs = np.cumsum([_SECONDS_A_POINT + _RUNS_A_POINT * run_seconds[name] for name in names])
-    return names[: np.count_nonzero(costs + _SECONDS_AN_ELEMENT * setting.samples * setting.features < allowance)]
+    costs = np.cumsum([_SECONDS_PER_POINT + _RUNS_PER_POINT * run_seconds[name] for name in names])
+    return names[: np.count_nonzero(costs + _SECONDS_PER_ELEMENT * setting.samples * setting.features < allowance)]
 
 
 def _problem(setting: Setting, loss: str) -> tuple[Any, Any, dict[str, Any]]:
@@ -111,30 +113,30 @@ def _problem(setting: Setting, loss: str) -> tuple[Any, Any, dict[str, Any]]:
     return X, y, dict(loss=loss, learning_rate=_RATE, n_threads=setting.threads)
 
 
-def _try_out(name: str, function: Function, loss: str) -> float:
-    """Check a user's loop, and return its pace, first on a problem that is small enough for plain Python."""
+def _calibrate(name: str, function: Function, loss: str) -> float:
+    """Check a user's loop, and return its seconds per unit of work. Starts small enough for plain Python."""
     for setting in (Setting(samples=400, features=4), Setting(samples=4000)):
         X, y, steps = _problem(setting, loss)
-        judge = Referee(X, y, steps | {"learning_rate": 0.1}, _ITERATIONS)
-        loop = judge.enter(name, function)
-        objection = judge.objection(loop, loop.descend(_ITERATIONS))
-        seconds = loop.lap(_ITERATIONS).seconds
+        checker = LoopChecker(X, y, steps | {"learning_rate": 0.1}, _ITERATIONS)
+        loop = checker.wrap(name, function)
+        problem = checker.find_mismatch(loop, loop.descend(_ITERATIONS))
+        seconds = loop.time_run(_ITERATIONS).seconds
         if seconds > _MOSTLY_OVERHEAD_SECONDS:
             break
-    if objection:
-        warnings.warn(objection, stacklevel=2)
+    if problem:
+        warnings.warn(problem, stacklevel=2)
     return seconds / setting.work(triple_loop=True)
 
 
-def _time(entries: Entries, setting: Setting, loss: str) -> Race:
+def _time(entries: Entries, setting: Setting, loss: str) -> Timings:
     X, y, steps = _problem(setting, loss)
-    judge = Referee(X, y, steps, 0) if any(function for _, function in entries) else None
+    checker = LoopChecker(X, y, steps, 0) if any(function for _, function in entries) else None
     contenders: list[Contender] = [
-        judge.enter(name, function) if judge and function else Rung(name, X, y, steps) for name, function in entries
+        checker.wrap(name, function) if checker and function else Rung(name, X, y, steps) for name, function in entries
     ]
     for contender in contenders:
         contender.descend(1)  # compiles
-    return race(contenders, _ITERATIONS, threads.count_for(X.size, setting.threads), 0.0, None)
+    return time_rounds(contenders, _ITERATIONS, threads.count_for(X.size, setting.threads), 0.0, None)
 
 
 def curve(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> list[tuple[Any, float]]:
@@ -146,8 +148,7 @@ def curve(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> list[tu
 def growth_exponent(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> float | None:
     """The k in time ∝ sizeᵏ, from the largest sizes measured, where fixed costs matter least."""
     largest = curve(points, sweep, variant)[-_FITTED_POINTS:]
-    return (
-        float(np.polyfit(np.log(largest)[:, 0], np.log(largest)[:, 1], 1)[0])
-        if len(largest) == _FITTED_POINTS
-        else None
-    )
+    if len(largest) < _FITTED_POINTS:
+        return None
+    log_sizes, log_times = np.log(largest).T
+    return float(np.polyfit(log_sizes, log_times, 1)[0])

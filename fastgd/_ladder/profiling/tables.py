@@ -27,7 +27,7 @@ class Column(NamedTuple):
         return "-" if value is None else self.show(value)
 
 
-# By their keys in `Comparison.rows`. The command line, the benchmarks and the manual all use these titles.
+# Keyed as in `Comparison.rows`. The command line, the benchmarks and the manual all use these titles.
 COLUMNS = {
     "compile_seconds": Column(
         "compile",

@@ -1,4 +1,4 @@
-"""Stopwatches, and the machine's limits to hold their readings against."""
+"""Timers, probes of peak bandwidth and arithmetic, and side-by-side timing of contenders in interleaved rounds."""
 
 import statistics
 import time
@@ -46,29 +46,28 @@ def floor_reader(X: Array, y: Array, n_threads: int | None = None) -> Callable[.
 
 
 def multiplier(count: int) -> Callable[[int], int]:
-    """A function that keeps `count` threads multiplying and adding for some steps, and returns their operations."""
+    """A function that keeps `count` threads multiplying and adding for some steps, and returns the flop count."""
     arguments = threads.team_of(count), np.arange(2.0 * LANES), np.zeros(count)
 
     def multiply(steps: int) -> int:
         with threads.running_on(count):
             limits.multiply(*arguments, steps)
-        return count * steps * limits.FLOPS_A_STEP
+        return count * steps * limits.FLOPS_PER_STEP
 
     return multiply
 
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 7
-# A turn repeats a quick run for this long, because the first run after another entrant's finds the caches cold.
-_TURN_SECONDS = 0.01
-# Iterations that take less in all are lost among the calls that start them, so they are timed in a longer run.
-_RESOLVED_SECONDS, MOST_ITERATIONS = 0.002, 1 << 20
-_PROBE_STEPS = 1 << 23  # about 40 ms of arithmetic: other threads' processor time is counted only every few
-_NAP_SECONDS, _MOST_NAPS = 0.005, 30
-# On a quiet machine the threads get nearly all of their cores' time, and rounds differ by a few percent.
-_LEAST_CPU_SHARE, _MOST_SPREAD = 0.75, 0.2
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 7  # in a round, each contender takes one turn
+_TURN_SECONDS = 0.01  # a turn repeats a short run for this long, because its first run finds the caches cold
+# Runs are lengthened, up to `MAX_ITERATIONS`, until their iterations take this long and outweigh call overhead.
+_MIN_TIMED_SECONDS, MAX_ITERATIONS = 0.002, 1 << 20
+_PROBE_STEPS = 1 << 23  # about 40 ms of arithmetic: other threads' CPU time is updated only every few ms
+_SLEEP_SECONDS, _MAX_SLEEPS = 0.005, 30  # polling interval and limit while waiting for spinning threads
+# Thresholds for "busy". On a quiet machine threads get nearly 100% CPU, and rounds differ by a few percent.
+_MIN_CPU_SHARE, _MAX_SPREAD = 0.75, 0.2
 
 
-class Lap(NamedTuple):
+class RunTimes(NamedTuple):
     """The times of one run. Each is read from a clock, so none is zero."""
 
     seconds: float
@@ -82,84 +81,84 @@ class Contender(Protocol):
 
     def descend(self, iterations: int) -> Array: ...
 
-    def lap(self, iterations: int) -> Lap: ...
+    def time_run(self, iterations: int) -> RunTimes: ...
 
 
 @dataclass(frozen=True)
-class Race:
+class Timings:
     """The best of each time, since noise only ever adds to it."""
 
-    laps: list[Lap]
+    runs: list[RunTimes]
     spreads: list[float]  # how far the best round lies below the median one, as a share of that
     floor_seconds: float | None
     peak_flops: float
     busy: bool
 
 
-def race(
-    contenders: Sequence[Contender], iterations: int, threads: int, patience: float, read: Callable | None
-) -> Race:
-    """Time entrants that have already compiled, and `read`, the floor. Rounds past the fewest stop after `patience`."""
+def time_rounds(
+    contenders: Sequence[Contender], iterations: int, threads: int, time_limit: float, read: Callable | None
+) -> Timings:
+    """Time compiled contenders and `read` (the floor) in turn. Optional rounds stop after `time_limit` seconds."""
     multiply = multiplier(threads)
     multiply(1)
     reads = _reads_to_resolve(read) if read else 0
     lengths = [iterations] * len(contenders)
-    turns: list[list[Lap]] = [[] for _ in contenders]
+    turns: list[list[RunTimes]] = [[] for _ in contenders]
     floors, flops, cpu_shares = [], [], []
     began = time.perf_counter()
-    for round_ in range(_MOST_ROUNDS):
-        if round_ >= _FEWEST_ROUNDS and time.perf_counter() - began > patience:
+    for round_ in range(_MAX_ROUNDS):
+        if round_ >= _MIN_ROUNDS and time.perf_counter() - began > time_limit:
             break
         for k, contender in enumerate(contenders):
             if read:
                 floors.append(with_seconds(read, reads)[1] / reads)
-            lap, lengths[k] = _take_turn(contender, iterations, lengths[k])
-            turns[k].append(lap)
-            _let_threads_rest()
-        # A steady load slows every round alike, and shows only in the processor time that the threads are denied.
+            run, lengths[k] = _take_turn(contender, iterations, lengths[k])
+            turns[k].append(run)
+            _wait_for_idle_threads()
+        # A steady load slows every round alike, and shows only in the threads' share of CPU time.
         cpu = time.process_time()
         operations, seconds = with_seconds(multiply, _PROBE_STEPS)
         cpu_shares.append((time.process_time() - cpu) / (threads * seconds))
         flops.append(operations / seconds)
 
-    spreads = [_spread([lap.seconds_per_iter for lap in laps]) for laps in turns]
-    busy = statistics.mean(cpu_shares) < _LEAST_CPU_SHARE or statistics.median(spreads) > _MOST_SPREAD
-    return Race(list(map(_best, turns)), spreads, min(floors, default=None), max(flops), busy)
+    spreads = [_spread([run.seconds_per_iter for run in runs]) for runs in turns]
+    busy = statistics.mean(cpu_shares) < _MIN_CPU_SHARE or statistics.median(spreads) > _MAX_SPREAD
+    return Timings(list(map(_best, turns)), spreads, min(floors, default=None), max(flops), busy)
 
 
-def _take_turn(contender: Contender, iterations: int, length: int) -> tuple[Lap, int]:
-    """The entrant's best times, and the length of run that resolves one of its iterations."""
-    began, laps = time.perf_counter(), [contender.lap(iterations)]
+def _take_turn(contender: Contender, iterations: int, length: int) -> tuple[RunTimes, int]:
+    """The contender's best times, and the run length needed to time one iteration reliably."""
+    began, runs = time.perf_counter(), [contender.time_run(iterations)]
     while time.perf_counter() - began < _TURN_SECONDS:
-        laps.append(contender.lap(iterations))
-    best = _best(laps)
-    each = best.seconds_per_iter if length == iterations else contender.lap(length).seconds_per_iter
-    while each * length < _RESOLVED_SECONDS and length < MOST_ITERATIONS:
+        runs.append(contender.time_run(iterations))
+    best = _best(runs)
+    each = best.seconds_per_iter if length == iterations else contender.time_run(length).seconds_per_iter
+    while each * length < _MIN_TIMED_SECONDS and length < MAX_ITERATIONS:
         length *= 4
-        each = contender.lap(length).seconds_per_iter
+        each = contender.time_run(length).seconds_per_iter
     return best._replace(seconds_per_iter=min(each, best.seconds_per_iter)), length
 
 
 def _reads_to_resolve(read: Callable[[int], float]) -> int:
     read(1)
     reads = 2
-    while with_seconds(read, reads)[1] < _RESOLVED_SECONDS:
+    while with_seconds(read, reads)[1] < _MIN_TIMED_SECONDS:
         reads *= 4
     return reads
 
 
-def _let_threads_rest() -> None:
-    """Idle BLAS and OpenMP threads spin for a while, on the cores that the next entrant needs."""
-    for _ in range(_MOST_NAPS):
+def _wait_for_idle_threads() -> None:
+    """Idle BLAS and OpenMP threads spin for a while, on the cores that the next contender needs."""
+    for _ in range(_MAX_SLEEPS):
         cpu = time.process_time()
-        time.sleep(_NAP_SECONDS)
-        if time.process_time() - cpu < _NAP_SECONDS / 4:
+        time.sleep(_SLEEP_SECONDS)
+        if time.process_time() - cpu < _SLEEP_SECONDS / 4:
             return
 
 
-def _best(laps: Sequence[Lap]) -> Lap:
-    wholes, setups, eaches = zip(*laps, strict=True)
-    return Lap(min(wholes), None if None in setups else min(setups), min(eaches))
+def _best(runs: Sequence[RunTimes]) -> RunTimes:
+    totals, setups, per_iteration = zip(*runs, strict=True)
+    return RunTimes(min(totals), None if None in setups else min(setups), min(per_iteration))
 
 
 def _spread(times: Sequence[float]) -> float:

@@ -1,1 +1,1 @@
-"""One idea a rung, one file a rung. Each has a `descend` that takes the same steps, through `step`."""
+"""One module for each variant ("rung"). Each has a `descend` that takes the same steps, through `step`."""

@@ -1,4 +1,4 @@
-"""One epoch of mini-batch descent, on the blocked stages."""
+"""One epoch of mini-batch descent, using the stages of the blocked pass."""
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import check_signals
@@ -13,7 +13,7 @@ from fastgd._matrices.kernels.stages import call_stage
 
 @helper
 def _add_rows(data: PassData, plan: Plan, trial: Array, rows: Array, work: Array) -> None:
-    """Add the gradient of up to a block of scattered rows. The stages take them one by one, and the loss together."""
+    """Add the gradient of up to a block of scattered rows. Stages run row by row; the loss runs on the block."""
     X, y, weights, offset, centre, loss = data
     scores, sums, single = plan.scores[0], plan.sums[0], work[2]
     for at, i in enumerate(rows):
@@ -33,7 +33,8 @@ def _add_rows(data: PassData, plan: Plan, trial: Array, rows: Array, work: Array
             call_stage(plan.add_gradient, X, centre, single, i, i + 1, sums[k])
 
 
-def _epoch(
+@Kernel
+def epoch(
     data: PassData,
     plan: Plan,
     run: Run,
@@ -46,12 +47,12 @@ def _epoch(
 ) -> None:
     """Update the trial point once for each batch of the rows in `order`, and copy it to `path` if that has rows.
 
-    A batch's gradient is an unbiased estimate of ∇J. With `even`, a short last batch takes a step as much shorter.
+    A batch's gradient is an unbiased estimate of ∇J. With `even`, a short last batch's step shrinks in proportion.
     `work` is (3, block rows).
     """
     state, trial, gradient = run.state[0], run.vectors[TRIAL], run.vectors[GRADIENT]
     sums, block_rows = plan.sums[0], plan.scores.shape[2]
-    unheard = 0
+    unchecked_work = 0
     for batch, first in enumerate(range(0, len(order), batch_size)):
         last = min(first + batch_size, len(order))
         for k in range(len(trial)):
@@ -61,9 +62,9 @@ def _epoch(
         for start in range(first, last, block_rows):
             rows = order[start : min(start + block_rows, last)]
             _add_rows(data, plan, trial, rows, work)
-            unheard += len(rows) * (trial.size + 64)
-            if unheard > SLAB_ELEMENTS // 8:
-                unheard = 0
+            unchecked_work += len(rows) * (trial.size + 64)
+            if unchecked_work > SLAB_ELEMENTS // 8:
+                unchecked_work = 0
                 check_signals()
         for k in range(len(trial)):
             gradient[k, 0] = sums[k, -2]
@@ -77,6 +78,3 @@ def _epoch(
                 trial[k, j] -= state.learning_rate * velocity[k, j]
                 if len(path):
                     path[batch, k, j] = trial[k, j]
-
-
-epoch = Kernel(_epoch)

@@ -4,7 +4,7 @@
     θⱼ ← θⱼ − α/m · Σᵢ (h(xᵢ) − yᵢ)·xᵢⱼ
 
 Read literally, each of the n + 1 sums evaluates the hypothesis afresh, and a hypothesis costs n. So an iteration does
-m·n² work, and with the cost it reads X n + 2 times. Compiling and threading it cannot mend that.
+m·n² work, and with the cost it reads X n + 2 times. Compiling and threading it cannot fix that.
 """
 
 from numba import prange

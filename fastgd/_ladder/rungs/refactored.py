@@ -1,4 +1,4 @@
-"""Rung 2: the same triple loop, with its helpers drawn out.
+"""Rung 2: the same triple loop, with its helpers factored out.
 
 `naive` spells out a sum over the samples three times. Here one transform-and-reduce is given the term to sum. The
 compiler inlines it all again, so the tidier code does the same work.

@@ -1,4 +1,4 @@
-"""The data one sample at a time, for the rungs below `blocked`: weights, offsets and losses, kept out of their way."""
+"""Per-sample access to weights, offsets and losses, which keeps the rungs below `blocked` simple."""
 
 import functools
 from typing import Any, NamedTuple
@@ -10,8 +10,7 @@ from fastgd._jit.calls import check_signals
 from fastgd._jit.compile import HELPER_OPTIONS, helper
 from fastgd._losses.kernels.forms import call_sample
 
-# The rungs that make n passes an iteration listen for Ctrl-C after each, if it has this many elements.
-_LONG_PASS = 1 << 17
+_LONG_PASS = 1 << 17  # elements of X above which the triple loops check for Ctrl-C after each pass
 
 
 class Samples(NamedTuple):
@@ -22,7 +21,7 @@ class Samples(NamedTuple):
     weights: Array
     offset: Array
     least_squares: bool
-    address: int  # with the state, a `LossHandle`: of the SAMPLE form, unless the loss is in line
+    address: int  # `address` and `state` form a `LossHandle`, of the SAMPLE form unless the loss is inlined
     state: Array
 
     @property
@@ -31,8 +30,8 @@ class Samples(NamedTuple):
 
 
 @functools.cache
-def with_loss_in_line(terms: Any) -> type[Samples]:
-    """A type of `Samples` for which each rung compiles anew, since a call a sample would slow it by a quarter."""
+def with_inlined_loss(terms: Any) -> type[Samples]:
+    """A `Samples` subtype that compiles the loss into each rung: a call per sample would slow it by a quarter."""
     name = f"Samples_{terms.__name__}"
     globals()[name] = type(name, (Samples,), {"terms": staticmethod(terms)})  # where Numba's cache will look it up
     return globals()[name]
@@ -57,7 +56,7 @@ def offset(data: Samples, i: int) -> float:
 
 @helper
 def weighted(data: Samples, i: int, value: float) -> float:
-    """A row without weight counts for nothing, even if its value has overflowed."""
+    """A row of zero weight contributes 0, even if its value has overflowed."""
     if data.weights.size == 0:
         return value
     return data.weights[i] * value if data.weights[i] else 0.0

@@ -6,7 +6,7 @@ A variant's whole loop is
         losses = Σ w·loss at the trial point, with its gradient written beside it
         advance(run, losses)
 
-The step is called by address, so it compiles once for every variant and layout. `Run` is few arrays because a call
+The step is called by address, so it compiles once for every variant and layout. `Run` has few arrays because a call
 passes all of it on the stack, which would otherwise take longer than a small problem's whole iteration.
 """
 
@@ -23,12 +23,17 @@ from fastgd._jit.compile import CFunction, Kernel, helper, keep_small
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))
-DIVERGENCE_FACTOR = 1e6
+DIVERGENCE_FACTOR = 1e6  # diverged once the cost exceeds this × `cost_scale`: the documented definition
+_MIN_RATE = 1e-300  # stalled below this rate: halving is about to underflow (the least normal float64 is 2e-308)
+# The rise in cost that backtracking attributes to rounding. If the cost still slopes down at the trial point, convexity
+# rules out a true rise, so the slack is loose and only guards against a non-convex loss or a wrong derivative.
+_DOWNHILL_SLACK = 1e-9  # relative to `cost_scale`
+_UPHILL_SLACK = 1e-14  # otherwise: about 45 ε, relative to the current cost
 
 STATE = np.dtype(
     [
         ("step", np.intp),  # the address of `STEP`
-        # The rules.
+        # Settings.
         ("max_iter", np.int64),
         ("grad_tol", np.float64),
         ("cost_tol", np.float64),
@@ -37,7 +42,7 @@ STATE = np.dtype(
         ("total_weight", np.float64),
         ("fit_intercept", np.int64),
         ("backtrack", np.int64),  # whether to halve the rate when a step would raise the cost
-        # Where the run stands.
+        # Progress.
         ("status", np.int64),
         ("iteration", np.int64),  # −1 until the start has been evaluated
         ("learning_rate", np.float64),
@@ -50,16 +55,13 @@ STATE = np.dtype(
     ]
 )
 
-VECTORS = range(7)
-(
-    THETA,  # the last accepted point
-    TRIAL,  # the point to evaluate next
-    GRADIENT,  # of Σ w·loss at the trial point
-    DIRECTION,  # ∇J at θ, carried back from the scaled features
-    VELOCITY,
-    MEAN,  # these two say how each feature is scaled
-    INVERSE_SCALE,
-) = VECTORS
+VECTORS = range(7)  # indices into `Run.vectors`
+THETA = 0  # the last accepted point
+TRIAL = 1  # the point to evaluate next
+GRADIENT = 2  # of Σ w·loss at the trial point
+DIRECTION = 3  # ∇J at θ, mapped back from the scaled features
+VELOCITY = 4  # the momentum buffer
+MEAN, INVERSE_SCALE = 5, 6  # the feature scaling
 
 
 class Run(NamedTuple):
@@ -67,7 +69,7 @@ class Run(NamedTuple):
 
     state: Array  # one STATE
     vectors: Array  # (VECTORS, outputs, n + 1)
-    history: Array  # this call's share: in each row a cost, and then the flat θ if the path is kept
+    history: Array  # for this call only: each row is a cost, then the flat θ if the path is kept
 
 
 _RUN_TYPE = numba.typeof(Run(np.zeros(0, STATE), np.zeros((0, 0, 0)), np.zeros((0, 0))))
@@ -80,7 +82,7 @@ def running(run: Run) -> bool:
 
 @helper
 def find_direction(run: Run, share: float, velocity: Array, momentum: float) -> float:
-    """Turn `share` times the summed gradient into ∇J, and add it to the fading velocity.
+    """Turn `share` times the summed gradient into ∇J, and update velocity ← momentum·velocity + ∇J.
 
     Returns ∇J's largest component on the scaled features.
     """
@@ -105,29 +107,28 @@ def find_direction(run: Run, share: float, velocity: Array, momentum: float) -> 
 
 
 def _step(run: Run, losses: float, move: bool) -> bool:
-    """Accept or reject the trial point, apply the stop rules, and set the next: θ, or with `move` a step on."""
+    """Accept or reject the trial point, apply the stop rules, and set the next trial: θ, plus a step if `move`."""
     keep_small()
     state, vectors, history = run.state[0], run.vectors, run.history
     _, outputs, width = vectors.shape
     state.evaluations_left -= 1
-    penalty, climb, poison = 0.0, 0.0, 0.0
+    penalty, directional_slope, nan_guard = 0.0, 0.0, 0.0
     for k in range(outputs):
         for j in range(width):
             trial, slope = vectors[TRIAL, k, j], vectors[GRADIENT, k, j]
             ridge_slope = state.l2 * trial if j > 0 else 0.0
             penalty += ridge_slope * trial / 2
-            climb += (slope + ridge_slope) * (trial - vectors[THETA, k, j])
-            poison += 0.0 * slope
-    cost = (losses + penalty) / state.total_weight + poison
+            directional_slope += (slope + ridge_slope) * (trial - vectors[THETA, k, j])
+            nan_guard += 0.0 * slope  # makes the cost NaN if the gradient is not finite
+    cost = (losses + penalty) / state.total_weight + nan_guard
     started = state.iteration >= 0
 
-    # A convex cost that still falls at the trial point has not risen, whatever its rounding says.
-    slack = 1e-9 * state.cost_scale if climb <= 0.0 else 1e-14 * abs(state.cost)
+    slack = _DOWNHILL_SLACK * state.cost_scale if directional_slope <= 0.0 else _UPHILL_SLACK * abs(state.cost)
     rejected = started and state.backtrack != 0 and not -math.inf < cost <= state.cost + slack
     if rejected:
         state.learning_rate /= 1 if state.has_momentum else 2
         state.has_momentum = False
-        state.status = STALLED if state.learning_rate < 1e-300 else RUNNING
+        state.status = STALLED if state.learning_rate < _MIN_RATE else RUNNING
     elif not abs(cost) < math.inf:
         state.status = OVERFLOWED
         return False
@@ -177,7 +178,7 @@ def advance(run: Run, losses: float) -> bool:
 def review(run: Run, losses: float, m: int) -> float:
     """`advance`, for a rung that makes the update θ ← θ − α/m·sums itself. Returns α.
 
-    The sums are the gradient's. They stay as they are, but for a penalty, weights, scaling or momentum.
+    Overwrites the gradient sums, which changes them only with a penalty, weights, scaling or momentum.
     """
     _call_step(run.state[0].step, run, losses, False)
     if run.state[0].status != RUNNING:

@@ -1,4 +1,4 @@
-"""The machine's two limits: the fastest ways found to read an array, and to multiply and add."""
+"""Microbenchmarks for the roofline: peak read bandwidth and peak multiply-add rate."""
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
@@ -6,11 +6,10 @@ from fastgd._jit.compile import Kernel, helper, linked
 from fastgd._jit.simd.memory import load, prefetch, spread
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total
 
-# One stream leaves a core waiting on each page in turn.
-_STREAMS = 4
-_AHEAD = 512
+_STREAMS = 4  # concurrent read streams: with one, a core stalls on each new page
+_PREFETCH_DISTANCE = 512  # prefetch distance, in elements
 
-FLOPS_A_STEP = 4 * LANES * LANES  # a multiplication and an addition in each place of two tiles
+FLOPS_PER_STEP = 4 * LANES * LANES  # a multiplication and an addition in each lane of two tiles
 
 
 @helper
@@ -21,7 +20,7 @@ def _sum_share(values: Array, share: int, shares: int) -> float:
     for i in range(first, first + length, LANES):
         step = full(0.0)
         for stream in range(_STREAMS):
-            prefetch(values, i + stream * length + _AHEAD, LANES)
+            prefetch(values, i + stream * length + _PREFETCH_DISTANCE, LANES)
             step += load(values, i + stream * length)
         running += step
     result = total(running)
@@ -37,14 +36,14 @@ def _read_share(share: int, X: Array, y: Array, sums: Array) -> None:
 
 @Kernel
 def read(team: int, X: Array, y: Array, sums: Array, times: int) -> None:
-    """Add up two flat arrays, in as many shares as `sums` has places. Repeating here keeps Python off the clock."""
+    """Sum two flat arrays in `len(sums)` parts, `times` times over so that Python's overhead is not timed."""
     for _ in range(times):
         for_each(team, len(sums), _read_share, (X, y, sums))
 
 
 @linked
 def _multiply_share(share: int, seeds: Array, sums: Array, steps: int) -> None:
-    # Each row of a tile is a chain of its own. Two tiles fit the registers, and keep the multipliers from waiting.
+    # Each tile row is an independent dependency chain. Two tiles fit in registers and hide the multiply-add latency.
     left, right = spread(seeds, 0), spread(seeds, LANES)
     for _ in range(steps):
         left, right = left * 0.999 + 1.0, right * 0.999 + 1.0
@@ -53,5 +52,5 @@ def _multiply_share(share: int, seeds: Array, sums: Array, steps: int) -> None:
 
 @Kernel
 def multiply(team: int, seeds: Array, sums: Array, steps: int) -> None:
-    """Do `steps` × `FLOPS_A_STEP` operations in registers, from 2 × `LANES` seeds, for each place of `sums`."""
+    """Do `steps` × `FLOPS_PER_STEP` operations in registers, from 2 × `LANES` seeds, for each element of `sums`."""
     for_each(team, len(sums), _multiply_share, (seeds, sums, steps))
