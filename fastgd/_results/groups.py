@@ -25,16 +25,16 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
 
     __module__ = "fastgd"
     __eq__, __hash__ = object.__eq__, object.__hash__
-    _FORMAT = 1
+    _FORMAT = 1  # the pickle format's version
 
     groups: NDArray[Any]
     theta: Floats
     status: NDArray[np.str_]
-    _costs: Floats  # the histories, end to end
-    _ends: NDArray[np.intp]  # of each history
+    _costs: Floats  # the cost histories, concatenated
+    _ends: NDArray[np.intp]  # the end index of each history
     _passes: NDArray[np.intp]
     _rows: NDArray[np.intp]
-    _shared: dict[str, Any]  # the fields that every `Result` has alike
+    _shared: dict[str, Any]  # the fields common to every `Result`
     _covariance: Floats | None = None
     _degrees_of_freedom: Floats | None = None
     _covariance_kind: str | None = None
@@ -57,13 +57,12 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
     def __getitem__(self, label: Hashable) -> Result:
         k = grouping.place_of(self.groups, label)
         history = self._costs[self._ends[k - 1] if k else 0 : self._ends[k]]
-        run: dict[str, Any] = dict(
-            cost=float(history[-1]), cost_history=history, n_iter=len(history) - 1, n_passes=int(self._passes[k])
-        )
+        run: dict[str, Any] = dict(cost=float(history[-1]), cost_history=history, n_iter=len(history) - 1)
+        run.update(n_passes=int(self._passes[k]), _rows=int(self._rows[k]))
         if self._covariance is not None and self._degrees_of_freedom is not None:
             run["covariance"], run["_degrees_of_freedom"] = self._covariance[k], self._degrees_of_freedom[k, ...]
             run["_covariance_kind"] = self._covariance_kind
-        return Result(theta=self.theta[k], status=self.status[k].item(), _rows=int(self._rows[k]), **self._shared | run)
+        return Result(theta=self.theta[k], status=self.status[k].item(), **self._shared | run)
 
     def predict(self, X: Any, groups: Any, *, offset: Any = None) -> Floats:
         """The hypothesis for each row of X, from the model of its group. `offset` is as for `Result.predict`."""

@@ -17,7 +17,7 @@ from fastgd._base.columns import spans
 from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
-_FIRST_VERSION = 2
+_FIRST_VERSION = 2  # the earliest format that was written as JSON
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
@@ -29,7 +29,7 @@ def write(fields: dict[str, Any]) -> str:
 
 
 def read(text: Any, newest: int, statuses: Collection[str]) -> dict[str, Any]:
-    """The fields, each of its type and all of shapes that agree."""
+    """Parse the fields, checking their types and that their shapes agree."""
     if not isinstance(text, str | bytes | bytearray):
         raise TypeError(f"from_json takes the JSON itself, not a {type(text).__name__}: read the file first")
     try:
@@ -100,11 +100,11 @@ def _read_floats(value: Any) -> Any:
     return cells.astype(np.float64)
 
 
-# The names of columns and levels. One that JSON lacks is written as {tag: value}.
+# The names of columns and levels. A type that JSON lacks is written as {tag: value}.
 
 
 def _read_interval(parts: list[Any]) -> Hashable:
-    import pandas  # which made it, in `cut`
+    import pandas  # intervals come from `pandas.cut`
 
     return pandas.Interval(*(pandas.Timestamp(part) if isinstance(part, datetime.date) else part for part in parts))
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastgd._base.types import Floats
 from fastgd._results.result import Result, Stored
 
-_ROWS_SHOWN = 8
+_ROWS_SHOWN = 8  # evenly spaced penalties in the repr, besides the best and the simplest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +25,7 @@ class PenaltyPath(Stored, Sequence[Result]):
     """
 
     __module__ = "fastgd"
-    _FORMAT = 1
+    _FORMAT = 1  # the pickle format's version
 
     _results: tuple[Result, ...]
     penalties: Floats

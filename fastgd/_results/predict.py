@@ -13,7 +13,7 @@ from fastgd._data import Rows, passes
 from fastgd._data.in_memory import as_matrix
 from fastgd._losses import AnyLoss, Family, family_of
 
-_FEW_PRODUCTS = 4096
+_FEW_PRODUCTS = 4096  # multiplications up to which NumPy is used instead of a compiled pass
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Predictor:
         return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)), family_of(self.loss).is_coupled)
 
     def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
-        """A series, or a frame: an array could not stay with its rows through a shuffle."""
+        """Returns a Dask series or frame: an array would lose its alignment with the rows in a shuffle."""
         from fastgd._data.dask import partitioned
 
         if not (kinds.is_dask_frame(offset) or np.ndim(offset) == 0):
@@ -59,7 +59,7 @@ class Predictor:
         return _predictions(rows.family, z, offset, first_row)
 
     def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
-        """With the θ of each row's group, out of a stack with one for each of the fitted labels."""
+        """Predict each row with its group's θ. `theta` has one entry for each label in `fitted`."""
         rows = Rows(*as_matrix(X, coding=Coding({})), family_of(self.loss))
         rows.refuse_non_finite()
         m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
@@ -75,7 +75,7 @@ class Predictor:
         return _predictions(rows.family, z, offset)
 
     def _few_scores(self, X: Any) -> Array | None:
-        """Of a few plain rows, for which a pass would take longer to set up than to run. None leaves X to that."""
+        """Scores for a small NumPy array, where setting up a pass would dominate. None means use a pass."""
         coef = self.coef
         if type(X) is not np.ndarray or X.dtype.char not in "df" or X.shape[1:] != coef.shape[-1:]:
             return None
@@ -85,17 +85,15 @@ class Predictor:
         return z if np.isfinite(z).all() else None
 
     def _column_order(self, rows: Rows) -> list[int] | slice:
-        """Which coefficient belongs to each column of X. Moving the coefficients spares a copy of X."""
+        """Which coefficient belongs to each column of X. Permuting the coefficients avoids a copy of X."""
         if rows.names is None or self.names is None:
             self._check_width(rows.shape[1])
             return slice(None)
         if rows.names == self.names:
             return slice(None)
         fitted, given = spans(self.names, self.categories), set(rows.names)
-        missing, extra = (
-            [name for name in fitted if name not in given],
-            [name for name in rows.names if name not in fitted],
-        )
+        missing = [name for name in fitted if name not in given]
+        extra = [name for name in rows.names if name not in fitted]
         if missing or extra:
             faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
             raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")

@@ -1,4 +1,4 @@
-"""Those who watch a run: the user's callback and the progress bar."""
+"""Progress reporting: the user's callback and the progress bar."""
 
 import functools
 import sys
@@ -11,7 +11,7 @@ from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._results.result import Callback, State
 
-_PATIENCE_SECONDS = 2.0
+_BAR_DELAY_SECONDS = 2.0  # delay before progress="auto" shows the bar
 
 
 @functools.cache
@@ -58,9 +58,8 @@ class Monitor:
 
     def show(self, iteration: int, cost: float | None, total: int | None = None) -> None:
         if self._bar is None:
-            if not (
-                self._progress or (self._progress is None and self.seconds > _PATIENCE_SECONDS and is_interactive())
-            ):
+            overdue = self._progress is None and self.seconds > _BAR_DELAY_SECONDS and is_interactive()
+            if not (self._progress or overdue):
                 return
             self._bar = progress_bar_class()(desc="fastgd", total=total, initial=iteration, leave=bool(self._progress))
         if cost is not None:

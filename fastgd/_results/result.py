@@ -1,4 +1,4 @@
-"""What a run returns, and what its callback sees."""
+"""`Result`, the `Stored` base of the picklable results, the callback's `State`, and `DivergenceError`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fastgd._results.summary import Summary, summarise
 
 
 class Stored:
-    """For a frozen dataclass with a `format_version`. Its arrays are read-only, and a newer pickle is refused."""
+    """Base for a frozen dataclass with a `format_version`. Its arrays are read-only, and a newer pickle is refused."""
 
     _FORMAT: ClassVar[int]
 
@@ -28,14 +28,13 @@ class Stored:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (version := state["format_version"]) > self._FORMAT:
-            raise ValueError(
-                f"this {type(self).__name__} has format {version}, from a newer fastgd: upgrade to open it"
-            )
+            name = type(self).__name__
+            raise ValueError(f"this {name} has format {version}, from a newer fastgd: upgrade to open it")
         self.__dict__.update(state, format_version=self._FORMAT)
         self.__post_init__()
 
 
-# Raise this when a field is added, and give older pickles the field's value in `Result.__setstate__`.
+# The pickle and JSON format. Raise it when a field is added, and give older pickles a value in `Result.__setstate__`.
 FORMAT_VERSION = 2
 
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
@@ -158,7 +157,7 @@ class Result(Stored):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """The `Result` that `to_json` wrote, to the bit. It runs no code from the text."""
+        """The `Result` that `to_json` wrote, bit for bit. It runs no code from the text."""
         return cls(**json.read(text, FORMAT_VERSION, get_args(Status)))
 
     def __repr__(self) -> str:

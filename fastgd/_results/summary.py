@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastgd._results.result import Result
 
 _FORMATS = dict(estimate=".6g", std_error=".4g", statistic=".2f", p_value=".3g", lower=".4g", upper=".4g")
-_MOST_ROWS_SHOWN = 200
+_MAX_ROWS_SHOWN = 200  # when printed; `rows` has them all
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +43,7 @@ class Summary:
         return f"<table><caption>{caption}</caption><thead>{row('th', titles)}</thead><tbody>{body}</tbody></table>"
 
     def _cells(self) -> list[list[str]]:
-        cells = [[_cell(key, row[key]) for key in self._columns] for row in self.rows[:_MOST_ROWS_SHOWN]]
+        cells = [[_cell(key, row[key]) for key in self._columns] for row in self.rows[:_MAX_ROWS_SHOWN]]
         if hidden := len(self.rows) - len(cells):
             cells.append([f"and {hidden:,} more in .rows", *[""] * (len(self._columns) - 1)])
         return [list(self._columns), *cells]
@@ -52,7 +52,7 @@ class Summary:
 def _cell(key: str, value: Any) -> str:
     if key in _FORMATS:
         return "-" if math.isnan(value) else format(value, _FORMATS[key])
-    # A name comes from the data, and must not break the line or steer the terminal.
+    # A name comes from the data, and must not inject newlines or terminal escape sequences.
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(value))
 
 
@@ -74,13 +74,13 @@ def summarise(result: Result, level: Any) -> Summary:
 
 @np.errstate(all="ignore")
 def _wald(estimates: Floats, errors: Floats, freedom: Floats, level: float) -> dict[str, Floats]:
-    """By Student's t, or by the normal where the degrees of freedom are infinite."""
+    """Wald tests and intervals from Student's t, or from the normal where the degrees of freedom are infinite."""
     from scipy import special
 
     statistic, tail, is_normal = estimates / errors, (1 - level) / 2, np.isinf(freedom)
     p_value = 2 * np.where(is_normal, special.ndtr(-abs(statistic)), special.stdtr(freedom, -abs(statistic)))
-    reach = -errors * np.where(is_normal, special.ndtri(tail), special.stdtrit(freedom, tail))
-    return dict(statistic=statistic, p_value=p_value, lower=estimates - reach, upper=estimates + reach)
+    half_width = -errors * np.where(is_normal, special.ndtri(tail), special.stdtrit(freedom, tail))
+    return dict(statistic=statistic, p_value=p_value, lower=estimates - half_width, upper=estimates + half_width)
 
 
 def _caption(result: Result, freedom: Floats, level: float) -> tuple[str, str]:

@@ -22,7 +22,7 @@ RAND_HEALTH_FEATURES = {
     "hlthf": "rates own health fair",
     "hlthp": "rates own health poor",
 }
-_CLASSES = 3
+_CLASSES = 3  # in a softmax problem
 
 
 def load_rand_health() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -56,10 +56,8 @@ def make_problem(
     family = family_of(loss)
     options.choice("dtype", np.dtype(dtype).name, ("float64", "float32"))
     options.choice("order", order, ("C", "F"))
-    generator, outputs = (
-        np.random.default_rng(options.integer("seed", seed, least=0)),
-        _CLASSES if loss == "softmax" else 1,
-    )
+    generator = np.random.default_rng(options.integer("seed", seed, least=0))
+    outputs = _CLASSES if loss == "softmax" else 1
 
     coef = generator.standard_normal((outputs, n))
     coef /= np.linalg.norm(coef, axis=1, keepdims=True)

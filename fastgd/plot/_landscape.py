@@ -13,9 +13,9 @@ from fastgd._results.result import Result
 from fastgd.plot._runs import padded, read_points, scatter
 from fastgd.plot._style import COLOURS, axes, plt, styled
 
-_GRID = 70
-_LEVELS = 16
-_STEPS_OF_A_DIVERGED_RUN = 4
+_GRID = 70  # points along each axis
+_LEVELS = 16  # contour bands
+_STEPS_OF_A_DIVERGED_RUN = 4  # only its first steps are drawn
 
 
 class _Landscape:
@@ -30,10 +30,7 @@ class _Landscape:
                 f"a landscape needs one feature and an intercept, or two features, but θ has shape {best.theta.shape}: "
                 "fit a model to fewer columns, or use plot.cost"
             )
-        if (
-            len({(result.loss, result.l1, result.l2, result.fit_intercept, result.theta.shape) for result in results})
-            > 1
-        ):
+        if len({(run.loss, run.l1, run.l2, run.fit_intercept, run.theta.shape) for run in results}) > 1:
             raise ValueError(
                 "the results must share their features, loss, penalties and fit_intercept: plot them apart"
             )
@@ -47,14 +44,12 @@ class _Landscape:
         self.paths = [_path(result)[:, -2:] for result in results]
         seen = np.concatenate(self.paths)
         low, high = seen.min(axis=0), seen.max(axis=0)
-        # Show some of the far side of the valley too.
-        low, high = np.minimum(low, (3 * best.theta[-2:] - high) / 2), np.maximum(high, (3 * best.theta[-2:] - low) / 2)
-        if best.status == "diverged":
-            low, high = seen.min(axis=0), seen.max(axis=0)
+        if best.status != "diverged":  # extend the view beyond the minimum
+            end = best.theta[-2:]
+            low, high = np.minimum(low, (3 * end - high) / 2), np.maximum(high, (3 * end - low) / 2)
         self.grid = np.meshgrid(*(np.linspace(*padded(*ends, 0.12), _GRID) for ends in zip(low, high, strict=True)))
-        self.heights = np.ma.masked_invalid(
-            self.costs(np.stack(self.grid, axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
-        )
+        points = np.stack(self.grid, axis=-1).reshape(-1, 2)
+        self.heights = np.ma.masked_invalid(self.costs(points).reshape(_GRID, _GRID))
 
     def costs(self, points: Array) -> Array:
         thetas = np.tile(np.r_[self.best.intercept, self.best.coef], (len(points), 1))
@@ -64,12 +59,11 @@ class _Landscape:
         return (losses + penalties.sum(axis=1)) / self.data.targets.total_weight
 
     def draw_contours(self, ax: Any) -> None:
-        # Spaced so that on a quadratic bowl the rings are evenly apart.
+        # Quadratic spacing, so that a quadratic cost has evenly spaced contours.
         low, high = self.heights.min(), self.heights.max()
         levels = low + ((high - low) or 1.0) * np.linspace(0, 1, _LEVELS + 1) ** 2
-        filled = ax.contourf(
-            *self.grid, self.heights, levels=levels, colors=plt.get_cmap("Greys")(np.linspace(0, 0.45, _LEVELS))
-        )
+        greys = plt.get_cmap("Greys")(np.linspace(0, 0.45, _LEVELS))
+        filled = ax.contourf(*self.grid, self.heights, levels=levels, colors=greys)
         ax.contour(*self.grid, self.heights, levels=levels[1:], colors="#888888", linewidths=0.4)
         ax.figure.colorbar(filled, ax=ax, label="cost J(θ)", format="%.3g")
         ax.set(xlabel=self.names[0], ylabel=self.names[1], xlim=self.grid[0][0, [0, -1]], ylim=self.grid[1][[0, -1], 0])
@@ -96,10 +90,9 @@ def contour(
     runs = list(styled(results, labels))
     landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax)
     landscape.draw_contours(ax)
-    for path, (_, look) in zip(landscape.paths, runs, strict=True):
-        ax.plot(
-            *path.T, marker="o" if len(path) > 1 else "*", markersize=3 if len(path) > 1 else 12, linewidth=1.2, **look
-        )
+    for path, (_, style) in zip(landscape.paths, runs, strict=True):
+        marker, size = ("o", 3) if len(path) > 1 else ("*", 12)
+        ax.plot(*path.T, marker=marker, markersize=size, linewidth=1.2, **style)
     ax.legend()
     return ax
 
@@ -120,8 +113,8 @@ def surface(
     landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax, projection="3d")
     ax.computed_zorder = False  # the paths lie in the surface, and would flicker in and out of it
     ax.plot_surface(*landscape.grid, landscape.heights, cmap="cividis", alpha=0.35, linewidth=0)
-    for path, (_, look) in zip(landscape.paths, runs, strict=True):
-        ax.plot(*path.T, landscape.costs(path), marker="o", markersize=2.5, linewidth=1.2, **look)
+    for path, (_, style) in zip(landscape.paths, runs, strict=True):
+        ax.plot(*path.T, landscape.costs(path), marker="o", markersize=2.5, linewidth=1.2, **style)
     ax.set(xlabel=landscape.names[0], ylabel=landscape.names[1], zlabel="cost J(θ)")
     ax.view_init(elev=38, azim=-55)
     ax.set_box_aspect(None, zoom=0.9)
@@ -133,7 +126,7 @@ def animate(X: Any, y: Any, result: Result, *, frames: int = 60, sample_weight: 
     """A Matplotlib animation of the line moving over the data, beside θ walking down the contours."""
     from matplotlib.animation import FuncAnimation
 
-    frames, (_, look) = options.integer("frames", frames, least=1), next(styled([result], None))
+    frames, (_, style) = options.integer("frames", frames, least=1), next(styled([result], None))
     if result.path is None or result.theta.shape != (2,) or not result.fit_intercept:
         raise ValueError("animate needs a run on one feature, with an intercept and record_path=True")
     landscape = _Landscape(X, y, [result], sample_weight, offset)
@@ -144,10 +137,8 @@ def animate(X: Any, y: Any, result: Result, *, frames: int = 60, sample_weight: 
     x = np.linspace(features.min(), features.max(), 100)
     start = Predictor(path[0, 1:], path[0, 0], result.loss)(x)
     left.set_ylim(padded(min(y.min(), start.min()), max(y.max(), start.max()), 0.08))
-    (fitted,), (trail,) = (
-        left.plot(x, start, color=look["color"]),
-        right.plot([], [], "o-", markersize=3, color=look["color"]),
-    )
+    (fitted,) = left.plot(x, start, color=style["color"])
+    (trail,) = right.plot([], [], "o-", markersize=3, color=style["color"])
     (here,) = right.plot([], [], "o", color=COLOURS[1])
     # Most of the movement comes early, so the frames start one update apart and then spread out.
     count = min(frames, len(path))

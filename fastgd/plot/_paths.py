@@ -7,7 +7,7 @@ import numpy as np
 from fastgd._results.path import PenaltyPath
 from fastgd.plot._style import COLOURS, GREY, axes
 
-_NAMED, _MOST_LINES = len(COLOURS) - 1, 300
+_NAMED, _MAX_LINES = len(COLOURS) - 1, 300  # coefficients in the legend, and drawn in all
 
 
 def path(path: PenaltyPath, *, ax: Any = None) -> Any:
@@ -23,7 +23,7 @@ def path(path: PenaltyPath, *, ax: Any = None) -> Any:
     if first.coef.ndim > 1:
         names = [f"{name}, class {k}" for k in range(len(first.coef)) for name in names]
     sizes, marker = abs(coef).max(axis=0), "." if len(path) < 10 else None
-    order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_LINES)]
+    order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MAX_LINES)]
     for j, colour in zip(order[:_NAMED], COLOURS, strict=False):
         ax.plot(penalties, coef[:, j], color=colour, marker=marker, label=names[j].replace("$", r"\$"), zorder=3)
     ax.plot(penalties, coef[:, order[_NAMED:]], color=GREY, linewidth=0.6, alpha=0.5)
@@ -48,6 +48,5 @@ def _draw_held_out(ax: Any, path: PenaltyPath, costs: Any) -> None:
     right.fill_between(path.penalties, means - errors, means + errors, color="black", alpha=0.08, linewidth=0)
     right.set_ylabel("held-out loss (dash-dotted)")
     for name, dashes in (("best", "--"), ("simplest", ":")):
-        ax.axvline(
-            path.penalties[path.index(getattr(path, name))], color="black", linestyle=dashes, linewidth=1, label=name
-        )
+        penalty = path.penalties[path.index(getattr(path, name))]
+        ax.axvline(penalty, color="black", linestyle=dashes, linewidth=1, label=name)

@@ -53,7 +53,7 @@ def roofline(comparison: Comparison, *, ax: Any = None) -> Any:
 
 
 def _place(row: dict[str, Any], workload: Workload) -> tuple[float | None, float]:
-    """A row's operations for each byte, if its passes are known, and its billions of them a second."""
+    """A row's arithmetic intensity (flops per byte; None if its passes are unknown) and its GFLOP/s."""
     (m, n), passes = workload.shape, row["passes_per_iter"]
     operations, seconds = 4 * m * n * workload.outputs, row["seconds_per_iter"]
     if passes == 0:  # half of a symmetric product in one pass, and the final cost in another

@@ -12,26 +12,26 @@ from fastgd._losses import SQUARED
 from fastgd._results.predict import Predictor
 from fastgd._results.result import Result
 from fastgd.plot._polynomial import polynomial_curve
-from fastgd.plot._style import COLOURS, GREY, axes, styled
+from fastgd.plot._style import COLOURS, GREY, Style, axes, styled
 
-_MAX_POINTS = 5000
-_GRID = 200
+_MAX_POINTS = 5000  # rows of X in a scatter plot
+_GRID = 200  # points along a curve, or along each axis of a contour plot
 
 
 def cost(*results: Result, ax: Any = None, labels: Sequence[str] | None = None) -> Any:
-    """The cost at each iteration. The view fits the runs that behaved, so one that diverged leaves by the top."""
+    """The cost at each iteration. The axes fit the runs that did not diverge; one that did goes off the top."""
     if not results:
         raise ValueError("cost needs at least one result")
     runs, ax = list(styled(results, labels)), axes(ax)
-    for result, look in runs:
-        ax.plot(result.cost_history, marker="." if result.n_iter < 30 else None, **look)
-    tame = [result.cost_history for result in results if result.status != "diverged"]
-    shown = np.concatenate(tame or [result.cost_history for result in results])
+    for result, style in runs:
+        ax.plot(result.cost_history, marker="." if result.n_iter < 30 else None, **style)
+    stable = [result.cost_history for result in results if result.status != "diverged"]
+    shown = np.concatenate(stable or [result.cost_history for result in results])
     low, high = shown.min(), max(shown.max(), *(result.cost_history[0] for result in results))
     logarithmic = low > 0 and high > 20 * low
     if logarithmic:
         ax.set_yscale("log")
-    if 0 < len(tame) < len(results) and high > low:
+    if 0 < len(stable) < len(results) and high > low:
         ax.set_ylim((low / 1.5, high * 4) if logarithmic else (low - (high - low) / 20, high + (high - low) / 2))
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(xlabel="iteration", ylabel="cost J(θ)")
@@ -56,9 +56,9 @@ def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str]
     if curve is not None:
         base, grid = curve
         scatter(ax, features[:, [base]], y, names[base:])
-        for result, look in runs:
+        for result, style in runs:
             points = grid[:, _columns_of(result, names)]
-            ax.plot(grid[:, base], Predictor(result.coef, result.intercept, result.loss)(points), **look)
+            ax.plot(grid[:, base], Predictor(result.coef, result.intercept, result.loss)(points), **style)
         ax.set_ylim(padded(y.min(), y.max(), 0.1))
     else:
         _draw_plane(ax, features, y, names, runs)
@@ -93,9 +93,7 @@ def padded(low: float, high: float, share: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _draw_plane(
-    ax: Any, features: Array, y: Array, names: list[Any], runs: list[tuple[Result, dict[str, str]]]
-) -> None:
+def _draw_plane(ax: Any, features: Array, y: Array, names: list[Any], runs: list[tuple[Result, Style]]) -> None:
     classes = np.unique(y)
     if len(classes) <= len(COLOURS):
         for value, colour, marker in zip(classes, COLOURS[::-1][1:] + COLOURS[-1:], "o^sDv*P", strict=False):
@@ -105,16 +103,16 @@ def _draw_plane(
     ax.set(xlabel=names[0], ylabel=names[1])
 
     grid = np.meshgrid(*(np.linspace(*padded(column.min(), column.max(), 0.05), _GRID) for column in features.T))
-    for result, look in runs:
+    for result, style in runs:
         points = np.column_stack([grid[j].ravel() for j in _columns_of(result, names)])
-        pen = dict(colors=look["color"], linestyles=look["linestyle"])
+        pen = dict(colors=style["color"], linestyles=style["linestyle"])
         if result.loss in ("logistic", "softmax"):
             z = Predictor(result.coef, result.intercept)(points)
-            # A class's territory ends where its lead over the best of the others is zero.
-            leads = [z] if z.ndim == 1 else [z[:, k] - np.delete(z, k, axis=1).max(axis=1) for k in range(z.shape[1])]
-            for lead in leads:
-                ax.contour(*grid, lead.reshape(_GRID, _GRID), levels=[0.0], **pen)
+            # A class's decision boundary is where its margin over the best other class is zero.
+            margins = [z] if z.ndim == 1 else [z[:, k] - np.delete(z, k, axis=1).max(axis=1) for k in range(z.shape[1])]
+            for margin in margins:
+                ax.contour(*grid, margin.reshape(_GRID, _GRID), levels=[0.0], **pen)
         else:  # a regression has no boundary, so it shows its level lines
             heights = Predictor(result.coef, result.intercept, result.loss)(points)
             ax.clabel(ax.contour(*grid, heights.reshape(_GRID, _GRID), levels=5, **pen))
-        ax.plot([], [], **look)
+        ax.plot([], [], **style)

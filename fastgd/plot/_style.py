@@ -16,6 +16,7 @@ except ImportError as error:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _VARIANT_COLOURS = dict(zip(VARIANTS, ("#D55E00", "#E69F00", "#CC79A7", "#009E73", "#0072B2", "#56B4E9"), strict=True))
 GREY = "#777777"
+Style = dict[str, str]  # keyword arguments for `ax.plot`
 
 
 def colour_of(variant: str) -> str:
@@ -27,14 +28,14 @@ def axes(ax: Any, **kind: Any) -> Any:
     return plt.figure(figsize=(6.4, 4.4), layout="constrained").add_subplot(**kind) if ax is None else ax
 
 
-def styled(results: Sequence[Any], labels: Sequence[str] | None) -> Iterator[tuple[Result, dict[str, str]]]:
-    """Each result, with the label and the look of its line."""
-    if strangers := [result for result in results if not isinstance(result, Result)]:
-        raise TypeError(f"pass each fastgd.Result as an argument of its own, not a {type(strangers[0]).__name__}")
+def styled(results: Sequence[Any], labels: Sequence[str] | None) -> Iterator[tuple[Result, Style]]:
+    """Each result, with the label and style of its line."""
+    if invalid := [result for result in results if not isinstance(result, Result)]:
+        raise TypeError(f"pass each fastgd.Result as an argument of its own, not a {type(invalid[0]).__name__}")
     if labels is not None and len(labels) != len(results):
         raise ValueError(f"there are {len(results)} results but {len(labels)} labels")
-    looks = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
-    for result, label, (dashes, colour) in zip(results, labels or _labels(results), looks, strict=False):
+    styles = itertools.cycle(itertools.product(("-", "--", ":"), COLOURS))
+    for result, label, (dashes, colour) in zip(results, labels or _labels(results), styles, strict=False):
         yield result, dict(label=label + " (diverged)" * (result.status == "diverged"), color=colour, linestyle=dashes)
 
 
@@ -50,8 +51,6 @@ def _labels(results: Sequence[Result]) -> list[str]:
     for field, show in details.items():
         values = [getattr(result, field) for result in results]
         if len(set(values) - {None}) > 1:
-            labels = [
-                label if value is None else f"{label}, {show(value)}"
-                for label, value in zip(labels, values, strict=True)
-            ]
+            for i, value in enumerate(values):
+                labels[i] += "" if value is None else f", {show(value)}"
     return [f"{label}, run {i}" if labels.count(label) > 1 else label for i, label in enumerate(labels, 1)]

@@ -39,13 +39,8 @@ def sweep_figure(report: dict[str, Any]) -> Any:
     for ax, sweep in zip(panels, sweeps, strict=True):
         for variant, marker in zip(report["exponents"], itertools.cycle("o^sDv*PXh"), strict=False):
             measured = curve(report["points"], sweep, variant)
-            ax.plot(
-                [x for x, _ in measured],
-                [y for _, y in measured],
-                marker=marker,
-                color=colour_of(variant),
-                label=variant,
-            )
+            values, seconds = [x for x, _ in measured], [y for _, y in measured]
+            ax.plot(values, seconds, marker=marker, color=colour_of(variant), label=variant)
         if sweep in ("samples", "features"):
             ax.set_xscale("log")
             ax.tick_params(axis="x", which="minor", labelbottom=False)
@@ -58,11 +53,7 @@ def sweep_figure(report: dict[str, Any]) -> Any:
     if any(point["seconds_per_iter"] for point in report["points"]):
         panels[0].set_yscale("log")
     panels[0].set_ylabel(title(f"iteration, in seconds, {report['loss']} loss", report["busy"]))
-    figure.legend(
-        *panels[0].get_legend_handles_labels(),
-        loc="outside upper center",
-        ncols=min(8, 1 + 3 * len(sweeps)),
-        frameon=False,
-        columnspacing=1,
-    )
+    handles, labels = panels[0].get_legend_handles_labels()
+    columns = min(8, 1 + 3 * len(sweeps))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False, columnspacing=1)
     return figure
