@@ -20,8 +20,8 @@ from fastgd._results.predict import Predictor
 __all__ = ["GLMClassifier", "GLMClassifierCV", "GLMRegressor", "GLMRegressorCV"]
 
 _SHARED = ("fit_intercept", "tol", "max_iter", "n_threads", "penalty_weights", "standardize", "bounds")
-# The score of a class without weight. Its probability is exactly 0, as at −∞, which scikit-learn's metrics refuse.
-_NEVER = -1e30
+# The score of a class with no weight. It gives a probability of exactly 0, but scikit-learn's metrics reject −∞.
+_ABSENT_SCORE = -1e30
 
 
 class _GLM(BaseEstimator):
@@ -32,7 +32,7 @@ class _GLM(BaseEstimator):
     max_iter: int
     warm_start: bool
     n_threads: int | None
-    # These values also serve pickles from before they were parameters.
+    # Class-level defaults, for pickles that lack these attributes.
     penalty_weights: Any = None
     standardize: bool = False
     bounds: tuple[Any, Any] = (None, None)
@@ -57,17 +57,17 @@ class _GLM(BaseEstimator):
         """Apply scikit-learn's rules on names and shapes. The values are left to fastgd, unscanned and uncopied."""
         if not reset:
             check_is_fitted(self)
-        as_it_is = (
-            kinds.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or (kinds.is_sparse(X) and X.size)
-        )
-        if as_it_is and getattr(X, "ndim", 2) != 2:
+        is_sparse = kinds.is_sparse(X) and X.size
+        skip_check = kinds.is_dask(X) or hasattr(X, "columns") or np.ma.isMaskedArray(X) or is_sparse
+        if skip_check and getattr(X, "ndim", 2) != 2:
             raise ValueError(f"X must be (samples, features), but its shape is {X.shape}. Reshape your data.")
         if kinds.is_dask_frame(X):  # whose columns scikit-learn does not know how to find
             validate_data(self, X._meta, reset=reset, skip_check_array=True)
             return X
         relaxed = dict(accept_sparse=True, ensure_all_finite=False)
-        checked = validate_data(self, X, reset=reset, skip_check_array=bool(as_it_is), **relaxed)
-        return X if isinstance(X, np.ndarray) and X.dtype == object else checked  # which reads the text "1" as 1
+        checked = validate_data(self, X, reset=reset, skip_check_array=bool(skip_check), **relaxed)
+        # `checked` would read the text "1" as 1.
+        return X if isinstance(X, np.ndarray) and X.dtype == object else checked
 
     def _target(self, y: Any) -> Any:
         if y is None:
@@ -77,11 +77,11 @@ class _GLM(BaseEstimator):
         return column_or_1d(y, warn=True)
 
     def _start(self, X: Any, sample_weight: Any, rows: int, outputs: int) -> Array | None:
-        """The `init` of a fit with so many outputs, for a `coef_` of so many rows."""
+        """The warm-start `init`, if any, for a fit with `outputs` scores and a `coef_` of `rows` rows."""
         if not (options.flag("warm_start", self.warm_start) and hasattr(self, "result_")):
             return None
         levels = categories_of(X, sample_weight)
-        if list(levels.items()) != list(self.result_.categories.items()):  # as another fold's may well be
+        if list(levels.items()) != list(self.result_.categories.items()):  # levels often differ between folds
             return None
         width = self.n_features_in_ + sum(len(each) - 1 for each in levels.values())
         if np.atleast_2d(self.coef_).shape != (rows, width):
@@ -198,9 +198,8 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if kinds.is_dask_frame(y):
             from fastgd._data.dask import partitioned
 
-            X, labels, sample_weight = partitioned.in_fixed_order(
-                X, y, sample_weight
-            )  # a cluster keeps these while we do
+            # A cluster keeps persisted data only while these names refer to it.
+            X, labels, sample_weight = partitioned.in_fixed_order(X, y, sample_weight)
             y = partitioned.as_labels(labels)
         classes, weighted, targets, weights = encode_classes(y, sample_weight, self.class_weight)
         outputs = _outputs(weighted.sum())
@@ -314,7 +313,7 @@ def _for_every_class(result: fastgd.Result, weighted: Array) -> tuple[Array, Arr
     """`intercept_` and `coef_`, from a fit of the classes that have weight."""
     fitted = np.column_stack([np.atleast_1d(result.intercept), np.atleast_2d(result.coef)])
     theta = np.zeros((len(weighted), fitted.shape[1]))
-    theta[~weighted, 0] = _NEVER
+    theta[~weighted, 0] = _ABSENT_SCORE
     if weighted.sum() > 1:  # log-odds become two scores that sum to zero, as softmax's do
         theta[weighted] = fitted if len(fitted) > 1 else [[-0.5], [0.5]] * fitted
     if len(theta) == 2:

@@ -1,4 +1,4 @@
-"""From data as people hold it to read-only float arrays, copying only what cannot be read in place."""
+"""Conversion of user data to read-only float arrays, copying only what cannot be read in place."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def as_numbers(name: str, value: Any) -> tuple[Array, Names]:
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value, None
     if not is_plain(value):
-        from fastgd._checks import frames  # which imports Narwhals
+        from fastgd._checks import frames  # deferred: imports Narwhals
 
         if is_sparse(value):
             raise TypeError(f"{name} cannot be sparse: pass {name}.toarray()")
@@ -47,7 +47,6 @@ def as_column(name: str, value: Any, m: int) -> Array:
 
 
 def count_targets(shape: tuple[Any, ...], m: int) -> int:
-    """How many columns a y of this shape has."""
     has_columns = len(shape) == 2 and shape[1] > 1
     check_column_shape("y", shape[:1] if has_columns else shape, m)
     return shape[1] if has_columns else 1
@@ -83,7 +82,7 @@ def as_offset(
     """(outputs, m), or (1, m) if they share it, from a number or from a value for each score."""
     array = as_numbers("offset", value)[0]
     outputs = offset_columns(array.shape, m, outputs, is_coupled)
-    if array.ndim and weights is not None and not weights.all():  # such a row may well have the offset log(0)
+    if array.ndim and weights is not None and not weights.all():  # a zero-weight row may have the offset log(0)
         array = np.where((weights == 0) & ~np.isnan(array.T), 0.0, array.T).T
     refuse_non_finite("offset", np.atleast_1d(array), first_row=first_row)
     offsets = array.reshape(m, outputs) if array.ndim else np.broadcast_to(array, (m, outputs))

@@ -31,7 +31,6 @@ def is_categorical(column: Any) -> bool:
 
 
 def read(name: str, frame: nw.DataFrame[Any] | nw.Series[Any]) -> tuple[Array, Names]:
-    """The numbers and the column names."""
     if isinstance(frame, nw.Series):
         return read_column(name, frame), None
     names = tuple(frame.columns)

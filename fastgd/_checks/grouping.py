@@ -1,4 +1,4 @@
-"""A label for each row, of any kind that can be sorted."""
+"""Group labels: one per row, of any sortable type."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -36,14 +36,13 @@ def _factorise_objects(name: str, labels: Array, missing: Array) -> tuple[Array,
     try:
         order = np.argsort(distinct)
     except TypeError as error:
-        raise TypeError(
-            f"{name} mixes labels that cannot be sorted together: make them all text, or all numbers"
-        ) from error
+        remedy = "make them all text, or all numbers"
+        raise TypeError(f"{name} mixes labels that cannot be sorted together: {remedy}") from error
     return distinct[order], np.argsort(order)[codes]
 
 
 def _is_missing(label: Any) -> bool:
-    """None, or unequal to itself as NaN is, or unable to say so, as pandas' NA is."""
+    """True for None, for NaN (unequal to itself) and for pandas' NA (whose comparison gives no bool)."""
     return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
 
 
@@ -61,12 +60,12 @@ def rows_by_group(codes: Array, count: int) -> tuple[Array, Array]:
 
 
 def as_keys(labels: Array) -> list[Any]:
-    """As Python's own values, but for dates, which would turn into integers."""
+    """The labels as Python scalars, except dates and durations, which `tolist` would turn into integers."""
     return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
 
 
 def place_of(labels: Array, label: Any) -> int:
-    """Among sorted labels."""
+    """The index of `label` in the sorted `labels`."""
     try:
         key = np.fromiter([label], object if labels.dtype.kind not in "mM" else labels.dtype, 1)
         place = int(labels.searchsorted(key[0] if labels.dtype != object else key).item())

@@ -1,4 +1,4 @@
-"""What kind of thing a user has passed, found without importing its library."""
+"""Type tests for user input that do not import the type's library."""
 
 import numbers
 import sys
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
-    """`isinstance` without importing: nobody holds an object from a module that is not loaded."""
+    """`isinstance` without importing: if a module is not loaded, no instance of its classes exists."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in names))
 
@@ -26,5 +26,5 @@ def is_dask_frame(value: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it is surely no frame, so that Narwhals need not be imported to find out."""
+    """Whether it is certainly not a data frame, which can be decided without importing Narwhals."""
     return isinstance(value, np.ndarray | list | tuple | numbers.Number)

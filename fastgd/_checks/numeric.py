@@ -1,4 +1,4 @@
-"""From whatever NumPy can hold to real numbers, and the errors that say where a value is bad.
+"""Conversion of array-likes to real numbers, and errors that locate an invalid value.
 
 Missing values of every kind become NaN here, so that one search reports them all.
 """

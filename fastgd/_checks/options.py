@@ -17,7 +17,7 @@ def real(name: str, value: Any, *, positive: bool = False, below: float = math.i
 
 
 def integer(name: str, value: Any, *, least: int) -> int:
-    """A whole number, which may be written as a float like 1e6. Anything past 64 bits is as good as endless."""
+    """A whole number, which may be written as a float like 1e6. Capped at 2⁶², to fit an int64."""
     if _is_number(value) and least <= value < math.inf and value % 1 == 0:
         return min(int(value), 2**62)
     kind = ValueError if _is_number(value) else TypeError
@@ -56,6 +56,5 @@ def generator(random_state: Any) -> np.random.Generator:
             return np.random.default_rng(random_state.randint(2**31, size=4))
         return np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"random_state must be None, a seed of at least 0 or a Generator, not {random_state!r}"
-        ) from error
+        message = f"random_state must be None, a seed of at least 0 or a Generator, not {random_state!r}"
+        raise ValueError(message) from error

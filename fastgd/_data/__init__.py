@@ -1,4 +1,4 @@
-"""The door: everything a user passes is checked here, once, and becomes a `Dataset` that solvers can trust."""
+"""Input validation: user data is checked once, here, and becomes a `Dataset`."""
 
 from typing import Any
 
@@ -8,8 +8,6 @@ from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import Rows, as_matrix
 from fastgd._data.targets import totals
 from fastgd._losses import family_of
-
-__all__ = ["Dataset", "Rows", "categories_of", "load"]
 
 
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
@@ -31,7 +29,7 @@ def load(
     *,
     many: bool = False,
 ) -> Dataset:
-    """Check everything but the values in X. A bad one poisons the first pass, and is looked for only then.
+    """Check everything but the values in X, which is scanned only if a pass gives a non-finite result.
 
     With `many`, y may have several columns.
     """
@@ -45,11 +43,10 @@ def load(
     else:
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
     if data.n_targets > 1 and (family.is_coupled or not many):
-        remedy = (
-            "softmax takes each row's class as an integer, and loss='logistic' fits a model to each column"
-            if family.is_coupled
-            else "pass one at a time, or use fit, normal_equation or GLMRegressor, which fit a model to each"
-        )
+        if family.is_coupled:
+            remedy = "softmax takes each row's class as an integer, and loss='logistic' fits a model to each column"
+        else:
+            remedy = "pass one at a time, or use fit, normal_equation or GLMRegressor, which fit a model to each"
         raise ValueError(f"y must have one value for each sample here, but has {data.n_targets} columns: {remedy}")
     data.targets = totals(data)
     data.bind_offset(len(data.targets.mean))

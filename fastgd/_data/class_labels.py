@@ -14,7 +14,7 @@ from fastgd._checks import arrays, kinds, numeric, options
 class Encoding(NamedTuple):
     classes: Array  # every label in y, sorted
     weighted: Array  # which of them have any weight
-    targets: Any  # each row's index among those that do
+    targets: Any  # each row's index among the classes with weight
     weights: Any
 
 
@@ -36,7 +36,7 @@ def encode_classes(y: Any, sample_weight: Any, class_weight: Any) -> Encoding:
         raise ValueError("every sample has a weight of zero: some sample_weight and class_weight must be positive")
     if len(labels) == 1:
         raise ValueError(f"y has only one class, {labels.tolist()[0]!r}: a classifier needs two")
-    # A lone class has nothing to be told from. At even odds its fit is θ = 0, and still checks the input.
+    # If only one class has weight, a target of 0.5 gives θ = 0, and the fit still validates the input.
     codes = np.where(weighted, np.cumsum(weighted) - 1.0 if weighted.sum() > 1 else 0.5, 0.0)
 
     def by_label(values: Array) -> Any:
@@ -55,16 +55,15 @@ def _look_up(labels: Array, values: Array, y: Array) -> Array:
 def _tally(y: Array, weights: Array | None, first_row: int = 0) -> tuple[Array, Array]:
     """The distinct labels, and the weight of each."""
     if y.dtype.kind == "f" or np.ma.is_masked(y):
-        numeric.refuse_non_finite(
-            "y", np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0), None, first_row
-        )
+        values = np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0)
+        numeric.refuse_non_finite("y", values, None, first_row)
     try:
         labels, indices = np.unique(np.asarray(y), return_inverse=True)
         if labels.dtype == object and all(isinstance(label, int | float) for label in labels):  # from a nullable type
             labels = np.array(labels.tolist())
     except TypeError as error:
         raise ValueError("y has missing labels, or mixes text and numbers: drop or recode those rows") from error
-    # A bad weight must not upset the totals, so that `fit` can name its row.
+    # Count an invalid weight as 1, so that `fit` can report its row.
     usable = None if weights is None else np.where((weights >= 0) & (weights < np.inf), weights, 1.0)
     return labels, np.bincount(indices, usable, len(labels))
 
@@ -77,9 +76,8 @@ def _class_factors(class_weight: Any, labels: Array, totals: Array) -> Array:
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}")
     present = labels.tolist()
-    # A fold of a cross-validation may lack a class, so unknown keys alone are no mistake.
-    if (unknown := [key for key in class_weight if key not in present]) and any(
-        label not in class_weight for label in present
-    ):
+    unknown = [key for key in class_weight if key not in present]
+    # A cross-validation fold may lack a class, so unknown keys are an error only if some label has no key.
+    if unknown and any(label not in class_weight for label in present):
         raise ValueError(f"class_weight has {unknown}, but the labels in y are {present}")
     return np.array([options.real(f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in present])

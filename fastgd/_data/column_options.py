@@ -1,4 +1,4 @@
-"""Options that have a value for each column of X."""
+"""Per-column options (penalty weights and bounds), and the reference levels of categorical columns."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -13,7 +13,7 @@ from fastgd._data.dataset import Dataset
 
 
 def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | float:
-    """From None, a number, a value for each column, or a dict by column name, to a value for each coefficient."""
+    """Expand None, a number, a value per column or a dict by column name to a value per coefficient."""
     if value is None:
         return default
     n = data.shape[1] if data.names is None else len(data.names)
@@ -29,9 +29,8 @@ def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | 
         value = [default if item is None else item for item in value]
     values = arrays.as_numbers(name, value)[0].astype(np.float64)
     if values.shape not in ((), (n,)):
-        raise ValueError(
-            f"{name} must be a number, or one for each of X's {n} columns, but its shape is {values.shape}"
-        )
+        rule = f"{name} must be a number, or one for each of X's {n} columns"
+        raise ValueError(f"{rule}, but its shape is {values.shape}")
     if values.ndim and data.categories:
         values = np.repeat(values, list(map(len, spans(data.names, data.categories).values())))
     refuse(name, values, np.isnan(values), data, "it must be a number")
@@ -53,14 +52,13 @@ def column_of(data: Dataset, j: int) -> Hashable:
 def penalty_weights(value: Any, data: Dataset) -> Array | float:
     weights = per_column("penalty_weights", value, data, 1.0)
     if value is not None:
-        refuse(
-            "penalty_weights", weights, (weights < 0) | (weights == math.inf), data, "it must be finite and at least 0"
-        )
+        bad = (weights < 0) | (weights == math.inf)
+        refuse("penalty_weights", weights, bad, data, "it must be finite and at least 0")
     return weights
 
 
 def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | None:
-    """The lower and upper bounds, or None if they hold nothing back."""
+    """The lower and upper bounds, or None if all are infinite."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError(f"bounds must be a pair (lower, upper), with None for no bound, not {value!r:.80}")
     if value[0] is None and value[1] is None:
@@ -72,9 +70,8 @@ def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | N
     if np.all(lower == -math.inf) and np.all(upper == math.inf):
         return None
     if data.family.is_coupled:
-        raise ValueError(
-            "bounds cannot hold softmax's coefficients, of which only differences count: use loss='logistic'"
-        )
+        reason = "bounds cannot hold softmax's coefficients, of which only differences count"
+        raise ValueError(f"{reason}: use loss='logistic'")
     return lower, upper
 
 
@@ -98,19 +95,19 @@ def _factors(data: Dataset) -> list[range]:
 
 
 class References(NamedTuple):
-    """Without a penalty, a factor's levels add up to the intercept, so its first is held at 0."""
+    """An unpenalised factor's indicators are collinear with the intercept, so its first level is fixed at 0."""
 
-    factors: tuple[range, ...] = ()  # the coefficients of each that has a reference
-    constant: range = range(0)  # and what they add up to, where that is not the intercept
+    factors: tuple[range, ...] = ()  # the coefficients of each factor that has a reference level
+    constant: range = range(0)  # without an intercept, the factor that takes its place
 
     @classmethod
     def of(cls, data: Dataset, fit_intercept: bool, penalties: Array | float) -> "References":
-        """`penalties` is 0 for a coefficient that is spared."""
+        """`penalties` is 0 for an unpenalised coefficient."""
         if not data.categories:
             return cls()
         penalties = np.broadcast_to(penalties, data.shape[1])
-        spared = [span for span in _factors(data) if not penalties[span[0]]]
-        return cls(tuple(spared)) if fit_intercept or not spared else cls(tuple(spared[1:]), spared[0])
+        free = [span for span in _factors(data) if not penalties[span[0]]]
+        return cls(tuple(free)) if fit_intercept or not free else cls(tuple(free[1:]), free[0])
 
     @property
     def columns(self) -> Array:

@@ -1,4 +1,4 @@
-"""All that a solver knows of the data, wherever it lives."""
+"""The solvers' interface to the data, whether in memory or in Dask."""
 
 import abc
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Targets(NamedTuple):
 
 @dataclass
 class PassCounter:
-    """What every view of one X shares."""
+    """State shared by all views of one X."""
 
     passes: int = 0
     known_finite: bool = False
@@ -29,14 +29,14 @@ class PassCounter:
 
 
 def add_parts(first: Any, second: Any) -> Any:
-    """Add two parts' answers: numbers and arrays are summed, lists are joined, and tuples are added item by item."""
+    """Combine two parts' results: sum numbers and arrays, concatenate lists, and recurse into tuples."""
     return tuple(map(add_parts, first, second)) if isinstance(first, tuple) else first + second
 
 
 class Dataset(abc.ABC):
-    """Rows in one part or many. A solver sends a function of `Rows` to each part, and gets back the sum of the answers.
+    """Rows in one or more parts. Solvers map a function of `Rows` over the parts and sum the results.
 
-    Inside fastgd, θ is always (outputs, n + 1), with θ₀ held at 0 when there is no intercept.
+    Inside fastgd, θ is always (outputs, n + 1), with θ₀ fixed at 0 when there is no intercept.
     """
 
     shape: tuple[int, int]
@@ -64,15 +64,15 @@ class Dataset(abc.ABC):
 
     @abc.abstractmethod
     def with_columns(self, columns: Array) -> Self:
-        """The same rows with only these features. Each part keeps the one that it came from, as its `whole`."""
+        """The same rows with only these features. Each part keeps its parent as `whole`."""
 
     @abc.abstractmethod
     def with_more_columns(self, columns: Array) -> Self:
-        """A view from `with_columns`, with these features of the whole after its own."""
+        """Append these features of the parent to a view from `with_columns`."""
 
     @abc.abstractmethod
     def occupied_columns(self) -> Array | None:
-        """The features that have any stored value, if that leaves out many."""
+        """The features that have a stored value, or None unless many are empty."""
 
     @abc.abstractmethod
     def typical_row(self) -> Array:
@@ -80,15 +80,14 @@ class Dataset(abc.ABC):
 
     @abc.abstractmethod
     def bind_offset(self, outputs: int) -> None:
-        """Check and take in the offset, whose shape depends on the number of classes or targets in y."""
+        """Validate and store the offset, whose shape depends on the number of classes or targets in y."""
 
     def compact(self) -> Self:
-        """See `Matrix.compact`."""
         return self
 
     @property
     def outputs(self) -> int:
-        """The scores that one model gives a row."""
+        """The number of scores per row, for one model."""
         return len(self.targets.mean) // self.n_targets
 
     def zero_theta(self) -> Array:
@@ -107,8 +106,7 @@ class Dataset(abc.ABC):
             layout = "the intercept and then a value" if fit_intercept else "a value"
             raise ValueError(f"{name} must have shape {shape}, with {layout} for each feature, not {given.shape}")
         if not np.isfinite(given).all():
-            raise ValueError(
-                f"{name} must be finite, but has a NaN or an infinity at {np.argwhere(~np.isfinite(given))[0]}"
-            )
+            index = np.argwhere(~np.isfinite(given))[0]
+            raise ValueError(f"{name} must be finite, but has a NaN or an infinity at {index}")
         theta[:, 0 if fit_intercept else 1 :] = given.reshape(len(theta), -1)
         return theta

@@ -1,4 +1,4 @@
-"""From a frame of features to the layout that suits its columns."""
+"""Conversion of a data frame to the `Matrix` layout that suits its columns."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -31,12 +31,11 @@ def from_frame(
     names = tuple(frame.columns)
     columns = dict(zip(names, frame.iter_columns(), strict=True))
 
-    labelled = {
-        name: levels.read(name, each, first_row) for name, each in columns.items() if _has_levels(name, each, coding)
-    }
+    factor_names = (name for name in names if _has_levels(name, columns[name], coding))
+    labelled = {name: levels.read(name, columns[name], first_row) for name in factor_names}
     if coding is None:
         weights = None if weights is None else arrays.as_weights(weights, m)
-        weights = weights if weights is not None and weights.any() else None  # which has an error of its own
+        weights = weights if weights is not None and weights.any() else None  # all-zero weights are reported later
         coding = Coding({name: levels.in_order(each.used(weights), each.is_ordered) for name, each in labelled.items()})
     categories: Categories = {name: coding.categories[name] for name in labelled}
     where, factor_of = spans(names, categories), levels.factor_of(names, categories)
@@ -46,7 +45,7 @@ def from_frame(
         positions, first = each.positions(categories[name]), where[name].start
         if coding.refuses_unseen:
             _refuse_unseen(name, each, positions < 0, first_row)
-        if np.array_equal(positions, np.arange(len(positions))):  # as they usually are, and far quicker to copy
+        if np.array_equal(positions, np.arange(len(positions))):  # the usual case, and much faster than a look-up
             np.add(each.codes, codes.dtype.type(first), out=codes[factor_of[first]], casting="unsafe")
         else:
             recode = np.where(positions < 0, len(factor_of), first + positions).astype(codes.dtype)
@@ -91,11 +90,10 @@ def _finite(name: Hashable, column: nw.Series[Any], first_row: int) -> Array:
 
 
 def _is_sparse(column: nw.Series[Any]) -> bool:
-    """Whether it is one of pandas' sparse columns, and what it leaves out is 0."""
+    """Whether it is a pandas sparse column with a fill value of 0."""
     dtype: Any = getattr(column.to_native(), "dtype", None)
-    return (
-        kinds.is_instance(dtype, "pandas", "SparseDtype") and dtype.kind in "biuf" and (dtype.fill_value == 0) is True
-    )
+    is_sparse = kinds.is_instance(dtype, "pandas", "SparseDtype")
+    return is_sparse and dtype.kind in "biuf" and (dtype.fill_value == 0) is True
 
 
 def _entries(name: Hashable, column: nw.Series[Any], first_row: int) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The folds of a cross-validation. Each is a view of the data under other weights, and copies nothing."""
+"""Cross-validation folds. Each is a reweighted view of the data, not a copy."""
 
 import numbers
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from fastgd._data.targets import totals
 
 
 class Fold(NamedTuple):
-    """How many times each row is taken."""
+    """The multiplicity of each row."""
 
     train: Array
     test: Array
@@ -34,17 +34,16 @@ def read(cv: Any, data: Dataset, random_state: Any) -> list[Fold]:
 
 
 def _shuffled(count: int, data: Dataset, generator: np.random.Generator) -> list[Fold]:
-    """Dealt out class by class. The only row of a class is never held out, since its fold could not be fitted."""
+    """Stratified by class. The only row of a class is never held out, since that fold could not be fitted."""
     strata, is_live = map(np.concatenate, zip(*data.reduce(_strata), strict=True))
     live = generator.permutation(np.flatnonzero(is_live))
     live = live[np.bincount(strata[live])[strata[live]] > 1]
     if count > len(live):
-        raise ValueError(
-            f"cv is {count}, but there are only {len(live)} rows with weight to hold out, of n_samples={len(strata)}"
-        )
-    owners = np.full(data.shape[0], -1)
-    owners[live[np.argsort(strata[live], kind="stable")]] = np.arange(len(live)) % count
-    return [Fold(owners != k, owners == k) for k in range(count)]
+        available = f"{len(live)} rows with weight to hold out, of n_samples={len(strata)}"
+        raise ValueError(f"cv is {count}, but there are only {available}")
+    fold_of = np.full(data.shape[0], -1)
+    fold_of[live[np.argsort(strata[live], kind="stable")]] = np.arange(len(live)) % count
+    return [Fold(fold_of != k, fold_of == k) for k in range(count)]
 
 
 def _strata(rows: Rows) -> list[tuple[Array, Array]]:
@@ -70,7 +69,7 @@ def _given(k: int, split: Any, m: int) -> Fold:
 
 
 def counted(data: Dataset, counts: Array) -> Dataset:
-    """The view in which each row is taken so many times. Its `targets` are still those of the whole."""
+    """The view in which row i counts `counts[i]` times. Its `targets` remain those of the full data."""
     return data.map(_counted, counts)
 
 

@@ -1,4 +1,4 @@
-"""Rows in this process's memory. `passes` has what can be computed from them."""
+"""In-memory data. The computations on it are in `passes`."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ from fastgd._matrices.base import Matrix
 from fastgd._matrices.dense import Dense
 
 ABSENT = read_only(np.empty(0))
-_PILOT_ROWS = 63
-_SLAB_SCORES = 1 << 18
+_PILOT_ROWS = 63  # rows sampled to choose a centre
+_SLAB_SCORES = 1 << 18  # scores held at a time, when there are several outputs
 
 
 def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
     if kinds.is_sparse(X):
-        from fastgd._matrices.sparse import Sparse  # which imports SciPy
+        from fastgd._matrices.sparse import Sparse  # deferred: imports SciPy
 
         return Sparse.of(X), None
     if not kinds.is_plain(X):
-        from fastgd._checks import frames  # which import Narwhals
-        from fastgd._data import features  # which import Narwhals
+        from fastgd._checks import frames  # deferred: both import Narwhals
+        from fastgd._data import features
 
         if (frame := frames.wrapped("X", X)) is not None:
             return features.from_frame(frame, weights, coding, first_row)
@@ -56,7 +56,7 @@ class Rows(Dataset):
     centre: Array = field(default_factory=lambda: ABSENT)  # padded, and empty for none
     sampling_weight: Array | None = None  # in a sample, each row's weight over its weight in the whole data
     first_row: int = 0
-    whole: Rows | None = None  # if these are some of its columns
+    whole: Rows | None = None  # the parent, if this is a subset of its columns
     counter: PassCounter = field(default_factory=PassCounter)
     targets: Targets = field(default_factory=lambda: Targets(0.0, ABSENT))
     target_names: Names = None
@@ -103,7 +103,7 @@ class Rows(Dataset):
         return self.centre[: self.shape[1]] if len(self.centre) else np.zeros(self.shape[1])
 
     def with_matrix(self, matrix: Matrix, **changes: Any) -> Self:
-        """A pass over these is no pass over X, and leaves its bad values to one that can say where they are."""
+        """A view on a derived matrix. Its passes are not counted, and only X itself reports non-finite values."""
         return replace(self, matrix=matrix, counter=PassCounter(known_finite=True), **changes)
 
     def with_columns(self, columns: Array) -> Self:
@@ -117,9 +117,9 @@ class Rows(Dataset):
     def without_levels(self, columns: Array) -> Self:
         """The view in which these columns, which are levels, are 0 in every row."""
         matrix: Any = self.matrix
-        blanked = matrix.without_levels(columns)
-        blanked.categories = matrix.categories
-        return replace(self, matrix=blanked)
+        zeroed = matrix.without_levels(columns)
+        zeroed.categories = matrix.categories
+        return replace(self, matrix=zeroed)
 
     def compact(self) -> Self:
         matrix = self.matrix.compact()
@@ -129,17 +129,16 @@ class Rows(Dataset):
         return self.matrix.occupied_columns()
 
     def take(self, picks: Array, matrix: Matrix | None = None) -> Self:
-        """A copy of these rows, with their own features or with others."""
+        """A copy of these rows, with `matrix` as their features if it is given."""
         taken = {name: _pick(column, picks) for name, column in self.by_row().items()}
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
 
-    def stretch(self, part: slice) -> Self:
-        """Consecutive rows, without a copy where the layout allows."""
+    def row_slice(self, part: slice) -> Self:
         columns = {name: column[..., part] for name, column in self.by_row().items()}
-        return self.with_matrix(self.matrix.stretch(part.start, part.stop), **columns)
+        return self.with_matrix(self.matrix.row_slice(part.start, part.stop), **columns)
 
     def slabs(self, outputs: int) -> Iterator[Self]:
-        """All the rows, in pieces if they have many scores each, so that those are never held together."""
+        """All the rows, in slabs if there are several outputs, to bound the memory for scores."""
         m = self.shape[0]
         count = -(-m // (_SLAB_SCORES // outputs + LANES))
         if outputs == 1 or count == 1:
@@ -147,12 +146,12 @@ class Rows(Dataset):
             return
         self.counter.passes += 1
         plans = self.counter.plans.setdefault(("slabs", count), {})
-        for slab in map(self.stretch, slices(m, -(-m // count))):
+        for slab in map(self.row_slice, slices(m, -(-m // count))):
             slab.counter.plans = plans  # the first is the longest, so its plans serve them all
             yield slab
 
     def by_row(self) -> dict[str, Array]:
-        """What else has a value for each row, along its last axis."""
+        """The per-row arrays other than X, with rows along the last axis."""
         columns = {name: getattr(self, name) for name in ("y", "weights", "offset", "sampling_weight")}
         return {name: column for name, column in columns.items() if column is not None}
 
@@ -179,7 +178,7 @@ class Rows(Dataset):
         return self.check_finite(self.matrix.typical_row(picks).astype(np.float64))
 
     def check_finite(self, result: Array) -> Array:
-        """Pass on something computed from X, unless it is not finite and a bad value in X is why."""
+        """Return a result computed from X. If it is not finite, first raise for any non-finite value in X."""
         if not np.isfinite(result).all():
             self.refuse_non_finite()
         return result

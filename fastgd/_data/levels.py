@@ -12,19 +12,20 @@ from fastgd._base.types import Array
 from fastgd._checks import frames
 from fastgd._matrices.base import NUMERIC
 
-_GLANCE = 61  # so many rows apart, which usually meets every level
+_SCAN_STRIDE = 61  # a first scan of every 61st row usually finds all the levels
 
 
 class Labelled(NamedTuple):
-    """A column as its library holds it. Labels may repeat, or go unused."""
+    """A column as labels and integer codes. Labels may be repeated or unused."""
 
     labels: list[Any]
     codes: Array
-    is_ordered: bool  # whether the order of the labels was declared, and is no accident of the rows'
+    is_ordered: bool  # whether the label order was declared, rather than taken from the order of the rows
 
     def used(self, weights: Array | None) -> list[Any]:
-        codes, is_used = self.codes if weights is None else self.codes[weights != 0], np.zeros(len(self.labels), bool)
-        is_used[codes[::_GLANCE]] = True
+        codes = self.codes if weights is None else self.codes[weights != 0]
+        is_used = np.zeros(len(self.labels), bool)
+        is_used[codes[::_SCAN_STRIDE]] = True
         if not is_used.all():
             is_used[codes] = True
         return list(itertools.compress(self.labels, is_used.tolist()))

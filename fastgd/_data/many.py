@@ -12,7 +12,7 @@ from fastgd._data import passes
 from fastgd._data.dataset import Dataset, Targets, add_parts
 from fastgd._data.in_memory import Rows
 
-_CACHED_VALUES, _FEWEST_ROWS = 1 << 17, 256
+_CACHED_VALUES, _MIN_ROWS = 1 << 17, 256  # a block of `cross_products`: values of X and y, and minimum rows
 
 
 def target(data: Dataset, k: int, is_copied: bool = False) -> Dataset:
@@ -44,10 +44,10 @@ def cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     rows.counter.passes += 1
     # Sparse rows go through a pass, which has its own threads.
     width, count = (0, 1) if rows.is_sparse else (rows.shape[1], passes.thread_count(rows, len(levels)))
-    parts = slices(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _FEWEST_ROWS))
+    parts = slices(rows.shape[0], max(_CACHED_VALUES // (len(levels) + width), _MIN_ROWS))
 
     def sums(part: slice) -> tuple[Array, Array]:
-        return _cross_products(rows.stretch(part), levels)
+        return _cross_products(rows.row_slice(part), levels)
 
     with ThreadPoolExecutor(count) as pool:
         products, squares = functools.reduce(add_parts, (pool.map if count > 1 else map)(sums, parts))
@@ -71,9 +71,8 @@ def evaluate(rows: Rows, chosen: Array, thetas: Array) -> tuple[Array, Array]:
     totals, gradients = np.zeros(len(chosen)), np.zeros(thetas.shape)
     for slab in rows.slabs(len(chosen)):
         [z], y = passes.live_scores(replace(slab, offset=_offset_of(slab, chosen)), thetas), slab.y[chosen]
-        losses, slopes = (
-            slab.weighted(terms.reshape(z.shape)) for terms in rows.family.tabulate(z.ravel(), y.ravel())[:2]
-        )
+        terms = rows.family.tabulate(z.ravel(), y.ravel())[:2]
+        losses, slopes = (slab.weighted(each.reshape(z.shape)) for each in terms)
         totals += losses.sum(axis=1)
         gradients += passes.transposed(slab, slopes)
     return totals, rows.check_finite(gradients)

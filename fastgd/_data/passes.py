@@ -1,4 +1,4 @@
-"""The passes over some `Rows`, whose features are A = [1, X − centre]. Send them to a `Dataset` with `reduce`."""
+"""Passes over `Rows` with design matrix A = [1, X − centre], for `Dataset.reduce`; and the centred Gram matrix."""
 
 import math
 from collections.abc import Iterator
@@ -20,20 +20,21 @@ from fastgd._matrices.categorical import Coded
 from fastgd._matrices.kernels import blocked_pass
 from fastgd._matrices.kernels.plan import PassData, Plan, make_plan
 
-_BLOCK_ELEMENTS = 1 << 17
-# With fewer of any of these, a matrix product would be mostly padding, or not worth compiling.
+MAX_FEATURES = 20_000  # the largest order of a dense Gram or covariance matrix, which then takes 3.2 GB
+_BLOCK_ELEMENTS = 1 << 17  # values in a block from `dense_blocks`
+# Minimum sizes for the `matmul` stages. Below any of them, a product is mostly padding or not worth compiling.
 _MANY_OUTPUTS, _MANY_FEATURES, _MANY_ELEMENTS = 4, 16, 1 << 14
 
 
 def thread_count(rows: Rows, passes: int = 1) -> int:
-    """How many threads suit work worth this many passes."""
+    """The thread count for work equivalent to this many passes."""
     return threads.count_for((rows.elements + 4 * rows.shape[0]) * passes, rows.n_threads)
 
 
 def pass_data(rows: Rows, loss: LossHandle) -> PassData:
     weights = ABSENT if rows.weights is None else read_only(rows.weights)
     offset = ABSENT[None] if rows.offset is None else read_only(np.ascontiguousarray(rows.offset))
-    y = read_only(np.ascontiguousarray(rows.y))  # one of many targets may still lie among the others
+    y = read_only(np.ascontiguousarray(rows.y))  # one of several targets may be a strided view
     return PassData(rows.matrix.operand, y, weights, offset, rows.centre, loss)
 
 
@@ -78,7 +79,7 @@ def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
 
 
 def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
-    """z as (len(thetas), outputs, m), in one pass. The last `moves` of them are steps, so get no offset."""
+    """z as (len(thetas), outputs, m), in one pass. The last `moves` thetas are steps, which get no offset."""
     m, stacked = rows.shape[0], np.concatenate(thetas)
     plan, count = blocked_plan(rows, len(stacked), gradient=False)
     plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))
@@ -90,7 +91,7 @@ def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
 
 
 def live_scores(rows: Rows, *thetas: Array, moves: int = 0) -> list[Array]:
-    """`scores` for a solver, with a harmless 0 for each row that has no weight. X is read only for what needs it."""
+    """`scores`, with 0 for rows of zero weight. Intercept-only thetas and repeats of the first do not read X."""
     points, found = len(thetas) - moves, {}
     firsts = [0 if k < points and np.array_equal(theta, thetas[0]) else k for k, theta in enumerate(thetas)]
     if needed := [k for k in dict.fromkeys(firsts) if thetas[k][:, 1:].any()]:
@@ -133,23 +134,23 @@ def gram_product(rows: Rows, vector: Array) -> Array:
 def _live_roots(rows: Rows) -> tuple[Array, Array]:
     live = rows.live_rows()
     rows.counter.passes += 2 * len(live) > rows.shape[0]
-    return live, np.ones(len(live)) if rows.weights is None else np.sqrt(_among(rows.weights, live))
+    return live, np.ones(len(live)) if rows.weights is None else np.sqrt(_subset(rows.weights, live))
 
 
-def _among(values: Array, live: Array) -> Array:
+def _subset(values: Array, live: Array) -> Array:
     return values if len(live) == len(values) else values[live]
 
 
 def gram(rows: Rows, response: Array | None = None) -> Array:
     """[A, response]ᵀW[A, response]. Rows without weight are not read."""
     count, (live, roots) = thread_count(rows, 1 + rows.shape[1] // LANES), _live_roots(rows)
-    response = np.zeros(len(live)) if response is None else _among(response, live)
+    response = np.zeros(len(live)) if response is None else _subset(response, live)
     with threads.running_on(count):
         return rows.check_finite(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
 
 
 def row_gram(rows: Rows, live: Array, scales: Array, centre: Array) -> Array:
-    """Of these rows of (X − centre)·scales."""
+    """B·Bᵀ, for B = (X[live] − centre)·scales."""
     rows.counter.passes += 1
     return rows.check_finite(rows.matrix.row_gram(centre, live, scales, thread_count(rows, 1 + len(live) // LANES)))
 
@@ -190,11 +191,8 @@ def stacked_root(root: Array, block: Array) -> Array:
     return dtpqrt(0, min(len(root), max(8, math.isqrt(len(root)))), root, block)[0]
 
 
-MAX_FEATURES = 20_000
-
-
 def centred_gram(data: Dataset, level: float, is_checked: bool = False) -> tuple[Array, float]:
-    """AᵀWA for A = [1, X, y − offset − level], and Σ w·offset². The rows that a part leaves out are in other parts."""
+    """AᵀWA for A = [1, X, y − offset − level], and Σ w·offset². `is_checked`: another call checks zero-weight rows."""
     gram, offset_squares = data.reduce(_gram, level, is_checked)
     if not np.isfinite(gram).all():
         raise ValueError(TOO_LARGE.replace("X", "y") if np.isfinite(gram[:-1, :-1]).all() else TOO_LARGE)
@@ -204,7 +202,7 @@ def centred_gram(data: Dataset, level: float, is_checked: bool = False) -> tuple
 @np.errstate(all="ignore")
 def _gram(rows: Rows, level: float, is_checked: bool) -> tuple[Array, float]:
     if not (is_checked or rows.weights is None or rows.weights.all()):
-        rows.refuse_non_finite()  # rows without weight are not read, so would poison nothing
+        rows.refuse_non_finite()  # `gram` skips zero-weight rows, so it would miss a NaN in them
     if rows.offset is None:
         return gram(rows, rows.y - level), 0.0
     return gram(rows, rows.y - rows.offset[0] - level), float(rows.weighted(np.square(rows.offset[0])).sum())

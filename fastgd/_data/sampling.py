@@ -1,4 +1,4 @@
-"""Random rows, reweighted so that their sums estimate the whole data's. The seed is fixed."""
+"""Row subsampling with a fixed seed, reweighted so that sums estimate those of the full data."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from fastgd._data import Dataset, Rows
 
 
 def gather(data: Dataset, share: float) -> Rows:
-    """A copy, in this process, of about this share of the rows."""
+    """An in-memory copy of about this fraction of the rows."""
     first, *others = parts = data.reduce(_take, share, data.targets.mean)
     if others:
         joined = {name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in first.by_row()}
@@ -19,7 +19,7 @@ def gather(data: Dataset, share: float) -> Rows:
 
 
 def thin(data: Dataset, share: float) -> Dataset:
-    """The same without a copy: the other rows stay, with no weight."""
+    """Like `gather`, but without a copy: unsampled rows get weight 0."""
     return data.map(_reweight, share, data.targets.mean)
 
 
@@ -28,26 +28,22 @@ def _take(rows: Rows, share: float, mean: Array) -> list[Rows]:
     if len(picks) == 0:
         return []
     sample = rows.take(picks)
-    return [
-        replace(sample, weights=sampling_weight * sample.weights_or_ones(), sampling_weight=sampling_weight, whole=None)
-    ]
+    weights = sampling_weight * sample.weights_or_ones()
+    return [replace(sample, weights=weights, sampling_weight=sampling_weight, whole=None)]
 
 
 def _reweight(rows: Rows, share: float, mean: Array) -> Rows:
     picks, sampling_weight = _draw(rows, share, mean)
     factors = np.zeros(rows.shape[0])
     factors[picks] = sampling_weight
-    return replace(
-        rows,
-        weights=rows.weighted(factors),
-        sampling_weight=factors * (1 if rows.sampling_weight is None else rows.sampling_weight),
-    )
+    earlier = 1 if rows.sampling_weight is None else rows.sampling_weight
+    return replace(rows, weights=rows.weighted(factors), sampling_weight=factors * earlier)
 
 
 def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
-    """The rows drawn, in order, and how many rows each stands for.
+    """The sampled rows, in order, and their sampling weights.
 
-    One is drawn from each of equal stretches of cumulative importance, so sorted or periodic rows are covered evenly.
+    Stratified sampling: one draw per equal interval of cumulative importance covers sorted or periodic rows evenly.
     """
     m, generator = rows.shape[0], np.random.default_rng(rows.first_row)
     importance = rows.family.importance(rows.y, mean) if rows.n_targets == 1 else None
@@ -63,7 +59,7 @@ def _draw(rows: Rows, share: float, mean: Array) -> tuple[Array, Array]:
         return picks[picks < m], np.repeat(lengths, run)[picks < m].astype(np.float64)
 
     cumulative, count = np.cumsum(importance), max(1, round(share * m))
-    stretch = cumulative[-1] / count
-    marks = (np.arange(count) + generator.random(count)) * stretch
+    interval = cumulative[-1] / count
+    marks = (np.arange(count) + generator.random(count)) * interval
     picks, draws = np.unique(cumulative.searchsorted(marks[marks < cumulative[-1]], "right"), return_counts=True)
-    return picks, draws * stretch / importance[picks]
+    return picks, draws * interval / importance[picks]

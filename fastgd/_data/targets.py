@@ -1,4 +1,4 @@
-"""Checks on y and the weights, and the few facts about them that solvers need."""
+"""Validation of y and the weights, and the totals that solvers need."""
 
 import math
 
@@ -12,11 +12,10 @@ from fastgd._data.in_memory import Rows
 
 def totals(data: Dataset) -> Targets:
     total_weight, sums = data.reduce(_check_and_sum)
+    if total_weight == 0:
+        raise ValueError("sample_weight is zero for every sample: some weight must be positive")
     if not 0 < total_weight < math.inf:
-        problem = (
-            "is zero for every sample: some weight must be positive" if total_weight == 0 else "overflows: rescale it"
-        )
-        raise ValueError(f"sample_weight {problem}")
+        raise ValueError("sample_weight overflows: rescale it")
     return Targets(total_weight, data.family.checked_sums(sums) / total_weight)
 
 

@@ -1,1 +1,1 @@
-"""The layouts of X, one to a file. Each is a `Matrix`."""
+"""The storage formats of X: dense, sparse and categorical. Each is a `Matrix`."""

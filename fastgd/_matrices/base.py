@@ -1,4 +1,4 @@
-"""What a layout of X must offer. Nothing above this layer knows which one it has."""
+"""The interface that every layout of X implements."""
 
 import abc
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from fastgd._base.types import Array
 from fastgd._matrices.kernels.plan import Footprint
 from fastgd._matrices.kernels.stages import Stages
 
-NUMERIC = -1  # the factor of a column that is no level
+NUMERIC = -1  # the `factor_of` entry of a numeric column
 
 
 class UnitCosts(NamedTuple):
-    """Nominal seconds, from which `fit` prices its routes."""
+    """Nominal times in seconds, for the cost model by which `fit` chooses a route."""
 
     read: float  # for each stored value, in a pass
     multiply: float  # for each pair of values in a row, in a Gram matrix
@@ -25,14 +25,14 @@ class UnitCosts(NamedTuple):
 class Matrix(abc.ABC):
     """Features in this process's memory. A centre is subtracted from each row as it is read; an empty one is zero."""
 
-    is_sparse: ClassVar[bool]  # whether the rungs that index X cannot take it
+    is_sparse: ClassVar[bool]  # if so, the ladder's rungs that index X directly cannot take it
 
     shape: tuple[int, int]
     elements: int  # the values that a pass reads
     unit_costs: UnitCosts
     operand: Any  # what the stages take
     categories: Categories = MappingProxyType({})  # if it was read from a frame
-    factor_of: Array | None = None  # for each column, if some are the levels of factors. Factor 0 has the most.
+    factor_of: Array | None = None  # each column's factor, if there are factors. Factor 0 has the most levels.
     gather_length = 1  # scattered rows are cheapest to gather this many at a time
 
     @property
@@ -47,7 +47,7 @@ class Matrix(abc.ABC):
     @abc.abstractmethod
     def take(self, rows: Array) -> "Matrix": ...
 
-    def stretch(self, start: int, stop: int) -> "Matrix":
+    def row_slice(self, start: int, stop: int) -> "Matrix":
         """Consecutive rows, without a copy where the layout allows."""
         return self.take(np.arange(start, stop))
 
@@ -71,11 +71,11 @@ class Matrix(abc.ABC):
         """A centre, from these rows. It is exactly the value of a constant column."""
 
     def compact(self) -> "Matrix":
-        """The same values in another layout, if a copy would repay itself over a fit."""
+        """The same values in another layout, if the conversion pays off over a fit."""
         return self
 
     def occupied_columns(self) -> Array | None:
-        """The columns that have any stored value, if that leaves out many."""
+        """The columns that have a stored value, or None unless many are empty."""
         return None
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""X as numeric columns and factors. A factor is kept as one small integer for each row, never as its indicators."""
+"""X as numeric columns and factors. A factor is stored as one integer code per row, not as indicator columns."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from fastgd._matrices.kernels.crossproduct import DEPTH, Operands
 from fastgd._matrices.kernels.plan import Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
-_BLOCK_ROWS, _MAX_CHUNKS = 512, 8
-_TALLY_SUMS = 1 << 27  # between returns to Python, which listens for Ctrl-C
+_BLOCK_ROWS = 512  # minimum rows in a block of a pass
+_MAX_CHUNKS = 8  # the most partial tables of sums by level
+_TALLY_SUMS = 1 << 27  # additions per kernel call; Python handles Ctrl-C between calls
 
 
 def code_type(width: int) -> type[np.unsignedinteger]:
-    """Each type is compiled apart, and a third would save little."""
+    """Each type needs its own compilation, and a third would save little."""
     return np.uint16 if width < 1 << 16 else np.uint32
 
 
@@ -41,14 +42,11 @@ class Coded(Matrix):
         """From the parts of a `Codes`, whose numbers are finite."""
         self.numbers, self.factor_of, self.places = numbers, factor_of, np.flatnonzero(factor_of == NUMERIC)
         self.shape, self.elements = (codes.shape[1], len(factor_of)), numbers.size + codes.size
-        self.codes, self.unit_costs = (
-            codes.astype(code_type(self.shape[1]), copy=False),
-            unit_costs_of(len(numbers), len(codes)),
-        )
+        self.codes = codes.astype(code_type(self.shape[1]), copy=False)
+        self.unit_costs = unit_costs_of(len(numbers), len(codes))
         parts = numbers, self.places.astype(np.uintp), self.codes
-        self.operand = categorical.Codes._make(
-            [*(read_only(np.ascontiguousarray(part)) for part in parts), self.shape[1]]
-        )
+        numbers, places, codes = (read_only(np.ascontiguousarray(part)) for part in parts)
+        self.operand = categorical.Codes(numbers, places, codes, self.shape[1])
 
     @property
     def stages(self) -> Stages:
@@ -56,7 +54,7 @@ class Coded(Matrix):
 
     @property
     def footprint(self) -> Footprint:
-        m, n = self.shape  # and one more column, for the code for none
+        m, n = self.shape  # plus one column, for the code that means no level
         return Footprint((m, n + 1), self.elements // m, _BLOCK_ROWS, self.codes.ctypes.data, 0)
 
     def take(self, rows: Array) -> Coded:
@@ -79,7 +77,7 @@ class Coded(Matrix):
         return Coded(np.hstack([p.numbers for p in parts]), np.hstack([p.codes for p in parts]), self.factor_of)
 
     def hstack(self, other: Coded) -> Coded:
-        """Both are columns of one matrix, so they have the same factors, and no row has a level of one in both."""
+        """Both are column subsets of one matrix: they share its factors, and a row's level is in at most one."""
         factor_of, n = np.concatenate([self.factor_of, other.factor_of]), self.shape[1]
         codes = np.where(self.codes < n, self.codes, other.codes.astype(code_type(len(factor_of))) + n)
         return Coded(np.vstack([self.numbers, other.numbers]), codes, factor_of)
@@ -101,7 +99,7 @@ class Coded(Matrix):
     def split_gram(
         self, apart: Array, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int
     ) -> tuple[Array, Array]:
-        """`gram` without the levels set `apart`, which are of the first factor, and their products with its columns."""
+        """`gram` without the levels in `apart`, all of the first factor, and their products with the rest."""
         kept, middle = np.flatnonzero(~apart), centre[self.places] if len(centre) else np.zeros(len(self.places))
         size = len(kept) + 2
         numbers = Operands(self.operand.numbers.T, Dense.padded(middle), rows, np.square(roots), response)
@@ -116,20 +114,22 @@ class Coded(Matrix):
         return gram, table[apart]
 
     def _sums_by_level(self, kept: Array, numbers: Operands, team: int) -> Array:
-        """A row for each column, with its products with [1, the kept columns, response] if it is a level. Of two
-        factors' levels, only the earlier factor's row has the product."""
-        (m, n), count, levels = self.shape, len(self.places), kept[self.factor_of[kept] != NUMERIC]
+        """Row j holds level j's products with [1, the kept columns, response]. The product of two factors' levels is
+        only in the earlier factor's row."""
+        (m, n), count = self.shape, len(self.places)
+        levels = kept[self.factor_of[kept] != NUMERIC]
         first = round_up(count + 2, LANES)
         width = round_up(first + len(levels) + 1, LANES)
-        slots = np.full(n + 1, width - 1, np.uintp)  # a spare column
+        slots = np.full(n + 1, width - 1, np.uintp)  # the last column collects the sums to discard
         slots[self.places], slots[levels] = np.arange(count), first + np.arange(len(levels))
-        # Each chunk of the rows has a table of its own, which must be small beside the sums that go into it.
+        # Each chunk of rows has its own table, which must be small relative to the work of filling it.
         row_sums = len(self.codes) * self.elements // m
         chunks = min(_MAX_CHUNKS, floor_power_of_2(len(numbers.rows) * row_sums // (8 * n * width)))
         packed, tables = aligned_zeros((chunks, first // LANES, DEPTH * LANES), (chunks, n + 1, width))
         pack, step = stages_for(column_major, numbers.X, layout="F").pack.address, _TALLY_SUMS // row_sums + 1
+        tally = Tally(self.operand.codes, slots, packed, tables)
         for start in range(0, len(numbers.rows), step):
-            tabulate(team, pack, numbers.stretch(start, start + step), Tally(self.operand.codes, slots, packed, tables))
+            tabulate(team, pack, numbers.row_slice(start, start + step), tally)
         for table in tables[1:]:
             tables[0] += table
         return tables[0, :-1].take(np.r_[count + 1, slots[kept].astype(np.intp), count], axis=1)

@@ -19,9 +19,10 @@ from fastgd._matrices.kernels import column_major, crossproduct, row_major
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
-_SCAN_ELEMENTS, _PILOT_ELEMENTS = 1 << 17, 1 << 13
-_ROW_GRAM_SHARES = 4  # fixed, so that the sum is the same on any threads
-# A Gram matrix this small takes NumPy less time than the kernel needs to start, let alone to compile.
+_SCAN_ELEMENTS = 1 << 17  # values per block, where NumPy works through X
+_PILOT_ELEMENTS = 1 << 13  # values sampled to choose a centre
+_ROW_GRAM_SHARES = 4  # partial sums in `row_gram`; fixed, so that the result does not depend on the thread count
+# Up to this many products, NumPy forms a Gram matrix faster than the kernel can start, let alone compile.
 _FEW_PRODUCTS = 1 << 18
 
 
@@ -41,11 +42,11 @@ class Dense(Matrix):
         self.shape, self.elements = array.shape, array.size
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.gather_length = 1 if self.operand.flags.c_contiguous else 8
-        self._roomy: Array | None = None  # an array that begins with these columns, and has room for more
+        self._buffer: Array | None = None  # an array that starts with these columns, with capacity for `hstack`
 
     @staticmethod
     def padded(centre: Array) -> Array:
-        """As the stages take it."""
+        """Aligned, and padded with zeros to whole vectors for the stages."""
         [padded] = aligned_zeros((round_up(len(centre), LANES),))
         padded[: len(centre)] = centre
         return read_only(padded)
@@ -59,14 +60,14 @@ class Dense(Matrix):
     @property
     def footprint(self) -> Footprint:
         X, n = self.operand, self.shape[1]
-        # Memory delivers short pieces of many columns slowly.
-        long_pieces = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
-        return Footprint(self.shape, n, 0 if X.flags.c_contiguous else long_pieces, X.ctypes.data, X.strides[0])
+        # Reading short segments of many columns wastes memory bandwidth.
+        min_rows = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
+        return Footprint(self.shape, n, 0 if X.flags.c_contiguous else min_rows, X.ctypes.data, X.strides[0])
 
     def take(self, rows: Array) -> Dense:
         return Dense(self.dense_rows(rows))
 
-    def stretch(self, start: int, stop: int) -> Dense:
+    def row_slice(self, start: int, stop: int) -> Dense:
         return Dense(self.operand[start:stop])
 
     def take_columns(self, columns: Array, centre: Array) -> Dense:
@@ -79,13 +80,13 @@ class Dense(Matrix):
 
     def hstack(self, other: Dense) -> Dense:
         (m, n), width = self.shape, self.shape[1] + other.shape[1]
-        roomy, self._roomy = self._roomy, None
-        if roomy is None or roomy.shape[1] < width:
-            roomy = np.empty((m, width + width // 2), self.operand.dtype, order="F")
-            roomy[:, :n] = self.operand
-        roomy[:, n:width] = other.operand
-        joined = Dense(roomy[:, :width])
-        joined._roomy = roomy
+        buffer, self._buffer = self._buffer, None
+        if buffer is None or buffer.shape[1] < width:
+            buffer = np.empty((m, width + width // 2), self.operand.dtype, order="F")
+            buffer[:, :n] = self.operand
+        buffer[:, n:width] = other.operand
+        joined = Dense(buffer[:, :width])
+        joined._buffer = buffer
         return joined
 
     def dense_rows(self, rows: Array) -> Array:
@@ -131,12 +132,12 @@ class Dense(Matrix):
             return functools.reduce(np.add, pool.map(share, range(min(len(parts), _ROW_GRAM_SHARES))))
 
     def row_squares(self, centre: Array, factors: Array) -> Array:
-        blocks = (self.operand[part] for part in self._row_stretches())
+        blocks = (self.operand[part] for part in self._row_blocks())
         return np.concatenate([np.einsum("ij,j", np.square(block - centre), factors) for block in blocks])
 
     def refuse_non_finite(self, names: Names, first_row: int) -> None:
-        for part in self._row_stretches():
+        for part in self._row_blocks():
             numeric.refuse_non_finite("X", self.operand[part], names, first_row + part.start)
 
-    def _row_stretches(self) -> Iterator[slice]:
+    def _row_blocks(self) -> Iterator[slice]:
         return slices(self.shape[0], _SCAN_ELEMENTS // self.shape[1] + 8)

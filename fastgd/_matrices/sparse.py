@@ -1,4 +1,4 @@
-"""X as compressed sparse rows."""
+"""X as compressed sparse rows (CSR), and the recoding of one-hot columns as factors."""
 
 from __future__ import annotations
 
@@ -18,20 +18,22 @@ from fastgd._matrices.kernels import csr
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
-_TRIAL_ROWS = 2048  # enough to rule out a column that is merely common, such as a stop word's
-_GRAM_PRODUCTS = 1 << 25  # in one SciPy call, which is deaf to Ctrl-C
+_TRIAL_ROWS = 2048  # rows checked first, to rule out a column that is common but not full, such as a stop word's
+_GRAM_PRODUCTS = 1 << 25  # per SciPy call, which Ctrl-C cannot interrupt
+# Limits on the mean row length and the stored values for recoding. Outside them, the search for one-hot columns costs
+# more than it can save, if only in compile time.
+_LONGEST_ROW, _FEWEST_ELEMENTS = 48, 1 << 16
 
 
 class Sparse(Matrix):
     unit_costs, is_sparse = UnitCosts(read=1.5e-9, multiply=3e-9), True
 
-    def __init__(self, tidy: Any) -> None:
-        """From a CSR array of floats with sound indices and no duplicate entries."""
-        self.csr, self.shape, self.elements = tidy, tidy.shape, tidy.nnz
-        values, *indices = (
-            np.require(part, requirements=["C", "A"]) for part in (tidy.data, tidy.indices, tidy.indptr)
-        )
-        unsigned = (index.view(f"u{tidy.indices.itemsize}") for index in indices)
+    def __init__(self, matrix: Any) -> None:
+        """From a CSR array of floats with valid indices and no duplicate entries."""
+        self.csr, self.shape, self.elements = matrix, matrix.shape, matrix.nnz
+        parts = matrix.data, matrix.indices, matrix.indptr
+        values, *indices = (np.require(part, requirements=["C", "A"]) for part in parts)
+        unsigned = (index.view(f"u{matrix.indices.itemsize}") for index in indices)
         self.operand = csr.Csr(*map(read_only, (values, *unsigned)))
 
     @classmethod
@@ -80,7 +82,7 @@ class Sparse(Matrix):
         return self.csr[rows].toarray()
 
     def typical_row(self, rows: Array) -> Array:
-        """Medians for the columns that every row stores. A centre would fill the others in."""
+        """Medians of the columns stored in every row. Centring the others would make them dense."""
         few, typical = self.csr[rows], np.zeros(self.shape[1])
         full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
         starts = self.csr.indptr
@@ -92,10 +94,26 @@ class Sparse(Matrix):
         return typical
 
     def compact(self) -> Matrix:
-        return recoded(self)
+        """The matrix as numeric columns and factor codes, or unchanged if that would take more memory."""
+        (m, n), X = self.shape, self.operand
+        if not _FEWEST_ELEMENTS <= self.elements <= _LONGEST_ROW * m:
+            return self
+        neighbours, is_number = np.full(n, -1), np.zeros(n, bool)
+        csr.scan_columns(X, neighbours, is_number)
+        csr_bytes = X.values.nbytes + X.columns.nbytes
+        if is_number.all() or 8 * m * np.count_nonzero(is_number) > csr_bytes:
+            return self
+        is_number |= self.typical_row(np.arange(min(m, 16))) != 0  # a constant column needs its centre
+        places = np.flatnonzero(is_number)
+        factor_of = _factors(neighbours, is_number, min((csr_bytes - 8 * m * len(places)) // (4 * m), _LONGEST_ROW))
+        if factor_of is None:
+            return self
+        numbers, codes = np.zeros((len(places), m)), np.full((factor_of.max() + 1, m), n, code_type(n))
+        csr.encode(X, is_number, np.where(is_number, is_number.cumsum() - 1, factor_of), numbers, codes)
+        return Coded(numbers, codes, factor_of) if np.isfinite(numbers).all() else self
 
     def occupied_columns(self) -> Array | None:
-        if self.elements > 16 * self.shape[1]:  # then vectors as long as a row are small beside X
+        if self.elements > 16 * self.shape[1]:  # then vectors of length n are small relative to X
             return None
         occupied = np.zeros(self.shape[1], bool)
         occupied[self.csr.indices] = True
@@ -141,9 +159,9 @@ def _centred(copy: Any, centre: Array) -> Any:
 
 
 def _checked_csr(matrix: Any, shape: tuple[int, int]) -> Any:
-    """Check the indices before anything follows them: SciPy's own conversions trust them as much as the kernels do.
+    """Validate the indices first: like the kernels, SciPy's conversions do no bounds checking.
 
-    The checks run on a new object over the same buffers, because they may tidy the one that they are given.
+    The checks run on a new object over the same buffers, because they may modify the object that they check.
     """
     if matrix.format in ("csr", "csc", "bsr"):
         if any(index.dtype.kind not in "iu" for index in (matrix.indices, matrix.indptr)):
@@ -159,32 +177,8 @@ def _checked_csr(matrix: Any, shape: tuple[int, int]) -> Any:
     return scipy.sparse.csr_array(matrix.reshape(shape))
 
 
-# Outside these, the search would cost more than it could save, if only in compiling.
-_LONGEST_ROW, _FEWEST_ELEMENTS = 48, 1 << 16
-
-
-def recoded(matrix: Matrix) -> Matrix:
-    """Compressed sparse rows as numbers and codes, if that is no larger; and otherwise as they are."""
-    (m, n), X = matrix.shape, matrix.operand
-    if not _FEWEST_ELEMENTS <= matrix.elements <= _LONGEST_ROW * m:
-        return matrix
-    neighbours, is_number = np.full(n, -1), np.zeros(n, bool)
-    csr.survey(X, neighbours, is_number)
-    room = X.values.nbytes + X.columns.nbytes
-    if is_number.all() or 8 * m * np.count_nonzero(is_number) > room:
-        return matrix
-    is_number |= matrix.typical_row(np.arange(min(m, 16))) != 0  # a constant column needs its centre
-    places = np.flatnonzero(is_number)
-    factor_of = _factors(neighbours, is_number, min((room - 8 * m * len(places)) // (4 * m), _LONGEST_ROW))
-    if factor_of is None:
-        return matrix
-    numbers, codes = np.zeros((len(places), m)), np.full((factor_of.max() + 1, m), n, code_type(n))
-    csr.encode(X, is_number, np.where(is_number, is_number.cumsum() - 1, factor_of), numbers, codes)
-    return Coded(numbers, codes, factor_of) if np.isfinite(numbers).all() else matrix
-
-
 def _factors(neighbours: Array, is_number: Array, most: int) -> Array | None:
-    """Each run is as long as it can be before two of its columns share a row. None if that takes too many."""
+    """`factor_of`, from maximal runs of adjacent columns that share no row. None if there are 0 or over `most`."""
     runs: list[range] = []
     start, n = 0, len(neighbours)
     while not is_number[start:].all():

@@ -1,6 +1,4 @@
-"""X as a Dask array or frame. Each chunk of rows becomes a `Rows` where it lives, and only the answers travel."""
-
-from __future__ import annotations
+"""X as a Dask array or frame. Each chunk becomes a `Rows` on its worker, and only results are transferred."""
 
 import copy
 import functools
@@ -29,13 +27,13 @@ from fastgd._losses import Family
 from fastgd._matrices.categorical import unit_costs_of
 from fastgd._matrices.dense import Dense
 
-_FAN_IN = 16
+_FAN_IN = 16  # results merged by each task of the tree reduction
 _UNORDERED = re.compile("^(diskshuffle|p2pshuffle|hashjoinp2p)")  # the tasks whose rows come in no fixed order
 
 
 @dataclass(frozen=True)
 class _Job:
-    """What each chunk is to do. As one callable, it keeps Dask from searching its arguments for more tasks."""
+    """The work for each chunk. It is a single callable so that Dask does not search its arguments for tasks."""
 
     family: Family
     coding: Coding
@@ -72,13 +70,11 @@ class _Graph:
     """The tasks that make the chunks, gathered once. `dask.delayed` would merge their graphs anew for every task."""
 
     def __init__(self, parts: list[tuple[Any, ...]]) -> None:
-        self.parts = [
-            tuple(TaskRef(each.key) if isinstance(each, Delayed) else each for each in part) for part in parts
-        ]
+        self.parts = [tuple(TaskRef(arg.key) if isinstance(arg, Delayed) else arg for arg in part) for part in parts]
         self.tasks = dict(dask.delayed(parts).__dask_graph__())
 
     def run(self, job: _Job, parts: list[Any], combine: Callable[..., Any]) -> Any:
-        """The job on each of these parts. A tree merges the answers, and its root is here, which saves a trip."""
+        """Run the job on these parts, with a tree reduction. The last merge is local, which saves a round trip."""
         token, merge = uuid.uuid4().hex, functools.partial(_merge, combine)
         level: list[Any] = [(f"{job.name}-{token}", k) for k in range(len(parts))]
         tasks = self.tasks | {key: Task(key, job, *part) for key, part in zip(level, parts, strict=True)}
@@ -103,13 +99,10 @@ class Chunked(Dataset):
     _selection: tuple[Any, Array]
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
-        self.family, self.n_threads, self.counter, self.has_offset = (
-            family,
-            n_threads,
-            PassCounter(),
-            offset is not None,
-        )
-        # A cluster forgets what was persisted as soon as nothing here refers to it.
+        self.family, self.n_threads = family, n_threads
+        self.counter = PassCounter()
+        self.has_offset = offset is not None
+        # Keep references: a cluster releases persisted data as soon as none remain.
         X, y, weights, offset = self._sources = in_fixed_order(X, y, weights, offset)
         if is_frame := kinds.is_dask_frame(X):
             from fastgd._data.dask.partitioned import Partitions
@@ -137,7 +130,7 @@ class Chunked(Dataset):
         self._job = _Job(family, Coding(dict(self.categories)), None, (), len, ())
 
     def _describe(self, sample: Any, categories: Categories) -> None:
-        """From a frame's first partition without its rows, and its levels."""
+        """Set the names, levels and shape from an empty frame with X's columns, and its categories."""
         from fastgd._data import levels
 
         self.categories = categories
@@ -188,7 +181,6 @@ class Chunked(Dataset):
 
 
 def categories_of(X: Any, weights: Any) -> Categories:
-    """Of a Dask frame."""
     from fastgd._data.dask.partitioned import Partitions
 
     X, weights = in_fixed_order(X, weights)
@@ -203,20 +195,18 @@ def map_rows(function: Callable[..., Array], X: Any, offset: Any, outputs: int, 
     if offset is not None:
         arrays.offset_columns(offset.shape, len(X), outputs, is_coupled)
     width, call = () if outputs == 1 else (outputs,), dask.delayed(function, pure=False)
-    chunks = zip(
-        X.chunks[0], _pieces(X, fuse=True), _pieces(offset), itertools.accumulate(X.chunks[0], initial=0), strict=False
-    )
-    return da.concatenate(
-        [
-            da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width))
-            for rows, *part in chunks
-        ]
-    )
+    starts = itertools.accumulate(X.chunks[0], initial=0)
+    chunks = zip(X.chunks[0], _pieces(X, fuse=True), _pieces(offset), starts, strict=False)
+    blocks = [
+        da.from_delayed(call(*part), (rows, *width), np.float64) if rows else np.empty((0, *width))
+        for rows, *part in chunks
+    ]
+    return da.concatenate(blocks)
 
 
 def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[Any, Any, tuple[Any, ...]]:
     """y and the weights as flat arrays in the same chunks, and `function(y, weights, first row)` for each chunk."""
-    y = _measured(y)
+    y = _with_chunk_sizes(y)
     arrays.check_column_shape("y", y.shape, len(y))
     y = y.ravel()
     if (weights := _aligned("sample_weight", weights, y.chunks[0])) is not None:
@@ -238,31 +228,31 @@ def _refuse_separate_shuffles(*values: Any) -> None:
         )
 
 
-def _sized(name: str, array: Any) -> Any:
+def _checked_array(name: str, array: Any) -> Any:
     numeric.check_dtype(name, array.dtype)
-    return _measured(array)
+    return _with_chunk_sizes(array)
 
 
-def _measured(array: Any) -> Any:
-    # Measuring changes an array in place, so it is done to a copy of the user's.
+def _with_chunk_sizes(array: Any) -> Any:
+    # `compute_chunk_sizes` works in place, so call it on a copy.
     return array.copy().compute_chunk_sizes() if any(map(math.isnan, array.shape)) else array
 
 
 def _whole_rows(X: Any) -> Any:
-    X = _sized("X", X)
+    X = _checked_array("X", X)
     arrays.matrix_shape(X.shape)
     return (X[:, None] if X.ndim == 1 else X).rechunk({1: -1})
 
 
 def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
-    """A Dask array in chunks of so many rows, or None or a single number as it is."""
+    """A Dask array with these chunk lengths. None and scalars pass through."""
     if value is None:
         return None
     if kinds.is_dask_frame(value):
         from fastgd._data.dask.partitioned import as_numbers
 
         value = as_numbers(name, *in_fixed_order(value))
-    array: Any = _sized(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
+    array: Any = _checked_array(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)
     arrays.check_column_shape(name, array.shape[:1], sum(lengths))

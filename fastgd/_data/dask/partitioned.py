@@ -1,7 +1,7 @@
 """Dask frames and series, whose partitions become the chunks of a `Chunked`.
 
 A merge or a shuffle leaves the rows of a partition in whatever order its pieces arrive, and Dask's optimiser gives X
-and y a shuffle each. So a shuffled table is computed once, unoptimised, and kept for all the passes.
+and y a shuffle each. So a shuffled frame is computed once, unoptimised, and kept for all the passes.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from fastgd._base.types import Array
 from fastgd._checks import arrays, frames, kinds
 from fastgd._data import levels
 
-# Dask has no public test for this, but its steps have long had such names.
+# Dask has no public test for a shuffle, so match the class names of its expressions.
 _SHUFFLE = re.compile("Shuffle|P2P")
 
 
@@ -30,7 +30,7 @@ def in_fixed_order(*values: Any) -> tuple[Any, ...]:
     steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
     if not any(_SHUFFLE.search(kind.__name__) for step in steps for kind in type(step).__mro__):
         return values
-    # Dask takes equal names for equal data, so without new ones it could hand back the X of an earlier shuffle.
+    # Dask assumes that equal keys mean equal data, so without new keys it could return X from an earlier shuffle.
     renamed = dask.delayed(lambda piece: piece, pure=False)
     fresh = [list(map(renamed, each.to_delayed(optimize_graph=False))) for each in lazy.values()]
     [kept] = dask.persist(fresh, optimize_graph=False)
@@ -56,9 +56,9 @@ class Partitions:
         if not names:
             return {}
         parts = zip(self.pieces, weights, itertools.accumulate(self.lengths, initial=0), strict=False)
-        survey = dask.delayed(_survey, pure=False)
-        surveys = dask.compute(*(survey(names, *part) for part in itertools.compress(parts, self.lengths)))
-        return {name: _joined([each[name] for each in surveys]) for name in names}
+        find = dask.delayed(_levels_in, pure=False)
+        found = dask.compute(*(find(names, *part) for part in itertools.compress(parts, self.lengths)))
+        return {name: _merge_levels([each[name] for each in found]) for name in names}
 
 
 def as_numbers(name: str, value: Any) -> Any:
@@ -78,22 +78,22 @@ def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
     return labels.compute().to_numpy(), *others
 
 
-def _survey(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, list[Any]]]:
+def _levels_in(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, Any]]:
     """For each column, the order that it declares, if any, and the labels in rows with weight."""
     piece, weights = pd.DataFrame(piece), None if weights is None else arrays.as_weights(weights, len(piece))
     columns = {name: levels.read(name, frames.wrapped("X", piece[name]), first_row) for name in names}
     return {name: (each.labels if each.is_ordered else None, each.used(weights)) for name, each in columns.items()}
 
 
-def _joined(surveys: list[tuple[Any, list[Any]]]) -> tuple[Hashable, ...]:
-    declared, used = surveys[0][0], {label for _, labels in surveys for label in labels}
-    if declared is None or any(order != declared for order, _ in surveys):
+def _merge_levels(found: list[tuple[Any, list[Any]]]) -> tuple[Hashable, ...]:
+    declared, used = found[0][0], {label for _, labels in found for label in labels}
+    if declared is None or any(order != declared for order, _ in found):
         return levels.in_order(list(used), is_ordered=False)
     return levels.in_order([label for label in declared if label in used], is_ordered=True)
 
 
 def map_rows(function: Callable[..., Array], sample: Array, frame: Any, *arguments: Any) -> Any:
-    """`function(partition, *arguments)`, as a lazy series or frame on the same rows. `sample` is such an answer."""
+    """`function(partition, *arguments)`, as a lazy series or frame on the same rows. `sample` is an example result."""
 
     def on_partition(piece: Any, *arguments: Any) -> Any:
         return _indexed(function(piece, *arguments) if len(piece) else sample[:0], piece.index)

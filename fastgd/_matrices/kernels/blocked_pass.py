@@ -1,4 +1,4 @@
-"""The single pass over X that gives a cost and its gradient, at the speed of memory.
+"""The single pass over X that gives a cost and its gradient, limited by memory bandwidth.
 
 A block of rows, small enough to stay in cache, goes through three stages that each fill the SIMD lanes:
 
@@ -6,7 +6,7 @@ A block of rows, small enough to stay in cache, goes through three stages that e
 2. the loss, which turns the scores into slopes in place;
 3. the gradient Xᵀ·slopes, from cache.
 
-Every stage prefetches part of the next block, so memory never rests while the processor computes. Threads share out
+Every stage prefetches part of the next block, to overlap memory access with computation. Threads take whole
 chunks of blocks. The chunks depend on the shape alone, so the sums are the same on any number of threads.
 """
 
@@ -32,7 +32,7 @@ def sum_over_chunks(task: Any, data: Any, plan: Plan, theta: Array, gradient: Ar
         for j in range(1, theta.shape[1]):
             plan.coef[k, j - 1] = theta[k, j]
     slab = 0
-    while slab < len(data.y):  # a `range` would divide to find its length, which shows on tiny data
+    while slab < len(data.y):  # `range` divides to find its length, which is measurable on tiny data
         if slab > 0:
             check_signals()
         for_each(plan.team, chunks, task, (data, plan, theta, slab))
@@ -61,7 +61,7 @@ def begin_chunk(chunk: int, data: Any, plan: Plan, slab: int) -> tuple[int, int]
 
 @helper
 def _stage(address: int, at_once: bool, data: PassData, source: Array, start: int, stop: int, target: Array) -> None:
-    """For every output: together, as a matrix product, or one after another."""
+    """Run a stage for all outputs, as one matrix product or one at a time."""
     if at_once:
         call_stage(address, data.X, data.centre, source, start, stop, target)
     else:
@@ -106,7 +106,7 @@ def _sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) 
             _fill(scores[k], stop - start, theta[k, 0])
             for i in range(start, stop if offset.size else start, LANES):
                 add_to(scores, (k, i - start), load_padded(offset, (k, i)))
-        if plan.add_scores:  # a product with Xᵀ alone has its slopes given, as offsets
+        if plan.add_scores:  # 0 for a plain product with Xᵀ, whose slopes arrive as offsets
             _stage(plan.add_scores, plan.at_once, data, plan.coef, start, stop, scores)
         if plan.kept_scores.size:
             for k in range(outputs):
@@ -124,5 +124,4 @@ def _sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) 
 
 @Kernel
 def evaluate(data: PassData, plan: Plan, theta: Array, gradient: Array) -> float:
-    """Return Σ w·loss, and write its gradient."""
     return sum_over_chunks(_sum_chunk, data, plan, theta, gradient)

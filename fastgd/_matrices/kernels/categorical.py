@@ -1,4 +1,4 @@
-"""The stages of a blocked pass over numeric columns and factors."""
+"""Kernels for numeric columns and factors: the stages of a blocked pass, and the Gram matrix's sums by level."""
 
 from typing import Any, NamedTuple
 
@@ -16,13 +16,13 @@ from fastgd._matrices.kernels.crossproduct import DEPTH, Operands, pack_rows
 class Codes(NamedTuple):
     """A factor is a set of columns of 0 and 1, with at most one 1 in a row. Its code for a row is the column of that 1.
 
-    Only the numeric columns are centred. Indices are unsigned, which spares Numba's test for negative ones.
+    Only the numeric columns are centred. Indices are unsigned, which avoids Numba's negative-index check.
     """
 
     numbers: Array  # (numeric columns, m)
     places: Array  # which columns those are
     codes: Array  # (factors, m)
-    width: int  # the number of columns, and the code for none: the stages need padding there, which spares a branch
+    width: int  # the number of columns, and the code for no level, which indexes padding and so avoids a branch
 
     @property
     def varying(self) -> tuple[Array, ...]:
@@ -51,7 +51,7 @@ def gradient_stage(term: Any) -> Any:
         numbers, places, codes, _ = X
         for k, j in enumerate(places):
             sums[j] += column_gradient(numbers[k], centre[j] if len(centre) else 0.0, slopes, start, stop)
-        # The factors take turns, so that in a sorted one each sum has time to land before the next needs it.
+        # Interleave the factors, so that repeated additions to one level of a sorted factor do not stall.
         whole = stop - (stop - start) % LANES
         for i in range(start, whole, LANES):
             terms = term(1.0, load(slopes, i - start))
@@ -65,7 +65,7 @@ def gradient_stage(term: Any) -> Any:
 
 
 class Tally(NamedTuple):
-    """A table has a row of sums for each code: of what `pack_rows` gives, in whole vectors, and then of the levels."""
+    """A table has a row of sums per code: first the `pack_rows` columns, in whole vectors, and then the levels."""
 
     codes: Array  # (factors, m)
     slots: Array  # for each code, its column in the table
@@ -102,6 +102,6 @@ def _tabulate_chunk(chunk: int, pack: int, numbers: Operands, tally: Tally) -> N
 
 @Kernel
 def tabulate(team: int, pack: int, numbers: Operands, tally: Tally) -> None:
-    """Add the rows to the tables, with each factor's levels in those of the earlier ones. `roots` are whole weights."""
+    """Add the rows to the tables, crossing each factor with the later ones. `roots` holds weights, not roots."""
     keep_small()
     for_each(team, len(tally.tables), _tabulate_chunk, (pack, numbers, tally))

@@ -1,4 +1,4 @@
-"""The stages of a blocked pass over one column that lies in a row in memory."""
+"""The stages of a blocked pass over one contiguous column."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from fastgd._jit.compile import helper
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, prefetch
 from fastgd._jit.simd.vectors import LANES, column_sums, total, zero_tile
 
-# Each stage fetches half of the next block, so that memory is busy all the time.
-HALF_TILE = TILE // 2
+HALF_TILE = TILE // 2  # values per prefetch: each of the two stages prefetches half of the next block
 
 
 @helper

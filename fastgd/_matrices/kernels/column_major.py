@@ -1,4 +1,4 @@
-"""The stages of a blocked pass over F-ordered X. A tile holds a stretch of each of `LANES` features."""
+"""The stages of a blocked pass over F-ordered X. A tile holds a segment of each of `LANES` features."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
 
 @helper
 def _end_of_tiles(X: Array, start: int, stop: int) -> int:
-    """Columns are left over when they fill no tile, and all are in a last block that ends within a vector."""
+    """The end of the tiled columns. None are tiled in a last block whose rows end partway through a vector."""
     return 0 if (stop - start) % LANES else X.shape[1] - X.shape[1] % LANES
 
 
 @helper
 def _prefetch(X: Array, i: int, j: int, start: int, stop: int, onward: int) -> None:
-    """Each stage fetches alternate columns of the next block, unless that would crowd this one out of the cache. Then
-    it fetches only the tile that it will come to next, `onward` columns on. Each cache line is asked for once."""
+    """Each stage prefetches alternate columns of the next block. If that would evict this block from cache, it
+    prefetches only its next tile, `onward` columns on. Each cache line is requested once."""
     m, n = X.shape
     if (i - start) * X.itemsize % CACHE_LINE:
         return
@@ -72,7 +72,7 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
     m, n = X.shape
     for j in range(n):
         panel, middle = panels[j // LANES, j % LANES :], centre[j] if len(centre) else 0.0
-        for at in range(np.uintp(start), np.uintp(stop)):  # unsigned indices skip the test for negative ones
+        for at in range(np.uintp(start), np.uintp(stop)):  # unsigned, to skip the negative-index check
             if np.intp(at) % 4 == 0:
                 prefetch(X, (j + 2) * m + rows[at], 1)
             panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]

@@ -1,6 +1,6 @@
 """The weighted Gram matrix AᵀWA of A = [1, X − centre, response], from rows of X read in place.
 
-BLAS would need the centred, weighted rows as a copy, and its threads would fight the passes' for the cores. Here a few
+BLAS would need the centred, weighted rows as a copy, and its threads would compete with the passes' threads. Here a few
 rows at a time are packed into panels `LANES` columns wide, and each pair of panels gives one tile of the result.
 """
 
@@ -19,8 +19,8 @@ from fastgd._matrices.kernels.stages import call_stage
 
 DEPTH = 128  # rows packed at a time
 _CACHED_PANELS = 240 // LANES  # panels multiplied while they are in cache
-_MAX_CHUNKS = 32
-_SLAB_PRODUCTS = 1 << 33  # between returns to Python, which listens for Ctrl-C
+_MAX_CHUNKS = 32  # the most partial sums of the Gram matrix
+_SLAB_PRODUCTS = 1 << 33  # products per kernel call; Python handles Ctrl-C between calls
 
 
 class Operands(NamedTuple):
@@ -34,7 +34,7 @@ class Operands(NamedTuple):
     def varying(self) -> tuple[Array, ...]:
         return (self.X,)
 
-    def stretch(self, start: int, stop: int) -> "Operands":
+    def row_slice(self, start: int, stop: int) -> "Operands":
         return Operands(self.X, self.centre, self.rows[start:stop], self.roots[start:stop], self.response[start:stop])
 
 
@@ -52,7 +52,7 @@ def pack_rows(pack: int, operands: Operands, start: int, stop: int, panels: Arra
 
 @helper
 def _add_tiles(sums: Array, panels: Array, down: int, across: int, wanted: int, length: int) -> int:
-    """Up to three tiles at once share their broadcasts, and fill the registers. Returns how many it took."""
+    """Accumulate up to three tiles, which share broadcasts and fill the registers. Returns how many."""
     left, middle, right, at = zero_tile(), zero_tile(), zero_tile(), 0
     taken = 2 if wanted == 4 else min(wanted, 3)
     if taken == 3:
@@ -106,15 +106,15 @@ def gram(operands: Operands, pack: int, team: int, threads: int) -> Array:
     """`pack` is the address of that stage of X's layout."""
     rows, columns = operands.rows, operands.X.shape[1] + 2
     width = round_up(columns, LANES)
-    # Threads share out the rows while private sums are small beside X, and beyond that the stripes of each sum. Only
-    # the first affects the order of addition, and it depends on the shape alone.
+    # Threads split the rows while the partial sums are small relative to X, and then split each sum into stripes. Only
+    # the row split affects the order of addition, and it depends on the shape alone.
     chunks = min(_MAX_CHUNKS, floor_power_of_2(len(rows) // max(32 * width, 2 * DEPTH)))
     stripes = min(-(-threads // chunks), width // LANES)
-    # The panels' odd length staggers them in cache.
+    # The panels' odd length avoids cache-set conflicts.
     packed, sums = aligned_zeros((chunks * stripes, width // LANES, (DEPTH + 1) * LANES), (chunks, width, width))
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, DEPTH)
     for start in range(0, len(rows), slab):
-        _multiply(team, pack, operands.stretch(start, start + slab), packed, sums)
+        _multiply(team, pack, operands.row_slice(start, start + slab), packed, sums)
 
     result = sums[0]
     for share in sums[1:]:

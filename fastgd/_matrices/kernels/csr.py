@@ -1,4 +1,4 @@
-"""The stages of a blocked pass over compressed sparse rows."""
+"""Kernels for compressed sparse rows: the stages of a blocked pass, and finding and encoding one-hot runs."""
 
 from typing import Any, NamedTuple
 
@@ -9,11 +9,11 @@ from fastgd._jit.compile import Kernel, helper, keep_small
 from fastgd._jit.simd.memory import gather, load, load_one, prefetch, scatter_add
 from fastgd._jit.simd.vectors import LANES, Vector, full, total
 
-_AHEAD = 512
+_AHEAD = 512  # prefetch distance, in stored values
 
 
 class Csr(NamedTuple):
-    """Rows without duplicate entries. Indices are unsigned, which spares Numba's test for negative ones.
+    """Rows without duplicate entries. Indices are unsigned, which avoids Numba's negative-index check.
 
     Only stored values are centred, so a column with a centre must be stored in every row.
     """
@@ -77,7 +77,7 @@ def gradient_stage(term: Any) -> Any:
 
 
 @Kernel
-def survey(X: Csr, neighbours: Array, is_number: Array) -> None:
+def scan_columns(X: Csr, neighbours: Array, is_number: Array) -> None:
     """For each column, the nearest earlier one with which it shares a row, and whether it stores anything but 1."""
     keep_small()
     values, columns, row_starts = X
@@ -93,14 +93,14 @@ def survey(X: Csr, neighbours: Array, is_number: Array) -> None:
 
 
 @Kernel
-def encode(X: Csr, is_number: Array, homes: Array, numbers: Array, codes: Array) -> None:
-    """Move each column to its home, a row of `numbers` or of `codes`."""
+def encode(X: Csr, is_number: Array, target_rows: Array, numbers: Array, codes: Array) -> None:
+    """Write column j to row `target_rows[j]` of `numbers` or of `codes`."""
     keep_small()
     values, columns, row_starts = X
     for i in range(len(row_starts) - 1):
         for k in range(row_starts[i], row_starts[i + 1]):
             j = columns[k]
             if is_number[j]:
-                numbers[homes[j], i] = values[k]
+                numbers[target_rows[j], i] = values[k]
             else:
-                codes[homes[j], i] = j
+                codes[target_rows[j], i] = j

@@ -3,9 +3,9 @@
     add_scores(X, centre, coef, start, stop, scores)       scores += coef @ (X[start:stop] − centre)ᵀ
     add_gradient(X, centre, slopes, start, stop, sums)     sums += slopes @ (X[start:stop] − centre)
 
-A piece of X is centred, widened and if need be transposed into a panel that stays in the first level of cache. Every
-output then multiplies that panel, a few at a time, with their sums in registers. The rows of `scores` and `sums` are
-padded to a multiple of `WIDTH`.
+A piece of X is centred, converted to float64 and, if needed, transposed into a panel that stays in L1 cache. The
+outputs multiply that panel a few at a time, accumulating in registers. Rows of `scores` and `sums` are padded to a
+multiple of `WIDTH`.
 """
 
 from typing import Any
@@ -19,9 +19,9 @@ from fastgd._jit.compile import helper, keep_small, linked
 from fastgd._jit.simd.memory import load, load_padded, load_tile, prefetch, spread, stack_array, store
 from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, full, splat, transposed
 
-# Six outputs by this many vectors leave just enough registers for the operands.
+# The accumulator tile, in outputs by vectors. It leaves just enough registers for the operands.
 _HEIGHT, _VECTORS = 6, 4 if LANES == 8 else 2
-WIDTH, DEPTH = _VECTORS * LANES, 32
+WIDTH, DEPTH = _VECTORS * LANES, 32  # a panel's columns and rows
 
 
 @intrinsic(prefer_literal=True)
@@ -77,8 +77,8 @@ def _add_panel(sums: Array, factors: Array, panel: Array, column: int, first: in
 def _tile_reader(by_rows: bool) -> Any:
     @helper
     def read(X: Array, centre: Array, i: int, j: int, ahead: int, edge: Array) -> Vector:
-        """X − centre from [i, j] on, as it lies in memory. It fetches the even lines of the same tile, `ahead` rows
-        on, or if that is negative the odd ones, so that the two stages share the work."""
+        """The tile of X − centre at [i, j], in memory order. Prefetches the tile |ahead| rows on: its even lines, or
+        its odd ones if `ahead` is negative, so that the two stages share the work."""
         (m, n), parity = X.shape, 1 if ahead < 0 else 0
         for k in range(parity, LANES, 2):
             prefetch(X, (i + abs(ahead) + k) * n + j if by_rows else (j + k) * m + i + abs(ahead), 1)
@@ -97,8 +97,8 @@ def _tile_reader(by_rows: bool) -> Any:
 
 
 @helper
-def _empty_panel(panel: Array) -> Array:
-    """What lay on the stack might be subnormal, which would slow the lanes that only pad."""
+def _zeroed_panel(panel: Array) -> Array:
+    """Zero the panel: uninitialised stack memory may hold subnormals, which would slow the padding lanes."""
     for row in range(DEPTH):
         for column in range(0, WIDTH, LANES):
             store(panel, (row, column), full(0.0))
@@ -110,7 +110,7 @@ def stages(by_rows: bool) -> tuple[Any, Any]:
 
     def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
         keep_small()
-        panel, edge, n = _empty_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
+        panel, edge, n = _zeroed_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
         for first in range(0, n, DEPTH):
             last = min(first + DEPTH, n)
             for column in range(start, stop, WIDTH):
@@ -122,7 +122,7 @@ def stages(by_rows: bool) -> tuple[Any, Any]:
 
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
-        panel, edge, n = _empty_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
+        panel, edge, n = _zeroed_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
         for column in range(0, n, WIDTH):
             for first in range(start, stop, DEPTH):
                 last = min(first + DEPTH, stop)

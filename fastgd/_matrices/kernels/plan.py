@@ -1,4 +1,4 @@
-"""What the kernels are given: the data, and a plan for walking it."""
+"""The kernels' arguments: the data, and the blocking plan of a pass."""
 
 import itertools
 import math
@@ -13,17 +13,15 @@ from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
 from fastgd._matrices.kernels import matmul
 
-# Enough to balance 64 cores. Chunks depend on the shape alone, so sums are the same at any thread count.
+# Chunks that are always allowed scratch memory, and the maximum, which is enough to balance 64 cores.
 _FEW_CHUNKS, MAX_CHUNKS = 4, 128
-_CHUNK_ELEMENTS = 1 << 14
-# A block fits the first level of cache if it can, and else a quarter of a megabyte of the second.
+_CHUNK_ELEMENTS = 1 << 14  # minimum work in a chunk
+# Values per block: sized for the L1 cache if possible, and otherwise for 256 KiB of L2.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
-_MOST_PRODUCT_ROWS = 96
-_SCRATCH_VALUES = 1 << 20
-# A pass listens for Ctrl-C after this many elements: well under a second, even from a disk.
-SLAB_ELEMENTS = 1 << 27
-# The loss of one sample takes about as long as reading this many elements.
-_ROW_OVERHEAD = 4
+_MOST_PRODUCT_ROWS = 96  # maximum rows in a block for the `matmul` stages
+_SCRATCH_VALUES = 1 << 20  # scratch budget of all chunks, or 1/32 of X if that is more
+SLAB_ELEMENTS = 1 << 27  # work between checks for Ctrl-C: well under a second, even from a disk
+_ROW_OVERHEAD = 4  # the time for one row's loss, in elements read
 
 
 class PassData(NamedTuple):
@@ -42,8 +40,6 @@ class PassData(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """How X lies in memory, as far as a plan cares."""
-
     shape: tuple[int, int]
     row_elements: int  # stored, on average
     least_block_rows: int
@@ -52,7 +48,7 @@ class Footprint(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A pass takes one slab of rows after another. Threads share out its chunks, and work through them in blocks."""
+    """A pass takes slabs of rows in turn. Threads divide a slab's chunks, and process each chunk in blocks."""
 
     team: int
     add_scores: int  # the addresses of the blocked stages for this X
@@ -92,8 +88,8 @@ def make_plan(
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
-    # Each chunk has its own copy of the gradient, which must stay small beside the data that it sums. Scattered values
-    # are several times dearer than the copy's, which lie in a row.
+    # Each chunk has its own copy of the gradient, which must stay small relative to the data that it sums. A sparse
+    # value costs several times as much as a contiguous one in the copy.
     copy = (32 if row_elements >= n else 8) * n * min(outputs, 4)
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
     scratch = max(_SCRATCH_VALUES, m * row_elements // 32)
@@ -101,9 +97,7 @@ def make_plan(
     chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
     width = round_up(n, step)
-    coef, scores, sums = aligned_zeros(
-        (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
-    )
-    return Plan(
-        team, *stages, at_once, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, np.empty((outputs, 0))
-    )
+    shapes = (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
+    coef, scores, sums = aligned_zeros(*shapes)
+    kept_scores = np.empty((outputs, 0))
+    return Plan(team, *stages, at_once, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, kept_scores)

@@ -1,6 +1,6 @@
-"""The stages of a blocked pass over C-ordered X. A tile holds a stretch of each of `LANES` samples.
+"""The stages of a blocked pass over C-ordered X. A tile holds a segment of each of `LANES` rows.
 
-The last tile of a row runs on into the next row. Those lanes meet a coefficient of zero, or land in padding.
+The last tile of a row overruns into the next row. Those lanes are multiplied by zero or written to padding.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from fastgd._matrices.kernels.column import HALF_TILE
 
 @helper
 def _end_of_tiles(X: Array, start: int, stop: int) -> int:
-    """Rows are left over when they fill no tile, or when running on would leave the array."""
+    """The end of the tiled rows. The rest do not fill a tile, or would overrun the end of the array."""
     if stop + LANES > len(X):
         stop = len(X) - LANES if len(X) - LANES > start else start
     return stop - (stop - start) % LANES

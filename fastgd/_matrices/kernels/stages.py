@@ -1,4 +1,4 @@
-"""The stages that touch X, for each way that it can lie in memory.
+"""The stages of a pass that read X. Each memory layout has its own.
 
     add_scores(X, centre, coef, start, stop, scores)      scores += (X[start:stop] − centre) @ coef
     add_gradient(X, centre, slopes, start, stop, sums)    sums += slopes @ (X[start:stop] − centre)
@@ -35,7 +35,7 @@ def _product(x: Vector, slope: Vector) -> Vector:
 
 @helper
 def _weighted_square(x: Vector, weight: Vector) -> Vector:
-    return x * weight * x  # in this order, a weight of 0 cancels an x whose square would overflow
+    return x * weight * x  # in this order, a weight of 0 gives 0 even if x² would overflow
 
 
 class Stages:
