@@ -1,4 +1,4 @@
-"""The losses, one to a file. Each is a `Family`: its compiled terms, and its answers to the solvers' questions."""
+"""The losses, one per file. Each is a `Family`: its compiled terms, and the methods that solvers call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,19 +13,6 @@ from fastgd._losses.poisson import Poisson
 from fastgd._losses.softmax import Softmax
 from fastgd._losses.squared import Squared
 from fastgd._losses.tweedie import Tweedie, tweedie_family
-
-__all__ = [
-    "BUILT_IN",
-    "PARAMETRIC",
-    "SQUARED",
-    "AnyLoss",
-    "Family",
-    "Huber",
-    "Loss",
-    "NegativeBinomial",
-    "Tweedie",
-    "family_of",
-]
 
 AnyLoss = str | Tweedie | NegativeBinomial | Huber | Loss
 

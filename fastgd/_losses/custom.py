@@ -1,4 +1,4 @@
-"""A user's own loss."""
+"""User-defined losses."""
 
 from __future__ import annotations
 
@@ -48,11 +48,11 @@ class Loss:
 
 
 @contextlib.contextmanager
-def _as_value_error(culprit: str) -> Iterator[None]:
+def _as_value_error(source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ValueError(f"{culprit} raised {error!r}") from error
+        raise ValueError(f"{source} raised {error!r}") from error
 
 
 @compiling()
@@ -65,24 +65,20 @@ def _compile(function: Any, usage: str, arguments: int, results: int) -> Any:
     try:
         returned = jitted.typingctx.resolve_function_type(numba.typeof(jitted), (types.float64,) * arguments, {})
     except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
-        raise TypeError(
-            f"Numba cannot compile {usage}: use only numbers, `math` and @njit functions.\n{error}"
-        ) from error
+        remedy = "use only numbers, `math` and @njit functions"
+        raise TypeError(f"Numba cannot compile {usage}: {remedy}.\n{error}") from error
     kind = returned and returned.return_type
     if kind == types.none:  # as is the type of a function that always raises
         with _as_value_error(usage):
             jitted(*[0.0] * arguments)
     parts = list(kind) if isinstance(kind, types.BaseTuple) else [kind]
-    if len(parts) != results or not all(
-        isinstance(part, types.Float | types.Integer | types.Boolean) for part in parts
-    ):
+    are_numbers = all(isinstance(part, types.Float | types.Integer | types.Boolean) for part in parts)
+    if len(parts) != results or not are_numbers:
         raise TypeError(f"{usage} must return {'(loss, slope)' if results == 2 else 'a number'}, not {kind}")
     return jitted
 
 
 class _Compiled:
-    """The machine code of a `Loss`."""
-
     def __init__(self, loss: Loss) -> None:
         self.function = _compile(loss.f, "the loss f(z, y)", 2, 2)
         self.hypothesis: Any = loss.hypothesis and _compile(loss.hypothesis, "hypothesis(z)", 1, 1)
@@ -100,7 +96,7 @@ class _Compiled:
         return each
 
 
-# Numba never unloads machine code, so there is nothing to gain by forgetting an entry.
+# Numba never unloads machine code, so there is nothing to gain by evicting an entry.
 _compiled: dict[str, _Compiled] = {}
 
 

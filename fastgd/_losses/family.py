@@ -1,4 +1,4 @@
-"""The questions that a solver may ask of a loss, and the answers that hold for any convex loss of one score."""
+"""The solvers' interface to a loss, with defaults that hold for any convex loss of one score."""
 
 import functools
 import math
@@ -30,12 +30,10 @@ class Family:
     is_quadratic: ClassVar[bool] = False  # whether the curvature is 1 everywhere
     is_coupled: ClassVar[bool] = False  # whether a row has a score for each class, and only their differences count
     is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
-    saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it reaches 0 only at an infinite score
-    has_variance: ClassVar[bool] = True  # whether it comes of a model that gives y's variance from its mean
+    saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it tends to 0 only as |z| → ∞
+    has_variance: ClassVar[bool] = True  # whether its model has a variance function
     has_dispersion: ClassVar[bool] = False  # whether that model has an unknown factor, the dispersion
     is_canonical: ClassVar[bool] = False  # whether its link makes the curvature independent of y
-
-    # Compiled code.
 
     @property
     def public(self) -> Any:
@@ -67,14 +65,12 @@ class Family:
         return self._run(pointwise.tabulate, 3, (z, y))
 
     def _run(self, kernel: Kernel, height: int, vectors: tuple[Array, ...], *numbers: float) -> Array:
-        """So many rows of results, from a kernel of `pointwise`."""
+        """Run a kernel of `pointwise` that writes `height` rows of results."""
         m, handle = len(vectors[0]), self.handle(self.forms.pointwise)
         results = np.empty((height, round_up(m, LANES)))
         kernel(*handle, results, *(read_only(np.ascontiguousarray(each, float)) for each in vectors), *numbers)
         self.raise_fault(handle)
         return results[:, :m]
-
-    # The targets, and the model without features.
 
     def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
         """For each rule that y may break, the rows that do, and the rule."""
@@ -100,7 +96,7 @@ class Family:
         return mean
 
     def pooled_offset(self, offset: Array, weights: Array) -> Array:
-        """For each output, the one offset that has about the effect of these."""
+        """For each output, a constant offset with about the same effect as these."""
         return np.einsum("ki,i", offset, weights) / weights.sum()
 
     def typical_curvature(self, mean: Array) -> float:
@@ -115,8 +111,6 @@ class Family:
         """Each row's class, for folds to be stratified by."""
         return np.zeros(len(y), np.int16)
 
-    # The rows' terms, and the Hessian.
-
     def losses(self, z: Array, y: Array) -> Array:
         return self.tabulate(z[0], y)[0]
 
@@ -124,8 +118,11 @@ class Family:
         return self.tabulate(z[0], y)[1:2]
 
     def curvature(self, z: Array, y: Array, damping: float) -> Array:
-        """The diagonal of each row's Hessian, raised to `damping` times that of the parabola through the row's slope
-        that reaches 0. That is the weight of iteratively reweighted least squares, and has no flat stretches."""
+        """The diagonal of each row's Hessian, floored at `damping`·slope²/(2·loss).
+
+        That ratio is the curvature of the tangent parabola whose minimum is 0. It is the weight of iteratively
+        reweighted least squares, and stays positive where the loss is linear.
+        """
         return self._run(pointwise.damped_curvatures, 1, (z[0], y), float(damping))
 
     def hessian_terms(self, z: Array, y: Array, damping: float) -> Iterator[tuple[Array, Array]]:
@@ -141,8 +138,6 @@ class Family:
         curvature = self.curvature(z, y, damping)
         return curvature, (curvature @ weights)[None]
 
-    # The proof.
-
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
         return self._run(pointwise.bound_gaps, 1, (z[0], y, shift[0]))[0]
@@ -150,16 +145,16 @@ class Family:
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 
     def recession(self, y: Array) -> Array:
-        """For each row, the direction in which its loss falls for ever: 1, −1, or 0 if there is none."""
+        """Each row's direction of recession, in which its loss decreases without end: 1, −1, or 0 if none."""
         low, high = self.target_range
         return 1.0 * (y == high) - (y == low) if self.saturates else np.zeros(len(y))
 
     def margins(self, move: Array, y: Array) -> Array:
-        """How far a move of the scores takes each term towards its vanishing: 0 for one that cannot vanish."""
+        """How far a change in the scores moves each term in its direction of recession: 0 if it has none."""
         return move * self.recession(y)
 
     def remainders(self, z: Array, y: Array) -> Array:
-        """About how much each term has left to lose, or infinity for one that cannot vanish."""
+        """Each term's approximate height above 0, or infinity if it has no direction of recession."""
         return np.where(self.recession(y) != 0, self.tabulate(z[0], y)[:1], np.inf)
 
     def without(self, terms: Array, weights: Array, offset: Array | None) -> tuple[Array, Array | None]:

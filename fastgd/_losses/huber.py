@@ -1,4 +1,4 @@
-"""Huber's loss: least squares that an outlier can pull only so hard."""
+"""Huber's loss: quadratic for small errors and linear for large ones, which bounds an outlier's influence."""
 
 import math
 from dataclasses import dataclass

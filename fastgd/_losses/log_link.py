@@ -1,4 +1,4 @@
-"""What the losses share whose mean is eᶻ."""
+"""The base class of losses with a log link, whose mean is eᶻ."""
 
 import math
 
@@ -9,12 +9,12 @@ from fastgd._jit.compile import helper
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.family import Family
 
-_LEAST_MEAN = 1e-12
+_LEAST_MEAN = 1e-12  # replaces a mean of 0, which keeps the starting score finite
 
 
 @helper
 def excess(d: Vector, scale: Vector, otherwise: Vector) -> Vector:
-    """scale·(eᵈ − 1 − d) by its series where d is small, since `otherwise`, the same written out, cancels there."""
+    """scale·(eᵈ − 1 − d): by Taylor series for small d, where the direct formula `otherwise` cancels."""
     series = 1 / 2 + d * (1 / 6 + d * (1 / 24 + d * (1 / 120 + d * (1 / 720 + d * (1 / 5040)))))
     return where(abs(d) < 0.01, scale * d * d * series, otherwise)
 

@@ -1,4 +1,4 @@
-"""Logistic regression, of two classes or of shares."""
+"""Logistic regression, for two classes or for proportions."""
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, wh
 from fastgd._losses.family import Family
 from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
 
-_LEAST_SHARE = 1e-12
-_RARE = 0.1
+_LEAST_SHARE = 1e-12  # floor on the mean and on 1 − mean, which keeps the starting logit finite
+_RARE = 0.1  # a class with a smaller share than this turns on importance sampling
 
 
 @helper
@@ -33,7 +33,7 @@ def _unweighted_block(block: Block, state: Array) -> float:
     """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
     scores, start, stop = block.scores, block.start, block.stop
     linears, product_less_1, tails = full(0.0), full(0.0), stack_array(1, MAX_BLOCK_ROWS)
-    # In one loop, the exp and the division would make a chain too long for the processor to overlap with the next.
+    # Two loops: in one, the exp and the division form a dependency chain too long to overlap across iterations.
     for i in range(0, stop - start, LANES):
         fetch_ahead(block, start + i)
         store(tails, (0, i), exp(-abs(load(scores, (0, i)))))

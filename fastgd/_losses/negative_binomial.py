@@ -1,4 +1,4 @@
-"""Negative binomial regression, for counts that vary more than Poisson's."""
+"""Negative binomial regression, for overdispersed counts."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess
 from fastgd._losses.parametric import Parametric, check_parameter
 
-# This far from log y the loss is a straight line, which is followed so that no exponential overflows.
-_STRAIGHT = 300.0
+# Beyond this |z − log y| the loss is extrapolated linearly, so that no exponential overflows.
+_LINEAR_BEYOND = 300.0
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ def negative_binomial(z: Vector, y: Vector, alpha: float) -> tuple[Vector, Vecto
     """With d = z − log y, E(x) = eˣ − 1 − x and p = 1 − q = 1/(1 + α·y), the loss is
     (y + 1/α)·log(1 + p·E(−q·d) + q·E(p·d)), in which nothing cancels."""
     level = where(y > 0.0, y, 1.0)
-    distance, floor = z - log(level), where(y > 0.0, -_STRAIGHT, -math.inf)
-    d = where(distance > _STRAIGHT, _STRAIGHT, where(distance < floor, floor, distance))
+    distance, floor = z - log(level), where(y > 0.0, -_LINEAR_BEYOND, -math.inf)
+    d = where(distance > _LINEAR_BEYOND, _LINEAR_BEYOND, where(distance < floor, floor, distance))
     p = 1.0 / (1.0 + alpha * y)
     q = alpha * y * p
     rising, falling = exp(p * d), exp(-q * d)

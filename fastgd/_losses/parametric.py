@@ -1,4 +1,4 @@
-"""What the losses share that have a parameter. It reaches the kernels as data, so one compilation serves all values."""
+"""The base class of losses with a parameter. Kernels take it as data, so one compilation serves all values."""
 
 import numbers
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Parametric(Family):
 
 
 def check_parameter(loss: Any, is_allowed: Callable[[float], bool], rule: str) -> None:
-    """Leaves it a plain float, so that equal losses print and save alike."""
+    """Validate the parameter and store it as a float, so that equal losses print and serialise alike."""
     name = fields(loss)[0].name
     value = getattr(loss, name)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -15,12 +15,15 @@ from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.family import Family
 from fastgd._losses.kernels.forms import BLOCK, Block, weights_from
 
-MAX_CLASSES = 10_000
-_IMPOSSIBLE_SCORE = -1e300
+MAX_CLASSES = 10_000  # also the length of `target_sums`, so that all parts' sums have one shape
+_IMPOSSIBLE_SCORE = -1e300  # a finite offset that gives a class a probability of exactly 0
+# The least shift/p that `conjugate_gap` accepts. Its bound needs p + shift ≥ 0, or a ratio of at least −1. This leaves
+# a margin: each shifted probability keeps at least a quarter of p.
+_MIN_RELATIVE_SHIFT = -0.75
 
 
 def _softmax_block(block: Block, state: Array) -> float:
-    """The true class is kept apart from the others, so that a near-certain row keeps its tiny loss and slopes."""
+    """The true class is summed separately, so that a p near 1 does not round the loss and slopes to 0."""
     scores, y, weights, start, stop, _ = block
     losses = full(0.0)
     for i in range(start, stop, LANES):
@@ -99,7 +102,10 @@ class Softmax(Family):
         return p
 
     def _damped(self, z: Array, y: Array, damping: float) -> Array:
-        """The probabilities that the Hessian is made from, with the true class's kept from vanishing."""
+        """The probabilities for the Hessian, with the true class's raised to about `damping`/(2 + 2·(max z − its z)).
+
+        For a badly misclassified row, whose slope is near 1, that approximates the floor in `Family.curvature`.
+        """
         p, true = self.hypothesis(z), _true_classes(y)
         lift = np.maximum(damping / (2 + 2 * (z.max(axis=0) - z[true])) - p[true], 0.0)
         p[true] += lift
@@ -128,11 +134,11 @@ class Softmax(Family):
         return p * (1 - p), np.diag(pairs.sum(axis=0)) - pairs
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
-        """The shifted slopes belong to other probabilities, whose χ² distance from these bounds the gap."""
+        """The gap is KL(p + shift ‖ p), which is at most the χ² divergence Σ shift²/p."""
         p, true = self.hypothesis(z), _true_classes(y)
-        p[true] += EPSILON * (1 - p[true])  # the rounding of its slope, p − 1
+        p[true] += EPSILON * (1 - p[true])  # allow for the rounding error of its slope, p − 1
         relative = np.divide(shift, p, out=np.zeros_like(shift), where=shift != 0)
-        return np.where(relative >= -0.75, shift * relative, np.inf).sum(axis=0)
+        return np.where(relative >= _MIN_RELATIVE_SHIFT, shift * relative, np.inf).sum(axis=0)
 
     def margins(self, move: Array, y: Array) -> Array:
         return move[_true_classes(y)] - move

@@ -1,4 +1,4 @@
-"""Tweedie regression, for amounts that are often exactly 0. It runs from Poisson's loss to the gamma's."""
+"""Tweedie regression, for amounts that are often exactly 0. It spans the Poisson and gamma losses."""
 
 from dataclasses import dataclass
 

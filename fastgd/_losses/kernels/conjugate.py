@@ -11,11 +11,14 @@ from fastgd._jit.pointers import Pointer, read, write
 from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.kernels.forms import call_pointwise
 
-# The rows of the work space, which are padded. The first three are given, with the loss's table at z after them.
+# Padded rows of the workspace. The inputs come first: z, y, the shift, and the loss, slope and curvature at z.
 SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
-ROWS = PROBED + 3
-# How far beyond the curvature's estimate to look, nearest first.
-_STRETCHES = (1.125, 2.0, 8.0)
+ROWS = PROBED + 3  # the loss, slope and curvature at the probe start at `PROBED`
+# Probe distances, as multiples of the Newton estimate shift/curvature, nearest first. Any values give a valid bound:
+# near ones make it tighter, and far ones keep it finite where the curvature decays.
+_PROBE_MULTIPLES = (1.125, 2.0, 8.0)
+# The slope's assumed relative rounding error, about 9 machine epsilons. It scales |slope| + curvature·(1 + |z|), whose
+# second term is the effect of rounding z.
 _SLOPE_ROUNDING = 2e-15
 
 
@@ -24,20 +27,20 @@ def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) ->
     keep_small()
     z, shifts, curvatures = rows + SCORE * stride, rows + SHIFT * stride, rows + CURVATURE * stride
     gaps, probes = rows + GAP * stride, rows + PROBE * stride
-    for stretch in _STRETCHES:
+    for multiple in _PROBE_MULTIPLES:
         for i in range(0, m, LANES):
-            distance = stretch * read(shifts, i) / read(curvatures, i)
+            distance = multiple * read(shifts, i) / read(curvatures, i)
             write(probes, i, read(z, i) + where(abs(distance) < math.inf, distance, 0.0))
         call_pointwise(loss, probes, rows + Y * stride, m, rows + PROBED * stride, stride, state)
         missing = full(0.0)
         for i in range(0, m, LANES):
             score, shift, slope = read(z, i), read(shifts, i), read(rows, SLOPE * stride + i)
             found = read(rows, (PROBED + 1) * stride + i) - slope
-            # What is lost in the slope's rounding need not be found.
+            # The part of the shift that is below the slope's rounding error need not be reached.
             wanted = abs(shift) - _SLOPE_ROUNDING * (abs(slope) + read(curvatures, i) * (1.0 + abs(score)))
             gap = where(where(shift < 0.0, -found, found) >= wanted, shift * (read(probes, i) - score), math.inf)
             gap = where(shift == 0.0, 0.0, where(wanted <= 0.0, 0.0, gap))
-            earlier = read(gaps, i) if stretch > _STRETCHES[0] else gap
+            earlier = read(gaps, i) if multiple > _PROBE_MULTIPLES[0] else gap
             gap = where(earlier < gap, earlier, gap)
             write(gaps, i, gap)
             missing += gap

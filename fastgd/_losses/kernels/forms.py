@@ -16,9 +16,12 @@ from fastgd._jit.pointers import Pointer, read, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
 from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
 
-# The logistic block multiplies a factor of up to 2 into each lane for each vector, which must not overflow.
+# The logistic block multiplies each lane by up to 2 per vector. With 256 vectors, the product cannot overflow.
 MAX_BLOCK_ROWS = 256 * LANES
-_PREFETCH_AHEAD = 512
+_PREFETCH_AHEAD = 512  # prefetch distance in y and the weights, in rows
+# A user's loss gets its curvature from a central difference of the slope. The step is `_STEP` times min(|z| + |y|, 1),
+# near the usual ε^(1/3) ≈ 6e-6. `_MIN_RELATIVE_STEP`, about 4500 ε, keeps it above the rounding of a large z or y.
+_STEP, _MIN_RELATIVE_STEP = 1e-6, 1e-12
 
 
 class Block(NamedTuple):
@@ -29,7 +32,7 @@ class Block(NamedTuple):
     weights: Array
     start: int
     stop: int
-    upcoming: int  # an address halfway through the next block of X. If X is narrow, the loss has time to fetch on.
+    upcoming: int  # an address halfway through the next block of X, from which the loss prefetches if X is narrow
 
 
 class LossHandle(NamedTuple):
@@ -46,7 +49,7 @@ _block = types.NamedTuple([types.float64[:, ::1], _column, _column, types.intp, 
 BLOCK = types.float64(_block, _buffer)
 # (z, y, state): the loss and the slope.
 SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _buffer)
-# (z, y, m, table, stride, state): writes each loss, slope and curvature to three rows of the table. All are padded.
+# (z, y, m, results, stride, state): writes the losses, slopes and curvatures to three rows of results. All are padded.
 POINTWISE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
 call_block, call_sample, call_pointwise = (caller(form.return_type) for form in (BLOCK, SAMPLE, POINTWISE))
 
@@ -138,16 +141,14 @@ def scalar_forms(function: Any) -> Forms:
     def pointwise(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int, state: Pointer) -> None:
         for i in range(m):
             results[i], results[stride + i] = guarded(z[i], y[i], state)
-            # The slope is differenced over a stretch that is short beside z and y, but long beside their rounding.
             size = abs(z[i]) + abs(y[i])
-            reach = 1e-6 * (size if 0.0 < size < 1.0 else 1.0) + 1e-12 * size
-            above, below = z[i] + reach, z[i] - reach
+            step = _STEP * (size if 0.0 < size < 1.0 else 1.0) + _MIN_RELATIVE_STEP * size
+            above, below = z[i] + step, z[i] - step
             curvature = (guarded(above, y[i], state)[1] - guarded(below, y[i], state)[1]) / (above - below)
             results[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
 
-    return Forms(
-        *(CFunction(*form, cache=False) for form in ((block, BLOCK), (sample, SAMPLE), (pointwise, POINTWISE)))
-    )
+    forms = (block, BLOCK), (sample, SAMPLE), (pointwise, POINTWISE)
+    return Forms(*(CFunction(*form, cache=False) for form in forms))
 
 
 def _leave_as_slopes(block: Block, state: Array) -> float:
