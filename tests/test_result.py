@@ -135,3 +135,31 @@ def test_stored_paths_and_groups_open_whole(name):
     else:
         assert_allclose(stored["b"].predict(x), fastgd.fit(x[6:], y[6:]).predict(x))
         assert stored.theta.shape == (2, 2)
+
+
+def test_a_stored_summary_comparison_and_state_open_whole(python):
+    """Each in a process that has not imported fastgd, since they name modules that have moved."""
+    show = "import pickle; print(pickle.load(open({!r}, 'rb')){})"
+    assert python(show.format(str(STORED / "summary-0.2.0.pickle"), "")) == repr(
+        fastgd.fit(FRAME.to_numpy(), SCORES, covariance="model").summary()
+    )
+    assert python(show.format(str(STORED / "comparison-0.2.0.pickle"), "._workload.shape")) == "(6, 2)"
+    assert "blocked" in repr(stored("comparison-0.2.0.pickle"))
+    assert_allclose(stored("state-0.2.0.pickle").theta, 0.01 * SCORES @ np.c_[np.ones(6), FRAME] / 6)
+
+
+def test_a_new_pickle_names_no_private_module():
+    frame = FRAME.assign(grade=pd.Categorical(GRADES))
+    result = fastgd.fit(frame, SCORES, loss=fastgd.Tweedie(1.5), covariance="model")
+    for value in (
+        result,
+        result.summary(),
+        fastgd.fit_path(frame, SCORES, loss=fastgd.Huber(), penalties=2, cv=2),
+        fastgd.fit_groups(FRAME, SCORES, GRADES, loss=fastgd.NegativeBinomial(1), l2=1),
+        fastgd.compare(FRAME, SCORES, variants=["blocked"], max_iter=2),
+        fastgd.DivergenceError("", result),
+        fastgd.estimators.GLMClassifier().fit(frame, GRADES),
+        fastgd.estimators.GLMRegressorCV(penalties=2, cv=2).fit(frame, SCORES),
+    ):
+        assert b"fastgd._" not in (data := pickle.dumps(value))
+        assert repr(pickle.loads(data)) == repr(value)
