@@ -320,7 +320,7 @@ def test_the_row_space_in_each_basis(monkeypatch, loss, basis, spared, fit_inter
     model.X[1], model.sample_weight[5] = model.X[0], 0
     best = model.optimum()
     if basis is row_space._QRBasis:
-        monkeypatch.setattr(row_space._CholeskyBasis, "overlooked", lambda *_: np.inf)
+        monkeypatch.setattr(row_space._CholeskyBasis, "dual_error", lambda *_: np.inf)
     for init in (None, 0.9 * best):
         run, route = by_route(model, RowSpace(choose), init=init)
         assert (type(route.basis), route.fallback) == (basis, None)

@@ -200,7 +200,7 @@ def test_any_basis_of_the_null_space_identifies_the_same_coefficients(loss, has_
         basis = null_space(factor)
         return np.linalg.qr(np.random.default_rng(seed).normal(size=(len(basis),) * 2))[0] @ basis
 
-    with mock.patch.object(Cholesky, "flat_directions", rotated):
+    with mock.patch.object(Cholesky, "null_space", rotated):
         run = model.solve(
             fit, np.c_[model.X[:, 0], time, time, flag, ~flag][:, : 4 + has_every_dummy], covariance="model"
         )
