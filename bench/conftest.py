@@ -51,8 +51,8 @@ def pytest_benchmark_update_json(config, benchmarks, output_json):
 
 
 def pytest_report_header(config):
-    null_model_penalty = [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]
-    return [f"unset {name}: it may slow the rivals" for name in null_model_penalty]
+    pinned = [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]
+    return [f"unset {name}: it may slow the rivals" for name in pinned]
 
 
 @pytest.fixture(scope="session")

@@ -46,16 +46,16 @@ def solve(problem):
         return by_library(problem)
     X, y, basis = problem.X, problem.y, None
     if X.shape[1] > len(y) and not np.any(problem.l1):  # an L2 optimum lies in the span of the rows
-        basis, R = np.linalg.qr(X.T)
-        X = R.T
+        basis, triangle = np.linalg.qr(X.T)
+        X = triangle.T
     means, columns = X.mean(axis=0), np.ones((1 + X.shape[1], len(y)))
     for rows in blocks(y):
         columns[1:, rows] = (X[rows] - means).T
     if problem.loss == "squared" and len(y) > len(columns):  # a rotation leaves few rows, and the same cost
-        R = np.empty((0, len(columns) + 1))
+        triangle = np.empty((0, len(columns) + 1))
         for rows in blocks(y):
-            R = np.linalg.qr(np.vstack([R, np.c_[columns[:, rows].T, y[rows]]]), mode="r")
-        columns, y = R.T[:-1], R[:, -1]
+            triangle = np.linalg.qr(np.vstack([triangle, np.c_[columns[:, rows].T, y[rows]]]), mode="r")
+        columns, y = triangle.T[:-1], triangle[:, -1]
     path = [np.zeros(len(columns))]
     for l1, l2 in np.broadcast(problem.l1, problem.l2):
         path.append(newton(columns, y, LOSSES[problem.loss], l1, l2, path[-1]))

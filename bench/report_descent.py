@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 from results import ROOT, lead, megabytes, ranked_rivals, table, times
 
 import fastgd
-from fastgd._ladder.profiling.tables import COLUMNS, format_seconds
+from fastgd._ladder.profiling.compare import COLUMNS, format_seconds
 from fastgd.plot._style import COLOURS, GREY
 
 IMAGES = ROOT / "docs" / "images"

@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from results import lead, megabytes, ranked_rivals, table, times
 
-from fastgd._ladder.profiling.tables import format_seconds
+from fastgd._ladder.profiling.compare import format_seconds
 
 PASSES = {"passes": lambda ours: ours["passes"]}
 MEMORY = {"extra memory (of X's)": megabytes}

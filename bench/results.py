@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from fastgd._ladder.profiling.tables import format_number
+from fastgd._ladder.profiling.compare import format_number
 
 ROOT = Path(__file__).parent.parent
 

@@ -15,7 +15,7 @@ import fastgd
 from fastgd._cli import main
 from fastgd._ladder.profiling import compare as comparison
 from fastgd._ladder.profiling import contenders, machine, sweeps, timing
-from fastgd._ladder.profiling.tables import BUSY, COLUMNS
+from fastgd._ladder.profiling.compare import BUSY, COLUMNS
 
 
 def test_the_rows_make_a_frame_and_a_table():

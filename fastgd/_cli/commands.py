@@ -15,9 +15,8 @@ from fastgd._base.text import format_table
 from fastgd._data import load
 from fastgd._jit.compile import NOTICE
 from fastgd._ladder.profiling import machine, sweeps
-from fastgd._ladder.profiling.compare import compare_announcing
+from fastgd._ladder.profiling.compare import BUSY, COLUMNS, compare_announcing, format_seconds
 from fastgd._ladder.profiling.contenders import resolve_variants
-from fastgd._ladder.profiling.tables import BUSY, COLUMNS, format_seconds
 from fastgd._results.progress import progress_bar_class
 from fastgd.datasets import RAND_HEALTH_FEATURES, load_rand_health, make_problem
 

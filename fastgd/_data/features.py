@@ -1,7 +1,8 @@
 """Conversion of a data frame to the `Matrix` layout that suits its columns."""
 
-from collections.abc import Hashable
-from typing import Any
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -9,10 +10,68 @@ import numpy as np
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, frames, kinds, numeric
-from fastgd._data import levels
 from fastgd._matrices.base import NUMERIC, Matrix
 from fastgd._matrices.categorical import Coded, code_type
 from fastgd._matrices.dense import Dense
+
+_SCAN_STRIDE = 61  # a first scan of every 61st row usually finds all the levels
+
+
+class Labelled(NamedTuple):
+    """A column as labels and integer codes. Labels may be repeated or unused."""
+
+    labels: list[Any]
+    codes: Array
+    is_ordered: bool  # whether the label order was declared, rather than taken from the order of the rows
+
+    def used(self, weights: Array | None) -> list[Any]:
+        codes = self.codes if weights is None else self.codes[weights != 0]
+        is_used = np.zeros(len(self.labels), bool)
+        is_used[codes[::_SCAN_STRIDE]] = True
+        if not is_used.all():
+            is_used[codes] = True
+        return list(itertools.compress(self.labels, is_used.tolist()))
+
+    def positions(self, levels: Sequence[Hashable]) -> Array:
+        """Where each label is among the levels, or −1."""
+        if self.labels == list(levels):
+            return np.arange(len(levels))
+        index = {level: position for position, level in enumerate(levels)}
+        return np.array([index.get(label, -1) for label in self.labels], np.intp)
+
+
+def read_levels(name: Hashable, column: Any, first_row: int = 0) -> Labelled:
+    """From a categorical column, or from one of plain labels."""
+    missing = column.is_null().to_numpy()
+    if missing.any():
+        place = f"row {first_row + missing.argmax()}, column {name!r}"
+        raise ValueError(f"X has a missing value at {place}: drop that row, or give it a level of its own")
+    native = column.to_native()
+    if not frames.is_categorical(column):
+        index: dict[Hashable, int] = {}
+        codes = np.array([index.setdefault(label, len(index)) for label in column.to_list()], np.intp)
+        return Labelled(list(index), codes, False)
+    if column.implementation.is_polars():
+        if column.dtype != nw.Enum:  # its own codes are shared with every other column in the process
+            native = column.cast(nw.Enum(column.unique().cast(nw.String).to_list())).to_native()
+        return Labelled(native.dtype.categories.to_list(), native.to_physical().to_numpy(), column.dtype == nw.Enum)
+    if str(getattr(native, "dtype", "")) == "category":
+        return Labelled(native.cat.categories.tolist(), native.cat.codes.to_numpy(), True)
+    arrow = column.to_arrow()
+    arrow = arrow.combine_chunks() if hasattr(arrow, "chunks") else arrow
+    return Labelled(arrow.dictionary.to_pylist(), arrow.indices.to_numpy().astype(np.intp), arrow.type.ordered)
+
+
+def in_order(used: list[Any], is_ordered: bool) -> tuple[Hashable, ...]:
+    distinct = dict.fromkeys(used)
+    return tuple(distinct if is_ordered else sorted(distinct))
+
+
+def factor_numbers(names: Names, categories: Categories) -> Array:
+    """For each coefficient, the rank of its categorical column by falling number of levels."""
+    ranks = {name: rank for rank, name in enumerate(sorted(categories, key=lambda name: -len(categories[name])))}
+    columns = spans(names, categories)
+    return np.repeat([ranks.get(name, NUMERIC) for name in columns], list(map(len, columns.values())))
 
 
 def from_frame(
@@ -32,13 +91,13 @@ def from_frame(
     columns = dict(zip(names, frame.iter_columns(), strict=True))
 
     factor_names = (name for name in names if _has_levels(name, columns[name], coding))
-    labelled = {name: levels.read(name, columns[name], first_row) for name in factor_names}
+    labelled = {name: read_levels(name, columns[name], first_row) for name in factor_names}
     if coding is None:
         weights = None if weights is None else arrays.as_weights(weights, m)
         weights = weights if weights is not None and weights.any() else None  # all-zero weights are reported later
-        coding = Coding({name: levels.in_order(each.used(weights), each.is_ordered) for name, each in labelled.items()})
+        coding = Coding({name: in_order(each.used(weights), each.is_ordered) for name, each in labelled.items()})
     categories: Categories = {name: coding.categories[name] for name in labelled}
-    where, factor_of = spans(names, categories), levels.factor_of(names, categories)
+    where, factor_of = spans(names, categories), factor_numbers(names, categories)
 
     codes = np.empty((len(labelled), m), code_type(len(factor_of)))
     for name, each in labelled.items():
@@ -74,7 +133,7 @@ def _has_levels(name: Hashable, column: nw.Series[Any], coding: Coding | None) -
     return name in coding.categories
 
 
-def _refuse_unseen(name: Hashable, column: levels.Labelled, is_unseen: Array, first_row: int) -> None:
+def _refuse_unseen(name: Hashable, column: Labelled, is_unseen: Array, first_row: int) -> None:
     if is_unseen.any() and (rows := is_unseen[column.codes]).any():
         row = int(rows.argmax())
         raise ValueError(

@@ -1,7 +1,6 @@
 """`fit_groups`."""
 
 import collections
-from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
@@ -140,12 +139,9 @@ class _Fits:
 
     def results(self, labels: Array, l1: float, l2: float, covariances: Covariance | None) -> GroupResults:
         owners, costs = map(np.concatenate, zip(*self.histories, strict=True))
-        typical = Outcome(self.theta[0], costs[:1], "optimal", 1).result(
-            self.rows, self.spec.fit_intercept, l1, l2, self.monitor.seconds / len(labels)
-        )
-        shared = {
-            field.name: getattr(typical, field.name) for field in fields(typical) if field.name not in _OWN_FIELDS
-        }
+        first, seconds = Outcome(self.theta[0], costs[:1], "optimal", 1), self.monitor.seconds / len(labels)
+        typical = first.result(self.rows, self.spec.fit_intercept, l1, l2, seconds)
+        shared = {name: value for name, value in vars(typical).items() if name not in _OWN_FIELDS}
         costs = costs[np.argsort(owners, kind="stable")]
         sizes, ends = np.diff(self.spans)[:, 0], self.lengths.cumsum()
         return GroupResults(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._data import Dataset, many
-from fastgd._data.targets import name_target
+from fastgd._data import Dataset
+from fastgd._data.targets import name_target, one_target
 from fastgd._fitting.run import Outcome, PathSolver, StopRules, proven_outcomes, solve_small
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import CovarianceRequest
@@ -66,7 +66,7 @@ def solve(
     each, before = [], data.counter.passes
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
-        each.append(estimate(many.target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
+        each.append(estimate(one_target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
     matrices, freedom, kinds = zip(*each, strict=True)
     covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0])
     return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)

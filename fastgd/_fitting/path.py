@@ -151,9 +151,8 @@ def lasso_grid(problem: Problem, null: Search, l1_ratio: float, count: int) -> A
 def ridge_grid(problem: Problem, count: int) -> Array:
     data, weights = problem.view, problem.penalty_weights[1]
     curvatures = problem.variances()[weights > 0] / weights[weights > 0]
-    curvatures = (
-        curvatures[curvatures > 0] * data.targets.total_weight * data.family.typical_curvature(data.targets.mean)
-    )
+    curvatures = curvatures[curvatures > 0] * data.targets.total_weight
+    curvatures *= data.family.typical_curvature(data.targets.mean)
     if len(curvatures) == 0:
         curvatures = np.ones(1)
     return np.geomspace(_STRONGEST_RIDGE * curvatures.sum(), _WEAKEST_RIDGE * curvatures.min(), count)

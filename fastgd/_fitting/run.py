@@ -13,7 +13,7 @@ from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._penalties import Penalty
 from fastgd._results.progress import Monitor
-from fastgd._results.result import Result
+from fastgd._results.result import Result, result_of
 from fastgd._solver import cost_model
 from fastgd._solver.kernels.newton import STATUSES
 from fastgd._solver.objective import Objective
@@ -72,27 +72,9 @@ class Outcome(NamedTuple):
         return self._replace(covariance=covariance, n_passes=self.n_passes + data.counter.passes - before)
 
     def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
-        fields.setdefault("variant", "blocked")
-        if self.covariance:
-            fields |= self.covariance.fields
-        return Result(
-            theta=self.theta,
-            cost=float(self.costs[-1]),
-            cost_history=self.costs,
-            n_iter=len(self.costs) - 1,
-            n_passes=self.n_passes,
-            seconds=seconds,
-            status=self.status,
-            loss=data.family.public,
-            l1=l1,
-            l2=l2,
-            fit_intercept=fit_intercept,
-            had_offset=data.has_offset,
-            feature_names=data.names,
-            categories=dict(data.categories),
-            _rows=data.shape[0],
-            **fields,
-        )
+        run = dict(theta=self.theta, status=self.status, n_passes=self.n_passes, seconds=seconds, variant="blocked")
+        run |= self.covariance.fields if self.covariance else {}
+        return result_of(data, self.costs, fit_intercept=fit_intercept, l1=l1, l2=l2, **run | fields)
 
 
 def solve(

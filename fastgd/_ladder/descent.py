@@ -14,7 +14,7 @@ from fastgd._ladder.driver import Descent, Epochs
 from fastgd._ladder.learning_rate import Design, Scaling, automatic_rate, standardise
 from fastgd._losses import AnyLoss
 from fastgd._results.progress import Monitor
-from fastgd._results.result import Callback, DivergenceError, Result
+from fastgd._results.result import Callback, DivergenceError, Result, result_of
 
 _TYPICAL_ITERATIONS = 100  # the run length that variant="auto" assumes when a tolerance may end the run
 # "The cost rose" ignores rounding: thousands of ε of the cost's scale, plus (1e-12)² for a start at an exact fit.
@@ -116,26 +116,20 @@ def gradient_descent(
     theta, history = descent.theta, np.concatenate(descent.costs)
     if variant == "gram":
         history[-1] = _exact_cost(data, theta, l2)
-    result = Result(
+    result = result_of(
+        data,
+        history,
         theta=data.public_theta(theta, fit_intercept),
-        cost=float(history[-1]),
-        cost_history=history,
         path=data.public_theta(np.concatenate(descent.path), fit_intercept) if record_path else None,
-        n_iter=len(history) - 1,
         n_passes=data.counter.passes,
         seconds=monitor.seconds,
         status="diverged" if status == "overflowed" else status,
-        loss=loss,
         l1=0.0,
         l2=l2,
         fit_intercept=fit_intercept,
-        had_offset=data.has_offset,
         variant=variant,
         learning_rate=float(descent.state["learning_rate"]),
         feature_scaling=scaled,
-        feature_names=data.names,
-        categories=dict(data.categories),
-        _rows=data.shape[0],
     )
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])

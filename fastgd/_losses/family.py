@@ -2,8 +2,9 @@
 
 import functools
 import math
+import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -160,3 +161,28 @@ class Family:
     def without(self, terms: Array, weights: Array, offset: Array | None) -> tuple[Array, Array | None]:
         """The weights and the offset that drop these terms."""
         return np.where(terms[0], 0.0, weights), offset
+
+
+@dataclass(frozen=True)
+class Parametric(Family):
+    loss: Any  # the public value, whose one field is the parameter
+
+    @property
+    def public(self) -> Any:
+        return self.loss
+
+    @property
+    def parameter(self) -> float:
+        [value] = vars(self.loss).values()
+        return value
+
+
+def check_parameter(loss: Any, is_allowed: Callable[[float], bool], rule: str) -> None:
+    """Validate the parameter and store it as a float, so that equal losses print and serialise alike."""
+    name = fields(loss)[0].name
+    value = getattr(loss, name)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and is_allowed(value)):
+        kind = ValueError if is_number else TypeError
+        raise kind(f"{type(loss).__name__}'s {name} must be a number {rule}, not {value!r}")
+    object.__setattr__(loss, name, float(value))

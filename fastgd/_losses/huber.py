@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fastgd._jit.compile import helper
 from fastgd._jit.simd.vectors import Vector, where
-from fastgd._losses.parametric import Parametric, check_parameter
+from fastgd._losses.family import Parametric, check_parameter
 
 
 @dataclass(frozen=True)

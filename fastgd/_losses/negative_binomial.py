@@ -7,8 +7,8 @@ from fastgd._base.types import Array
 from fastgd._jit.compile import helper
 from fastgd._jit.simd.math import exp, log, log1p
 from fastgd._jit.simd.vectors import Vector, where
+from fastgd._losses.family import Parametric, check_parameter
 from fastgd._losses.log_link import LogLink, excess
-from fastgd._losses.parametric import Parametric, check_parameter
 
 # Beyond this |z − log y| the loss is extrapolated linearly, so that no exponential overflows.
 _LINEAR_BEYOND = 300.0

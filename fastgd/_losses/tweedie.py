@@ -6,10 +6,9 @@ from fastgd._base.types import Array
 from fastgd._jit.compile import helper
 from fastgd._jit.simd.math import exp, log
 from fastgd._jit.simd.vectors import Vector, where
-from fastgd._losses.family import Family
+from fastgd._losses.family import Family, Parametric, check_parameter
 from fastgd._losses.gamma import Gamma
 from fastgd._losses.log_link import LogLink, excess
-from fastgd._losses.parametric import Parametric, check_parameter
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ import numpy as np
 from fastgd._base import columns
 from fastgd._base.errors import require_offset
 from fastgd._base.types import Floats
+from fastgd._data import Dataset
 from fastgd._losses import AnyLoss
 from fastgd._results import json
+from fastgd._results.predict import Predictor
 from fastgd._results.summary import Summary, summarise
 
 
@@ -138,8 +140,6 @@ class Result(Stored):
         `unseen="zero"` gives it a coefficient of 0. `offset` is required if the fit had one; 0 gives rates. The answer
         for Dask input is lazy.
         """
-        from fastgd._results.predict import Predictor
-
         require_offset(offset, self.had_offset)
         predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
         return predictor(X, offset, unseen)
@@ -163,6 +163,13 @@ class Result(Stored):
     def __repr__(self) -> str:
         theta = np.array2string(self.theta, precision=6, threshold=12, separator=", ", max_line_width=200)
         return f"Result(status={self.status!r}, cost={self.cost:.8g}, n_iter={self.n_iter}, theta={theta})"
+
+
+def result_of(data: Dataset, costs: Floats, **run: Any) -> Result:
+    """With the fields that follow from the data and from the history of the cost."""
+    run.update(cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, _rows=data.shape[0])
+    run.update(feature_names=data.names, categories=dict(data.categories))
+    return Result(loss=data.family.public, had_offset=data.has_offset, **run)
 
 
 class DivergenceError(ArithmeticError):

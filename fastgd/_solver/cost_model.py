@@ -1,30 +1,24 @@
-"""What each kind of work costs. Prices come from shapes, never from timings, so that runs repeat bit for bit."""
+"""Estimated times for each kind of work. They come from shapes, never from timings, so runs repeat bit for bit."""
 
 import math
 
 from fastgd._data import Dataset
 
-# Nominal seconds. Only their ratios matter. The layout's own are in `Dataset.unit_costs`.
-CALL = 1e-4  # Python's part in a pass
-ROW = 4e-9  # a row's loss
-ROW_CURVATURE = 2e-8
-MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11
-FACTOR_ENTRY = 1e-9  # in a change to an active set
+# Seconds on a nominal machine, as `python bench/unit_costs.py` measures them. A layout's own are its `unit_costs`.
+CALL = 1e-4  # Python's part in an iteration
+ROW, ROW_CURVATURE = 4e-9, 2e-8  # a row's loss, and its weight in the Hessian
+MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11  # times p² and p³, to scale and factorise a Hessian
+FACTOR_ENTRY = 1e-9  # times p², for each change to an active set
 
-# A few passes shorter than this gain less from threads than the work between them loses to their spinning.
-BRIEF_PASS = 3 * CALL
-# A problem whose Hessian takes no longer than this is small, and is solved to rounding.
-SMALL = 5e-3
-# A working set gets a dense Hessian if that takes no longer than this.
-QUICK = 0.3
-LAST_RESORT = 10.0
-# In passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
+# Policy, in those seconds.
+BRIEF_PASS = 3 * CALL  # a few shorter passes gain less from threads than idle threads cost the work between them
+SMALL = 5e-3  # a problem whose Hessian takes no longer is solved to rounding
+QUICK, LAST_RESORT = 0.3, 10.0  # a Hessian is always affordable within the first, and after a failure within the second
+# Policy, in passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5
 HESSIANS_A_FIT = 5  # what Newton's method costs in all, its passes included
-# A square matrix of this size is always allowed, and a larger one if X is larger still.
-ALWAYS_FITS = 5000
-# Under a penalty with kinks, more features than this are screened.
-SCREENED = 256
+ALWAYS_FITS = 5000  # the side of a matrix of 200 MB. A larger one is allowed only if X is larger still.
+SCREENED = 256  # under L1 or bounds, more features than this go through a working set
 
 
 def parameters(data: Dataset) -> int:
@@ -79,7 +73,7 @@ def in_passes(seconds: float, data: Dataset) -> float:
 
 
 def is_affordable(seconds: float, data: Dataset) -> bool:
-    """Whether a Hessian at this price is worth having when all else has failed."""
+    """Whether a Hessian that takes this long is worth having when all else has failed."""
     return seconds <= LAST_RESORT or in_passes(seconds, data) <= 10 * FIRST_HESSIAN
 
 
@@ -96,5 +90,5 @@ def affords_gram(data: Dataset, passes: float) -> bool:
 def affords_kronecker(data: Dataset) -> bool:
     """Whether the features' whole Gram matrix, and its eigenvectors, are cheap beside passes for every class."""
     size = data.shape[1] + 1
-    price = of_gram(data) + 6 * of_factor(size)
-    return data.outputs > 1 and fits(size, data) and (price <= QUICK or in_passes(price, data) <= FIRST_HESSIAN / 4)
+    seconds = of_gram(data) + 6 * of_factor(size)
+    return data.outputs > 1 and fits(size, data) and (seconds <= QUICK or in_passes(seconds, data) <= FIRST_HESSIAN / 4)

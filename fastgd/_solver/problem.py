@@ -10,8 +10,9 @@ from fastgd._base.columns import coef_names
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._checks import options
-from fastgd._data import Dataset, Rows, column_options, many, passes
+from fastgd._data import Dataset, Rows, column_options, passes
 from fastgd._data.column_options import References, is_level
+from fastgd._data.targets import one_target
 from fastgd._matrices.kernels.moments import variance
 from fastgd._penalties import ElasticNet, Penalty, Ridge
 from fastgd._solver.objective import Objective
@@ -76,7 +77,7 @@ class Problem:
     def of_target(self, k: int, is_copied: bool = False) -> Self:
         """The same for one column of y."""
         problem = copy.copy(self)
-        problem.reduced = many.target(self.reduced, k, is_copied)
+        problem.reduced = one_target(self.reduced, k, is_copied)
         vars(problem).pop("view", None)
         return problem
 

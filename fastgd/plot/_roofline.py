@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._ladder.profiling.compare import Comparison, Workload
-from fastgd._ladder.profiling.tables import format_number
+from fastgd._ladder.profiling.compare import Comparison, Workload, format_number
 from fastgd.plot._style import GREY, axes, colour_of
 from fastgd.plot._timings import title
 

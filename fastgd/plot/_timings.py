@@ -3,9 +3,8 @@
 import itertools
 from typing import Any
 
-from fastgd._ladder.profiling.compare import Comparison
+from fastgd._ladder.profiling.compare import Comparison, format_seconds, format_speedup
 from fastgd._ladder.profiling.sweeps import curve
-from fastgd._ladder.profiling.tables import format_seconds, format_speedup
 from fastgd.plot._style import GREY, axes, colour_of
 
 

@@ -131,7 +131,7 @@ class Chunked(Dataset):
 
     def _describe(self, sample: Any, categories: Categories) -> None:
         """Set the names, levels and shape from an empty frame with X's columns, and its categories."""
-        from fastgd._data import levels
+        from fastgd._data import features
 
         self.categories = categories
         if sample.ndim == 2 or categories:
@@ -139,7 +139,7 @@ class Chunked(Dataset):
         if self.names and categories:
             if not all(categories.values()):
                 raise ValueError("sample_weight is zero for every sample: some weight must be positive")
-            self.factor_of, self.is_sparse = levels.factor_of(self.names, categories), True
+            self.factor_of, self.is_sparse = features.factor_numbers(self.names, categories), True
             self.shape = self.shape[0], len(self.factor_of)
             self.unit_costs = unit_costs_of(len(self.names) - len(categories), len(categories))
 

@@ -18,7 +18,7 @@ import pandas as pd
 from fastgd._base.columns import Categories
 from fastgd._base.types import Array
 from fastgd._checks import arrays, frames, kinds
-from fastgd._data import levels
+from fastgd._data import features
 
 # Dask has no public test for a shuffle, so match the class names of its expressions.
 _SHUFFLE = re.compile("Shuffle|P2P")
@@ -81,15 +81,15 @@ def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
 def _levels_in(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, Any]]:
     """For each column, the order that it declares, if any, and the labels in rows with weight."""
     piece, weights = pd.DataFrame(piece), None if weights is None else arrays.as_weights(weights, len(piece))
-    columns = {name: levels.read(name, frames.wrapped("X", piece[name]), first_row) for name in names}
+    columns = {name: features.read_levels(name, frames.wrapped("X", piece[name]), first_row) for name in names}
     return {name: (each.labels if each.is_ordered else None, each.used(weights)) for name, each in columns.items()}
 
 
 def _merge_levels(found: list[tuple[Any, list[Any]]]) -> tuple[Hashable, ...]:
     declared, used = found[0][0], {label for _, labels in found for label in labels}
     if declared is None or any(order != declared for order, _ in found):
-        return levels.in_order(list(used), is_ordered=False)
-    return levels.in_order([label for label in declared if label in used], is_ordered=True)
+        return features.in_order(list(used), is_ordered=False)
+    return features.in_order([label for label in declared if label in used], is_ordered=True)
 
 
 def map_rows(function: Callable[..., Array], sample: Array, frame: Any, *arguments: Any) -> Any:

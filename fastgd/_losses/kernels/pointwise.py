@@ -6,13 +6,52 @@ The arguments are a `LossHandle`, the results, whose rows are padded, and then t
 import math
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Kernel, helper, keep_small
-from fastgd._jit.pointers import start_of
+from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.pointers import Pointer, read, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, stack_array, store
-from fastgd._jit.simd.vectors import LANES, where
-from fastgd._losses.kernels import conjugate
-from fastgd._losses.kernels.conjugate import CURVATURE, GAP, LOSS, ROWS, SCORE, SHIFT, SLOPE, Y
+from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.kernels.forms import call_pointwise
+
+# Padded rows of the workspace. The inputs come first: z, y, the shift, and the loss, slope and curvature at z.
+SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
+ROWS = PROBED + 3  # the loss, slope and curvature at the probe start at `PROBED`
+# Probe distances, as multiples of the Newton estimate shift/curvature, nearest first. Any values give a valid bound:
+# near ones make it tighter, and far ones keep it finite where the curvature decays.
+_PROBE_MULTIPLES = (1.125, 2.0, 8.0)
+# The slope's assumed relative rounding error, about 9 machine epsilons. It scales |slope| + curvature·(1 + |z|), whose
+# second term is the effect of rounding z.
+_SLOPE_ROUNDING = 2e-15
+
+
+@linked
+def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -> None:
+    """Bound each row's Fenchel-Young gap by shift·t, where t is a distance over which its slope changes by the shift.
+
+    That needs only convexity: the curvature just suggests where to look. The bound is infinite if no t is found.
+    """
+    keep_small()
+    z, shifts, curvatures = rows + SCORE * stride, rows + SHIFT * stride, rows + CURVATURE * stride
+    gaps, probes = rows + GAP * stride, rows + PROBE * stride
+    for multiple in _PROBE_MULTIPLES:
+        for i in range(0, m, LANES):
+            distance = multiple * read(shifts, i) / read(curvatures, i)
+            write(probes, i, read(z, i) + where(abs(distance) < math.inf, distance, 0.0))
+        call_pointwise(loss, probes, rows + Y * stride, m, rows + PROBED * stride, stride, state)
+        missing = full(0.0)
+        for i in range(0, m, LANES):
+            score, shift, slope = read(z, i), read(shifts, i), read(rows, SLOPE * stride + i)
+            found = read(rows, (PROBED + 1) * stride + i) - slope
+            # The part of the shift that is below the slope's rounding error need not be reached.
+            wanted = abs(shift) - _SLOPE_ROUNDING * (abs(slope) + read(curvatures, i) * (1.0 + abs(score)))
+            gap = where(where(shift < 0.0, -found, found) >= wanted, shift * (read(probes, i) - score), math.inf)
+            gap = where(shift == 0.0, 0.0, where(wanted <= 0.0, 0.0, gap))
+            earlier = read(gaps, i) if multiple > _PROBE_MULTIPLES[0] else gap
+            gap = where(earlier < gap, earlier, gap)
+            write(gaps, i, gap)
+            missing += gap
+        if total(missing) < math.inf:
+            return
+
 
 _PIECE = 136  # samples per piece; not a power of two, to avoid cache-set conflicts between the buffer's rows
 # The damping parabola's minimum, 2·loss/|slope| from z, is kept at least this fraction of |z| away. That bounds the
@@ -74,5 +113,5 @@ def bound_gaps(loss: int, state: Array, results: Array, z: Array, y: Array, shif
     for start in range(0, len(z), _PIECE):
         count = _evaluate_piece(loss, state, piece, z, y, start)
         _copy_in(piece, SHIFT, shift, start, count)
-        conjugate.write_gaps(loss, start_of(state), start_of(piece), _PIECE, count)
+        write_gaps(loss, start_of(state), start_of(piece), _PIECE, count)
         _copy_out(piece, GAP, results[0], start, count)

@@ -52,13 +52,13 @@ class Hessian(abc.ABC):
     def _new_solver(self, penalty: Penalty) -> Solver:
         """It refers to this weakly, since a cycle would keep X alive after the fit."""
 
-    @abc.abstractmethod
     def quadratic_form(self, step: Array) -> float | None:
         """stepᵀ·H·step, if that takes no pass."""
+        return None
 
+    @classmethod
     @abc.abstractmethod
-    def remeasured(self, objective: Objective, theta: Array) -> "Hessian":
-        """One of the same kind, on all of that objective's rows."""
+    def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "Hessian": ...
 
     def solver(self, penalty: Penalty) -> Solver:
         if self._solver is None or self._solved_for is not penalty:
@@ -112,9 +112,6 @@ class DenseHessian(Hessian):
         rows = rows or objective.data
         matrix, scales = rows.reduce(_hessian, objective.by_output(theta), damping)
         return cls(objective, rows, theta, damping, share, RoundingScales(*scales), np.ascontiguousarray(matrix))
-
-    def remeasured(self, objective: Objective, theta: Array) -> "DenseHessian":
-        return self.measure(objective, theta, self.damping)
 
     @property
     def matrix(self) -> Array:

@@ -44,9 +44,6 @@ class ImplicitHessian(Hessian):
             raise ValueError(TOO_LARGE)
         return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*scales), coupling, sums, squares)
 
-    def remeasured(self, objective: Objective, theta: Array) -> "ImplicitHessian":
-        return self.measure(objective, theta, self.damping)
-
     @cached_property
     def classes(self) -> Array:
         """The coupling with a trace of 1, and made regular along what all classes share."""
@@ -57,9 +54,6 @@ class ImplicitHessian(Hessian):
     def diagonal(self) -> Array:
         squares = self.squares.diagonal() if self.squares.ndim == 2 else self.squares
         return np.outer(self.classes.diagonal(), squares).ravel() * self.objective.free
-
-    def quadratic_form(self, step: Array) -> None:
-        return None
 
     @cached_property
     def _curved(self) -> Dataset:

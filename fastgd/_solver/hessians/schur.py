@@ -54,9 +54,6 @@ class BlockHessian(Hessian):
         is_level = np.r_[False, data.factor_of == 0]
         return cls(objective, data, theta, damping, 1.0, RoundingScales(*scales), is_level, levels, border, corner)
 
-    def remeasured(self, objective: Objective, theta: Array) -> "BlockHessian":
-        return self.measure(objective, theta, self.damping)
-
     def joined(self, for_levels: Array, for_others: Array) -> Array:
         vector = np.empty(len(self.is_level))
         vector[self.is_level], vector[~self.is_level] = for_levels, for_others

@@ -15,7 +15,7 @@ from fastgd._jit.compile import Kernel, keep_small, linked
 from fastgd._jit.pointers import Pointer, read, read_spread, read_tile, start_of, write
 from fastgd._jit.simd.memory import load_one
 from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total, where, zero_tile
-from fastgd._losses.kernels import conjugate
+from fastgd._losses.kernels import pointwise
 from fastgd._losses.kernels.forms import call_pointwise
 from fastgd._matrices.kernels import moments
 from fastgd._solver.kernels import tolerances
@@ -28,7 +28,7 @@ MAX_ITERATIONS = 40
 FIRST, ROWS, STATUS, ITERATIONS, COSTS = range(5)
 THETA = COSTS + MAX_ITERATIONS + 1
 # Scratch memory holds the columns, SAMPLE_VECTORS more as long, the Hessian, and PARAMETER_VECTORS like θ.
-SAMPLE_VECTORS, PARAMETER_VECTORS = conjugate.ROWS + 3, 8
+SAMPLE_VECTORS, PARAMETER_VECTORS = pointwise.ROWS + 3, 8
 
 _SHORTEST_STEP = 1e-9  # as a share of Newton's: after 30 halvings, the general solver's damping does better
 _KEEP_HESSIAN = 1e-9  # once the decrement is below this share of the cost, the Hessian has stopped changing
@@ -73,7 +73,7 @@ class Work(NamedTuple):
     loss: int
     state: Pointer
     columns: Pointer  # of [1, X − centre]
-    rows: Pointer  # as `conjugate` lays them out
+    rows: Pointer  # as `pointwise` lays them out
     weights: Pointer
     offset: Pointer
     curvatures: Pointer  # that the Hessian was made from
@@ -120,7 +120,7 @@ def _add_products(work: Work, count: int, values: Pointer, start: int, stop: int
 def _gather(task: Task, first: int, work: Work) -> float:
     """Copy the rows, centre them, and move θ to suit. Returns the total weight."""
     keep_small()
-    m, columns, weights, y = work.m, work.columns, work.weights, work.rows + conjugate.Y * work.stride
+    m, columns, weights, y = work.m, work.columns, work.weights, work.rows + pointwise.Y * work.stride
     for k in range(work.width + SAMPLE_VECTORS):
         write(columns, k * work.stride + (m - 1) // LANES * LANES, full(0.0))
     total_weight, total_offset, heaviest = 0.0, 0.0, 0
@@ -168,11 +168,11 @@ def _cost(work: Work, length: float) -> float:
         write(rows, i, read(work.offset, i))
     _combine(work, work.trial, rows)
     call_pointwise(
-        work.loss, rows, rows + conjugate.Y * stride, work.m, rows + conjugate.LOSS * stride, stride, work.state
+        work.loss, rows, rows + pointwise.Y * stride, work.m, rows + pointwise.LOSS * stride, stride, work.state
     )
     for i in range(0, work.m, LANES):
         weight = read(work.weights, i)
-        costs += where(weight > 0.0, weight * read(rows, conjugate.LOSS * stride + i), 0.0)
+        costs += where(weight > 0.0, weight * read(rows, pointwise.LOSS * stride + i), 0.0)
     return total(costs)
 
 
@@ -180,10 +180,10 @@ def _cost(work: Work, length: float) -> float:
 def _form_hessian(work: Work) -> float:
     """The Hessian at the last point evaluated. Returns the offsets' part of the scores' rounding."""
     keep_small()
-    weighted, offsets = work.rows + conjugate.PROBE * work.stride, full(0.0)
+    weighted, offsets = work.rows + pointwise.PROBE * work.stride, full(0.0)
     for i in range(0, work.m, LANES):
         weight, offset = read(work.weights, i), read(work.offset, i)
-        curvature = where(weight > 0.0, read(work.rows, conjugate.CURVATURE * work.stride + i), 0.0)
+        curvature = where(weight > 0.0, read(work.rows, pointwise.CURVATURE * work.stride + i), 0.0)
         write(work.curvatures, i, curvature)
         offsets += weight * curvature * offset * offset
     _fill(work.hessian, work.p * work.width, 0.0)
@@ -222,10 +222,10 @@ def _factorise(work: Work, damping: float) -> bool:
 def _newton_step(work: Work) -> float:
     """From the last point evaluated, which becomes θ. Returns the square of the Newton decrement."""
     keep_small()
-    factor, width, step, slopes = work.hessian, work.width, work.step, work.rows + conjugate.PROBE * work.stride
+    factor, width, step, slopes = work.hessian, work.width, work.step, work.rows + pointwise.PROBE * work.stride
     for i in range(0, work.m, LANES):
         weight = read(work.weights, i)
-        write(slopes, i, where(weight > 0.0, weight * read(work.rows, conjugate.SLOPE * work.stride + i), 0.0))
+        write(slopes, i, where(weight > 0.0, weight * read(work.rows, pointwise.SLOPE * work.stride + i), 0.0))
     for j in range(0, work.p, LANES):
         write(work.theta, j, read(work.trial, j))
         write(work.gradient, j, read(work.ridge, j) * read(work.trial, j))
@@ -249,7 +249,7 @@ def _newton_step(work: Work) -> float:
 def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
     """The dual point shifts each slope by its row's term of H·step. Damping leaves a residual for the ridge."""
     keep_small()
-    gap, size, shifts = 0.0, 0.0, work.rows + conjugate.SHIFT * work.stride
+    gap, size, shifts = 0.0, 0.0, work.rows + pointwise.SHIFT * work.stride
     for j in range(work.p):
         size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
     for j in range(work.p):
@@ -261,9 +261,9 @@ def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
     _combine(work, work.step, shifts)
     for i in range(0, work.m, LANES):
         write(shifts, i, read(shifts, i) * read(work.curvatures, i))
-    conjugate.write_gaps(work.loss, work.state, work.rows, work.stride, work.m)
+    pointwise.write_gaps(work.loss, work.state, work.rows, work.stride, work.m)
     for i in range(work.m):
-        gap += work.weights[i] * work.rows[conjugate.GAP * work.stride + i]
+        gap += work.weights[i] * work.rows[pointwise.GAP * work.stride + i]
     return gap
 
 
@@ -272,17 +272,17 @@ def _separation(work: Work, task: Task) -> tuple[bool, float]:
     """Whether the unpenalised part of the trial point classifies every row correctly, and the least loss that is left
     to any row whose loss can vanish."""
     keep_small()
-    margins, separates, least = work.rows + conjugate.PROBE * work.stride, True, math.inf
+    margins, separates, least = work.rows + pointwise.PROBE * work.stride, True, math.inf
     low, high = task.low, task.high
     for j in range(0, work.p, LANES):
         write(work.direction, j, where(read(work.ridge, j) > 0.0, 0.0, read(work.trial, j)))
     _fill(margins, work.m, 0.0)
     _combine(work, work.direction, margins)
     for i in range(work.m):
-        weight, y, margin = work.weights[i], work.rows[conjugate.Y * work.stride + i], margins[i]
+        weight, y, margin = work.weights[i], work.rows[pointwise.Y * work.stride + i], margins[i]
         separates &= (weight == 0.0) | (y == high) & (margin > 0.0) | (y == low) & (margin < 0.0)
         if (weight > 0.0) & ((y == low) | (y == high)):
-            least = min(least, weight * work.rows[conjugate.LOSS * work.stride + i])
+            least = min(least, weight * work.rows[pointwise.LOSS * work.stride + i])
     return separates, least
 
 
@@ -293,7 +293,7 @@ def solve_groups(task: Task, records: Array, memory: Array, stride: int) -> None
     p, saturates = records.shape[1] - THETA, task.low == task.low
     width, columns = (p + LANES - 1) // LANES * LANES, start_of(memory) + -intp(memory.ctypes.data) // 8 % LANES
     _fill(columns + p * stride, (width - p) * stride, 0.0)
-    weights, hessian = columns + (width + conjugate.ROWS) * stride, columns + (width + SAMPLE_VECTORS) * stride
+    weights, hessian = columns + (width + pointwise.ROWS) * stride, columns + (width + SAMPLE_VECTORS) * stride
     vectors = hessian + width * width
     for group in range(len(records)):
         record = start_of(records) + group * (THETA + p)

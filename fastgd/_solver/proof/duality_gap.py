@@ -39,9 +39,8 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
     step, dual, rounding = dual_point
     gap = objective.penalty.gap(point.theta, dual, rounding)
     if gap <= enough and step.any():
-        form = (
-            hessian.quadratic_form(step) if hessian.is_exact_at(point) and objective.data.family.is_quadratic else None
-        )
+        is_exact = hessian.is_exact_at(point) and objective.data.family.is_quadratic
+        form = hessian.quadratic_form(step) if is_exact else None
         stack = map(objective.by_output, (hessian.theta, point.theta, step))
         gap += hessian.rows.reduce(_rows_gap, *stack, hessian.damping) if form is None else abs(form) / 2
     return Certificate(math.inf if math.isnan(gap) else gap, hessian, step)

@@ -61,7 +61,7 @@ def recertify(objective: Objective, certificate: Certificate, point: Point, enou
         rest = replace(objective, data=objective.data.map(_without_vanished, params, threshold))
         rest_point = rest.at(point.theta)
         dropped = max(point.losses - rest_point.losses, 0.0)
-        certificate = certify(rest, hessian.remeasured(rest, point.theta), rest_point, 2 * budget)
+        certificate = certify(rest, hessian.measure(rest, point.theta, hessian.damping), rest_point, 2 * budget)
         if not certificate.gap + dropped <= 2 * budget:
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))

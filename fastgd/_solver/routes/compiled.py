@@ -61,10 +61,8 @@ class Compiled(Route):
 
     def solve_groups(self, groups: Groups, spec: Specification, l2: float, tol: float, max_iter: int) -> None:
         rows, firsts, sizes = groups.rows, groups.spans[:, 0], np.diff(groups.spans)[:, 0]
-        task, chosen = (
-            _task(rows, spec, l2, tol, max_iter, False, groups.order),
-            np.flatnonzero(sizes <= self.most_rows),
-        )
+        task = _task(rows, spec, l2, tol, max_iter, False, groups.order)
+        chosen = np.flatnonzero(sizes <= self.most_rows)
         work = (sizes[chosen] + 32).cumsum() * (rows.shape[1] + 4) ** 2
         batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
         intercepts = rows.family.link(groups.means) * spec.fit_intercept

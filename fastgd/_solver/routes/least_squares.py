@@ -13,10 +13,10 @@ from fastgd._base.arithmetic import EPSILON, inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
-from fastgd._data import Dataset, Rows, folds, many
+from fastgd._data import Dataset, Rows, folds
 from fastgd._data.dataset import add_parts
 from fastgd._data.passes import centred_gram
-from fastgd._data.targets import name_target
+from fastgd._data.targets import cross_products, name_target, offset_moments
 from fastgd._penalties import Penalty
 from fastgd._solver.hessians.dense import DenseHessian, RoundingScales
 from fastgd._solver.kernels.tolerances import RESOLUTION, allowed_gap
@@ -142,10 +142,10 @@ class _SharedGram(Sharing):
     shares_passes = True
 
     def __init__(self, data: Dataset, first: Objective) -> None:
-        moments: Any = data.reduce(many.offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
+        moments: Any = data.reduce(offset_moments) if data.has_offset else np.zeros((2, data.n_targets))
         offset_sums, self._offset_squares = moments
         intercepts = (data.targets.mean - offset_sums / data.targets.total_weight) * first.fit_intercept
-        products, squares = data.reduce(many.cross_products, intercepts)
+        products, squares = data.reduce(cross_products, intercepts)
         if not np.isfinite(squares).all():
             raise ValueError(TOO_LARGE.replace("X", name_target(data, int(np.isfinite(squares).argmin()))))
         self._penalty, self._terms = first.penalty, (intercepts, products, squares)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._data import Dataset, Rows, many, sampling
+from fastgd._data import Dataset, Rows, sampling
+from fastgd._data.targets import evaluate_targets, one_target
 from fastgd._solver import cost_model
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.routes.base import Sharing
@@ -92,9 +93,9 @@ class _JointPasses(Sharing):
         if data.family.importance(data.targets.mean, data.targets.mean) is not None:
             return sampling.gather(data, self.share)
         self._common_sample = self._common_sample or sampling.gather(self.data, self.share)
-        return many.target(self._common_sample, member.k, is_copied=True)
+        return one_target(self._common_sample, member.k, is_copied=True)
 
     def _evaluate(self, trials: list[tuple[_Member, Array]]) -> Iterator[tuple[_Member, Point]]:
         chosen, thetas = np.array([member.k for member, _ in trials]), np.array([theta for _, theta in trials])
-        for (member, theta), *sums in zip(trials, *self.data.reduce(many.evaluate, chosen, thetas), strict=True):
+        for (member, theta), *sums in zip(trials, *self.data.reduce(evaluate_targets, chosen, thetas), strict=True):
             yield member, member.search.objective.point(theta, *sums)

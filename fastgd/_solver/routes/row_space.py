@@ -48,12 +48,10 @@ class _Basis(abc.ABC):
         self.unpenalised = np.flatnonzero((ridge == 0) & ridge.any())
         self.scale = inverse_or_zero(np.sqrt(ridge / ridge.max() if ridge.any() else self._sums_of_squares()))
         self._factorise()
-        unpenalised = (
-            rows.with_columns(self.unpenalised).matrix.dense_rows(self.live) if len(self.unpenalised) else None
-        )
         features = self.features if self.features.size else np.zeros((len(self.live), 1))
-        matrix = Dense(np.ascontiguousarray(features if unpenalised is None else np.hstack([unpenalised, features])))
-        self.set_targets(objective, matrix)
+        if len(self.unpenalised):
+            features = np.hstack([rows.with_columns(self.unpenalised).matrix.dense_rows(self.live), features])
+        self.set_targets(objective, Dense(np.ascontiguousarray(features)))
 
     def set_targets(self, objective: Objective, matrix: Matrix) -> None:
         """Pose the reduced problem for this objective's y."""
@@ -136,9 +134,7 @@ class _CholeskyBasis(_Basis):
         data, params = self.data, reduced.by_output(theta)
         z = params[:, :1] + params[:, 1:] @ data.matrix.operand.T + (0.0 if data.offset is None else data.offset)
         slopes = data.weighted(data.family.slopes(z, data.y))
-        true, seen = (
-            np.square(dual).sum() for dual in (self._combine_rows(slopes) * self.scale, slopes @ self.features)
-        )
+        true, seen = np.square(self._combine_rows(slopes) * self.scale).sum(), np.square(slopes @ self.features).sum()
         return float(abs(true - seen) + 4 * EPSILON * true) / (2 * reduced.penalty.ridge.max())
 
 
