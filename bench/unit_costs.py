@@ -1,0 +1,98 @@
+"""Measure the constants of the cost model that chooses `fit`'s route: `python bench/unit_costs.py`.
+
+Each is the slope of a time against the amount of one kind of work. The model compares times only with one another, so
+the measurements are also shown at the speed of its nominal machine. Revise a constant that is out by over 3 times.
+"""
+
+import math
+import timeit
+
+import numpy as np
+import scipy.sparse
+from scipy.optimize import nnls
+
+from fastgd._base.text import format_table
+from fastgd._data import load, passes
+from fastgd._jit.blas import blas_threads
+from fastgd._matrices.dense import Dense
+from fastgd._matrices.sparse import Sparse
+from fastgd._solver import cost_model
+from fastgd._solver.hessians.dense import DenseHessian, curvature_weighted
+from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.search.loop import Search
+from fastgd._solver.subproblem import direct_solver
+
+rng = np.random.default_rng(0)
+
+
+def seconds(work):
+    work()
+    return min(timeit.repeat(work, number=1, repeat=7))
+
+
+def objective(X, l1=0.0):
+    problem = Problem(load(X, rng.random(X.shape[0]), "logistic"), Specification(fit_intercept=True))
+    return problem.objective(problem.penalty(l1, 1.0))
+
+
+def of_pass(X):
+    cost = objective(X)
+    return seconds(lambda: cost.at(np.full(cost.size, 0.01)))
+
+
+def of_gram(X):
+    data = objective(X).data
+    return seconds(lambda: passes.gram(data)) / (data.shape[0] * (data.elements / data.shape[0] + 8) ** 2)
+
+
+def of_iteration():
+    """On so little data that only Python's part counts."""
+    cost = objective(rng.normal(size=(64, 8)))
+    hessian = DenseHessian.measure(cost, cost.baseline())
+
+    def descend():
+        search = Search.limited(cost, 0.0, 4, unproven=True)
+        search.start()
+        search.descend(hessian, lambda *_: True)
+
+    return seconds(descend) / 5
+
+
+def of_solver(n, l1):
+    """A factorisation and one step. Under a light lasso, every coefficient joins the active set."""
+    cost = objective(rng.normal(size=(3 * n, n)), l1)
+    point = cost.at(cost.baseline())
+    hessian = DenseHessian.measure(cost, point.theta)
+    return seconds(lambda: direct_solver(hessian, cost.penalty, None).step(point.theta, point.gradient, 1.0))
+
+
+def measure():
+    """Each constant's name, its value in the model, and its value here."""
+    dense, narrow = rng.normal(size=(200_000, 200)), rng.normal(size=(4_000_000, 1))
+    sparse = scipy.sparse.random_array((100_000, 1000), density=0.03, format="csr", rng=rng)
+    read, row = np.linalg.solve(
+        [[dense.size, len(dense)], [narrow.size, len(narrow)]], [of_pass(dense), of_pass(narrow)]
+    )
+    rows, z = objective(narrow).data, narrow.T.copy()
+    sizes = np.array([200, 500, 1000, 2000])
+    times = np.array([of_solver(n, 0.0) for n in sizes])
+    entry, step = nnls(np.c_[sizes**2, sizes**3] / times[:, None], np.ones(len(sizes)))[0]
+    yield "CALL", cost_model.CALL, of_iteration()
+    yield "ROW", cost_model.ROW, row
+    yield "ROW_CURVATURE", cost_model.ROW_CURVATURE, seconds(lambda: curvature_weighted(rows, z, 0.0)) / len(narrow)
+    yield "MATRIX_ENTRY", cost_model.MATRIX_ENTRY, entry
+    yield "CHOLESKY_STEP", cost_model.CHOLESKY_STEP, step
+    yield "FACTOR_ENTRY", cost_model.FACTOR_ENTRY, of_solver(800, 1e-6) / (800**2 * (800 + 800 / 16))
+    yield "Dense read", Dense.unit_costs.read, read
+    yield "Dense multiply", Dense.unit_costs.multiply, of_gram(dense)
+    yield "Sparse read", Sparse.unit_costs.read, (of_pass(sparse) - row * sparse.shape[0]) / sparse.nnz
+    yield "Sparse multiply", Sparse.unit_costs.multiply, of_gram(sparse)
+
+
+if __name__ == "__main__":
+    with blas_threads(1), np.errstate(all="ignore"):  # as in `fit`
+        found = list(measure())
+    speed = math.exp(np.mean([math.log(model / here) for _, model, here in found]))
+    lines = [[name, *(f"{value:.1e}" for value in (model, here, here * speed))] for name, model, here in found]
+    print(format_table([["seconds", "model", "here", "at nominal speed"], *lines]))
+    print(f"This machine is {speed:.1f} times as fast as the nominal one.")
