@@ -16,7 +16,7 @@ from reference import LOSSES, MORE_LOSSES, Model
 import fastgd
 from fastgd import Result, fit
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 # What the stored files were fitted to.
 FRAME = pd.DataFrame({"hours": [1.0, 2, 3, 4, 5, 6], "desk": pd.Categorical(list("abbaab"))})
 SCORES = np.array([2.0, 0, 5, 6, 6, 9])

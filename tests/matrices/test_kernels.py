@@ -164,6 +164,8 @@ def test_the_last_slab_has_work_for_every_thread(monkeypatch, slabs):
 
 
 EVERYTHING = """
+import sys
+sys.path.append("matrices")
 import fastgd, numpy as np, test_kernels as t
 for form in {forms}:
     for shape in t.SMALL[::3] + t.LARGE[:-1]:

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 import fastgd
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 # What the stored files were fitted to. Each was written once, by the release that it is named for: never rewrite one.
 FRAME = pd.DataFrame({"hours": [1.0, 2, 3, 4, 5, 6], "naps": [2.0, 0, 1, 1, 3, 0]})
 SCORES, GRADES = np.array([2.0, 3, 5, 6, 6, 9]), np.array(["c", "c", "b", "b", "a", "a"])
@@ -62,7 +62,7 @@ def test_stored_estimators_open_whole():
 
 
 def test_a_result_of_format_1_gains_the_fields_of_format_2():
-    old = pickle.loads((Path(__file__).parent / "stored" / "result-0.1.0.pickle").read_bytes())
+    old = pickle.loads((Path(__file__).parents[1] / "stored" / "result-0.1.0.pickle").read_bytes())
     assert (old.format_version, old.categories, old.coef_names) == (2, {}, ("hours", "naps"))
 
 

@@ -34,7 +34,7 @@ def test_the_rows_make_a_frame_and_a_table():
 
 def test_the_table_and_the_manual_share_a_legend():
     text = str(fastgd.Comparison([], "", None))
-    manual = (Path(__file__).parent.parent / "docs" / "ladder.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "ladder.md").read_text(encoding="utf-8")
     for key, column in COLUMNS.items():
         assert f"{column.title}: {column.meaning}" in text
         assert f"| {column.title} | `{key}` | {column.meaning}" in manual
