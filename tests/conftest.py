@@ -1,12 +1,16 @@
+"""Settings and fixtures for every folder. The modules beside this file can be imported from any of them."""
+
 import os
 import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
+pytest.register_assert_rewrite("kernel_checks", "optima")
 
 # The same examples every time. A first call may compile, so there is no deadline.
 settings.register_profile(
@@ -29,3 +33,16 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def quiet_arithmetic():
+    """As in `fit`, where a division by 0 is how a gap becomes infinite."""
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture
+def one_round(monkeypatch):
+    """Times each contender once."""
+    monkeypatch.setattr("fastgd._ladder.profiling.timing._MAX_ROUNDS", 1)

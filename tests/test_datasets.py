@@ -1,3 +1,5 @@
+"""The bundled data set and the made problems."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose

@@ -1,3 +1,5 @@
+"""The plots draw what was computed."""
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd

@@ -1,3 +1,5 @@
+"""Input as people hold it is accepted, and each mistake is named."""
+
 import decimal
 import functools
 import tracemalloc

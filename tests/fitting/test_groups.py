@@ -67,7 +67,7 @@ def test_bounds_hold_in_each_group(loss):
     assert (results.theta[:, 1:].min(), results.theta[:, 1:].max()) == (0, 0.1)
 
 
-def test_a_group_too_large_for_the_small_route_among_small_ones():
+def test_a_group_too_large_for_the_compiled_route_among_small_ones():
     checked_groups(Penalised.random(70_100, 2, "poisson", extras=True), scattered([50, 70_000, 50]))
 
 

@@ -1,3 +1,5 @@
+"""The vector types and their mathematics, against NumPy and libm."""
+
 import math
 
 import numba

@@ -1,3 +1,5 @@
+"""`gradient_descent`: its steps, rates, stopping rules and batches."""
+
 import itertools
 import pickle
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""The values and derivatives of the main losses, and a user's own `Loss`."""
+
 import math
 import pickle
 
@@ -7,9 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from optima import either_route
 from reference import LOSSES, SCALAR_LOSSES, Model
+from scipy.special import expit
 
 import fastgd
+from fastgd._losses import family_of
 
 
 def huber(z, y):
@@ -124,3 +129,23 @@ def test_an_already_jitted_loss():
     model = Model.random(50, 2)
     loss = fastgd.Loss(numba.njit(lambda z, y: ((z - y) ** 2 / 2, z - y)))
     assert model.gap(fastgd.fit(model.X, model.y, loss=loss).theta) < 1e-14
+
+
+@pytest.mark.parametrize("level", [0, 10, 30])
+@either_route
+def test_the_poisson_cost_of_an_exact_fit_is_not_negative(level, solve):
+    x = np.linspace(0, 1, 50)
+    run = solve(x, np.exp(level + x), loss="poisson")
+    assert run.status == "optimal"
+    assert 0 <= run.cost_history.min() <= run.cost < 1e-25 * np.exp(level)
+    assert_allclose(run.theta, [level, 1], atol=1e-11)
+
+
+@pytest.mark.parametrize("m", [1, 7, 135, 136, 137, 1000])
+def test_a_loss_row_by_row(m):
+    z, y = np.linspace(-30, 30, m), 1.0 * (np.arange(m) % 2)
+    losses, slopes = Model(None, y, "logistic").terms(z)
+    curvatures, family = expit(z) * expit(-z), family_of("logistic")
+    assert_allclose(family.tabulate(z, y), [losses, slopes, curvatures], rtol=1e-12)
+    damped = np.maximum(curvatures, 0.1 * slopes**2 / (2 * losses))
+    assert_allclose(family.curvature(z[None], y, 0.1), [damped], rtol=1e-7)

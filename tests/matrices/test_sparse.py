@@ -1,12 +1,18 @@
+"""Sparse X, against the same matrix held dense."""
+
 import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from optima import assert_least, least_cost
+from penalised import Penalised
 from reference import LOSSES, Model
 
 import fastgd
+from fastgd import fit
 
 
 def thinned(m, n, loss="logistic", **fields):
@@ -121,3 +127,19 @@ def test_a_bad_value_is_located():
     X[3, 1] = np.inf
     with pytest.raises(ValueError, match="infinite value at row 3, column 1"):
         fastgd.fit(sp.csc_array(X), np.arange(5))
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_empty_sparse_columns_cost_little_memory(penalty):
+    model, n = Penalised.random(200, 5, "logistic", **{penalty: 2.0}), 1_000_000
+    narrow = scipy.sparse.csr_array(model.X)
+    X = scipy.sparse.csr_array((narrow.data, narrow.indices * 200_000, narrow.indptr), (200, n))
+    model.solve(fit, X)  # compiling takes memory of its own
+    tracemalloc.start()
+    try:
+        run = model.solve(fit, X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_least(run, least_cost(model))
+    assert peak < 5 * 8 * n

@@ -1,3 +1,5 @@
+"""A result as JSON, written and read back."""
+
 import dataclasses
 import datetime
 import decimal

@@ -1,3 +1,5 @@
+"""`Result`, and the pickles of earlier releases."""
+
 import dataclasses
 import gc
 import pickle

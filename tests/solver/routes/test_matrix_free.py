@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from gaps import Case
 from hypothesis import given
 from hypothesis import strategies as st
 from penalised import Penalised
 from reference import Model
-from test_certificate import Case
 
 from fastgd import fit
 from fastgd._solver.hessians.implicit import ImplicitHessian

@@ -1,4 +1,4 @@
-"""Gamma, Tweedie, the negative binomial and Huber."""
+"""Gamma, and the losses with a parameter: Tweedie, the negative binomial and Huber."""
 
 import decimal
 import pickle
@@ -91,14 +91,6 @@ def test_tweedie_ends_in_the_named_losses(power, name):
     run, named = model.solve(fit, loss=Tweedie(power)), model.solve(fit)
     assert_allclose([run.cost, *run.theta], [named.cost, *named.theta], rtol=1e-11)
     assert run.loss == Tweedie(power)
-
-
-@pytest.mark.parametrize("loss", MORE_LOSSES[1:3], ids=str)
-def test_a_group_of_zeros_is_separable(loss):
-    model, group = Model.random(300, 2, loss), np.arange(300) % 50 == 0
-    with pytest.warns(fastgd.ConvergenceWarning, match="separable.*column 2"):
-        run = fit(np.c_[model.X, group], np.where(group, 0, model.y), loss=loss)
-    assert_allclose(run.theta[:3], fit(model.X[~group], model.y[~group], loss=loss).theta, atol=1e-4)
 
 
 @pytest.mark.parametrize(

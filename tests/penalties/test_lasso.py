@@ -1,9 +1,12 @@
+"""The L1 penalty: its optimality conditions and exact zeros."""
+
 import numpy as np
 import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from penalised import Penalised
 from reference import LOSSES, Model
 
 from fastgd import fit
@@ -50,3 +53,12 @@ def test_thousands_of_active_sparse_columns(loss):
     model = Model.random(9000, 2600, loss, l1=0.2)
     model.X[abs(model.X) < 2.6] = 0
     assert 2000 < np.count_nonzero(solved(model, scipy.sparse.csr_array(model.X), tol=1e-13).coef) < 2600
+
+
+@pytest.mark.parametrize("l1", [20.0, 0.5])
+def test_wide_l1_poisson_with_large_counts(l1):
+    model = Penalised.random(40, 400, "poisson", l1=l1)
+    model.y = np.random.default_rng(0).poisson(np.exp(2 + 1.5 * model.X[:, 0] - model.X[:, 1])).astype(float)
+    run = model.solve(fit)
+    assert run.status == "optimal"
+    assert model.l1_violation(run.theta) < 1e-6

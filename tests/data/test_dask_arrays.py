@@ -1,3 +1,5 @@
+"""Dask arrays, against the same data in memory."""
+
 import os
 import signal
 import time

@@ -1,4 +1,4 @@
-"""Small problems, solved in one compiled call, and predictions for a few rows. Each must agree with the general way."""
+"""The compiled route, which solves a small problem in one call, against the general routes."""
 
 import itertools
 from unittest import mock
@@ -6,27 +6,27 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from optima import generally
 from penalised import Penalised
-from reference import LOSSES, SCALAR_LOSSES, Model
+from reference import SCALAR_LOSSES, Model
 
 import fastgd
 from fastgd import fit
 from fastgd._solver.search.loop import Search
 
 
-def small(model, X=None, **options):
+def compiled(model, X=None, **options):
     with mock.patch.object(Search, "__init__", side_effect=AssertionError("the compiled route gave up")):
         return model.solve(fit, X, **options)
 
 
 def general(model, X=None, **options):
-    return model.solve(fit, X, callback=lambda state: False, **options)
+    return model.solve(generally, X, **options)
 
 
 def assert_agree(model, X=None, **options):
-    quick, slow = small(model, X, **options), general(model, X, **options)
+    quick, slow = compiled(model, X, **options), general(model, X, **options)
     assert (quick.status, slow.status) == ("optimal", "optimal")
     assert_allclose(model.scores(quick.theta), model.scores(slow.theta), atol=1e-8)
     assert_allclose([quick.cost, quick.cost_history[-1], slow.cost], model.cost(quick.theta), rtol=1e-9)
@@ -49,7 +49,7 @@ def test_every_remainder_of_rows_and_columns(loss, extras, fit_intercept):
 def test_the_layout_changes_no_bit(loss, order, dtype):
     model = Model.random(75, 5, loss, extras=True)
     model.X = model.X.astype("f4").astype("f8")
-    assert_array_equal(small(model, np.asarray(model.X, dtype, order)).theta, small(model).theta)
+    assert_array_equal(compiled(model, np.asarray(model.X, dtype, order)).theta, compiled(model).theta)
 
 
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
@@ -73,20 +73,20 @@ def test_penalty_weights_and_standardising(loss, standardize, fit_intercept):
 def test_a_start_is_taken_in_the_callers_units_and_is_not_written_to(loss):
     model = Model.random(100, 3, loss, extras=True)
     model.X += 4
-    best = small(model).theta
+    best = compiled(model).theta
     start = best + np.array([0.4, -0.1, 0.2, -0.2])
     before = start.copy()
     assert assert_agree(model, init=start).cost_history[0] == pytest.approx(model.cost(before), rel=1e-12)
     assert_array_equal(start, before)
-    assert small(model, init=best).n_iter <= 1
+    assert compiled(model, init=best).n_iter <= 1
 
 
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
 def test_rows_without_weight_may_hold_anything_finite(loss):
     model = Penalised.random(70, 3, loss, extras=True)
-    expected = small(model.rows(slice(9, None))).theta
+    expected = compiled(model.rows(slice(9, None))).theta
     model.sample_weight[:9], model.X[:9], model.offset[:9] = 0, 1e300, -np.inf
-    assert_allclose(small(model).theta, expected, rtol=1e-10)
+    assert_allclose(compiled(model).theta, expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize("weight", [0.0, 1.0])
@@ -112,7 +112,7 @@ def test_constant_duplicate_and_dummy_columns(loss, init):
 def test_separation_names_the_column():
     x = np.linspace(-1, 1, 40)
     model = Model(pd.DataFrame({"batch": np.ones(40), "dose": x}), x > 0.3, "logistic")
-    for solve in (small, general):
+    for solve in (compiled, general):
         with pytest.warns(fastgd.ConvergenceWarning, match="separable.*column 'dose',"):
             run = solve(model)
         assert run.status == "separated"
@@ -125,7 +125,7 @@ def test_what_it_cannot_prove_goes_on_to_a_general_route():
     run = model.solve(fit)
     assert run.status == "optimal"
     tame = Model(np.c_[model.X[:, 0], 1e8 * (model.X[:, 1] - model.X[:, 0])], model.y)
-    assert model.cost(run.theta.astype(np.longdouble)) == pytest.approx(small(tame).cost, rel=1e-10)
+    assert model.cost(run.theta.astype(np.longdouble)) == pytest.approx(compiled(tame).cost, rel=1e-10)
 
 
 @pytest.mark.parametrize("max_iter", [0, 1, 2])
@@ -133,33 +133,3 @@ def test_the_iteration_limit_holds(max_iter):
     with pytest.warns(fastgd.ConvergenceWarning, match="max_iter"):
         run = Model.random(100, 3, "logistic").solve(fit, max_iter=max_iter)
     assert (run.status, run.n_iter) == ("max_iter", max_iter)
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("extras", [False, True])
-def test_a_prediction_for_one_row_agrees_with_those_for_many(loss, dtype, extras):
-    model = Model.random(3000, 3, loss, extras=extras, fit_intercept=extras)
-    X, run = model.X.astype("f4").astype(dtype), model.solve(fit)
-    many = run.predict(X.astype("f8"), offset=model.offset)
-    for part in (slice(5, 6), slice(0, 40, 7)):
-        offset = model.offset[part] if extras else None
-        few = run.predict(X[part], offset=offset)
-        assert (few.shape, few.dtype) == (many[part].shape, np.float64)
-        assert_allclose(few, many[part], rtol=1e-12, atol=1e-15)
-        assert_allclose(run.predict(scipy.sparse.csr_array(X[part], dtype="f8"), offset=offset), few, atol=1e-14)
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        (np.array([[1, np.nan]]), "row 0.*column 1"),
-        (np.array([[np.inf, 1]]), "row 0.*column 0"),
-        (np.ma.array([[1.0, 2.0]], mask=[[0, 1]]), "row 0.*column 1"),
-        (np.ones((1, 3)), "3 features"),
-        (np.ones(2), r"\(1, 2\)"),
-    ],
-)
-def test_one_bad_row_is_refused_even_where_its_coefficient_is_zero(row, message):
-    with pytest.raises(ValueError, match=message):
-        fit([[0, 1], [1, 1], [2, 1]], [1, 3, 4]).predict(row)

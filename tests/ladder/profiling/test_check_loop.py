@@ -1,34 +1,20 @@
-"""A user's own descent, in `compare` and on the command line."""
+"""A user's own descent in `compare`: timed if it is right, and diagnosed if not."""
 
 import functools
-import inspect
-import json
 import math
 
 import numba
 import pytest
 import scipy.sparse
+from loops import descend
 from reference import Model
 
 import fastgd
-from fastgd._cli import main
-from fastgd._ladder.profiling import timing
+
+pytestmark = pytest.mark.usefixtures("one_round")
 
 MODEL = Model.random(300, 3)
 MODEL.X += 0.5 * MODEL.X[:, :1] + 1
-
-
-@pytest.fixture(autouse=True)
-def one_round(monkeypatch):
-    monkeypatch.setattr(timing, "_MAX_ROUNDS", 1)
-
-
-def descend(X, y, theta, learning_rate, iterations):
-    for _ in range(iterations):
-        errors = theta[0] + X @ theta[1:] - y
-        theta[0] -= learning_rate * errors.mean()
-        theta[1:] -= learning_rate * (errors @ X) / len(y)
-    return theta
 
 
 def in_stages(stages, scale=1, **fields):
@@ -141,39 +127,3 @@ def test_steps_that_are_not_plain_are_refused(option):
 def test_a_loop_needs_a_dense_array():
     with pytest.raises(ValueError, match="NumPy array"):
         MODEL.solve(fastgd.compare, scipy.sparse.csr_array(MODEL.X), variants=[descend])
-
-
-class TestCommandLine:
-    @pytest.fixture(autouse=True)
-    def files(self, tmp_path, monkeypatch):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored
-        chatty = "def lost(X, y, theta, *_):\n    print('hello')\n    return theta * float('nan')\n"
-        (tmp_path / "json.py").write_text(f"print('hello')\n{inspect.getsource(descend)}{chatty}")
-        (tmp_path / "broken.py").write_text("\n1 / 0\n")
-
-    def test_compare(self, capsys):
-        main(["compare", "--shape=200x3", "--variants=gram", "--loop=json.py:descend", "--loop=json.py:lost", "--json"])
-        out, err = capsys.readouterr()
-        rows = [(row["variant"], row["speedup"] is None) for row in json.loads(out)["rows"]]
-        assert rows == [("gram", False), ("descend", False), ("lost", True)]
-        assert "fastgd: warning: lost is not finite" in err
-
-    def test_profile(self, capsys):
-        main(["profile", "--sweeps=order", "--variants=blocked", "--loop=json.py:descend", "--budget=1e4", "--json"])
-        points = json.loads(capsys.readouterr().out)["points"]
-        assert [point["variant"] for point in points if point["seconds_per_iter"] > 0] == ["blocked", "descend"] * 2
-
-    @pytest.mark.parametrize(
-        ("loop", "message"),
-        [
-            ("json.py", "not FILE.py:FUNCTION"),
-            ("absent.py:descend", "no file absent.py"),
-            ("json.py:ascend", "it defines descend, lost"),
-            ("broken.py:descend", "ZeroDivisionError at line 2"),
-        ],
-    )
-    def test_a_loop_that_cannot_be_loaded(self, capsys, loop, message):
-        with pytest.raises(SystemExit, match="2"):
-            main(["compare", "--loop", loop])
-        assert message in capsys.readouterr().err

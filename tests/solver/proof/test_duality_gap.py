@@ -1,7 +1,4 @@
-"""Each bound on the gap, against the true gap at a point that is not the optimum.
-
-A bound must hold, and must be within less than 10 times the truth, so that one a tenth of the size would not hold.
-"""
+"""Each bound on the duality gap, against the true gap at a point that is not the optimum."""
 
 import functools
 import itertools
@@ -9,22 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gaps import Case
 from numpy.testing import assert_allclose
 from penalised import Penalised
 from reference import LOSSES, SCALAR_LOSSES, Model
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, kl_div, rel_entr, softmax
 
 from fastgd import fit
-from fastgd._data import load, sampling
-from fastgd._losses import family_of
-from fastgd._penalties import ElasticNet, Ridge
-from fastgd._solver import problem
+from fastgd._data import sampling
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.proof.duality_gap import certify
 from fastgd._solver.routes.least_squares import Expansion
 
+pytestmark = pytest.mark.usefixtures("quiet_arithmetic")
+
+# A bound must hold, and must be less than 10 times the truth, so that one a tenth of the size would not hold.
 PENALTIES = {
     "none": dict(l2=0.0),
     "ridge": dict(l2=600.0),
@@ -32,41 +28,6 @@ PENALTIES = {
     "bounds": dict(l2=0.0, bounds=(-0.1, 0.15)),
 }
 CASES = [case for case in itertools.product(LOSSES, PENALTIES) if case != ("softmax", "bounds")]
-
-
-@pytest.fixture(autouse=True)
-def _quiet_arithmetic():
-    """As in `fit`, where a division by 0 is how a gap becomes infinite."""
-    with np.errstate(all="ignore"):
-        yield
-
-
-class Case:
-    """One problem, as fastgd sees it and as the reference does."""
-
-    def __init__(self, model):
-        self.model, self.best = model, model.optimum()
-        self.data = load(model.X, model.y, model.loss, model.sample_weight, model.offset)
-        self.problem = problem.Problem(
-            self.data, problem.Specification.of(self.data, True, None, False, model.bounds, True)
-        )
-        self.objective = self.problem.objective(self.problem.penalty(model.l1, model.l2))
-
-    def displaced(self, size, seed, on_the_face=True):
-        """On the face, what the optimum has at 0 or at a bound stays there, and no sign changes."""
-        (lower, upper), best = self.model.limits, self.best
-        move = np.random.default_rng(seed).normal(0, size, best.shape)
-        moving = (abs(best) > abs(move)) & (lower < best) & (best < upper) if on_the_face else True
-        theta = np.clip(best + move * moving, lower, upper)
-        return self.objective.at(self.problem.private(self.objective, self.data.private_theta("θ", theta, True)))
-
-    def true_gap(self, point):
-        theta = self.problem.public(self.objective, point.theta)
-        return (self.model.cost(theta) - self.model.cost(self.best)) * self.model.weights.sum()
-
-    def gap_ratio(self, hessian, point):
-        bound = certify(self.objective, hessian, point, enough=point.cost / 2).gap
-        return bound / self.true_gap(point)
 
 
 @functools.cache
@@ -134,74 +95,6 @@ def test_a_sample_that_misses_a_column_proves_nothing(loss):
     assert case.gap_ratio(DenseHessian.measure(case.objective, point.theta, rows=others, share=0.95), point) == np.inf
 
 
-def rows_and_their_gaps(loss, size):
-    """Scores, targets, shifts, and the exact Fenchel-Young gaps: the divergences of the shifted predictions."""
-    rng = np.random.default_rng(7)
-    z = rng.normal(0, 3, (4 if loss == "softmax" else 1, 203))
-    move = size * rng.uniform(0.3, 1, z.shape) * rng.choice([-1, 1], z.shape)
-    hypothesis = {"squared": np.positive, "logistic": expit, "poisson": np.exp}.get(loss, lambda z: softmax(z, axis=0))
-    here, there = hypothesis(z), hypothesis(z + move)
-    if loss == "squared":
-        gaps = move**2 / 2
-    elif loss == "logistic":
-        gaps = rel_entr(there, here) + rel_entr(expit(-z - move), expit(-z))
-    else:
-        gaps = kl_div(there, here)
-    return z, rng.integers(0, 2 if loss == "logistic" else 4, 203).astype(float), there - here, gaps.sum(axis=0)
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize(("size", "slack"), [(1e-2, 2.5), (0.3, 5)])
-def test_a_losss_conjugate_gap_holds_and_is_tight(loss, size, slack):
-    z, y, shift, gaps = rows_and_their_gaps(loss, size)
-    gap_ratio = family_of(loss).conjugate_gap(z, y, shift) / gaps
-    assert 1 - 1e-9 <= gap_ratio.min() <= gap_ratio.max() < slack
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-def test_a_losss_conjugate_gap_holds_for_large_shifts_and_is_zero_for_none(loss):
-    z, y, shift, gaps = rows_and_their_gaps(loss, 4.0)
-    assert (family_of(loss).conjugate_gap(z, y, shift) >= gaps * (1 - 1e-9)).all()
-    assert not family_of(loss).conjugate_gap(z, y, 0 * shift).any()
-
-
-@pytest.mark.parametrize(
-    ("loss", "shift"), [("logistic", [0.6]), ("logistic", [-0.6]), ("poisson", [-1.1]), ("softmax", [0.6, -0.6])]
-)
-def test_a_slope_that_the_loss_never_has_gives_an_infinite_gap(loss, shift):
-    shift = np.array(shift)[:, None]
-    assert family_of(loss).conjugate_gap(0 * shift, np.ones(1), shift) == [np.inf]
-
-
-def searched_gap(theta, dual, ridge, lasso, lower, upper):
-    """The definition, for one coefficient, with the maximum found by search."""
-
-    def tilted(u):
-        return ridge / 2 * u**2 + lasso * abs(u) - dual * u
-
-    low, high = max(lower, -100), min(upper, 100)
-    inside = minimize_scalar(tilted, bounds=(low, high), options=dict(xatol=1e-10)).x
-    best = min((np.clip(0, low, high), low, high, inside), key=tilted)
-    return np.inf if abs(best) == 100 else tilted(theta) - tilted(best)
-
-
-@pytest.mark.parametrize("limits", [(-np.inf, np.inf), (0, np.inf), (-1, 0.5), (0.2, 2), (-np.inf, -0.3)], ids=str)
-@pytest.mark.parametrize(("ridge", "lasso"), [(0, 0), (0.7, 0), (0, 1.3), (0.7, 1.3)])
-def test_a_penaltys_conjugate_gap_is_exact(ridge, lasso, limits):
-    penalties = [ElasticNet(*np.array([[ridge], [lasso], *zip(limits)], float))]
-    if not lasso and np.isinf(limits).all():
-        penalties.append(Ridge(np.array([float(ridge)])))
-    for penalty, theta, dual in itertools.product(penalties, np.clip([-2, 0, 0.4], *limits), [-3, -0.6, 0, 1, 2.5]):
-        gap = penalty.conjugate_gap(np.array([theta], float), np.array([dual], float))
-        assert gap == pytest.approx(searched_gap(theta, dual, ridge, lasso, *limits), abs=1e-9)
-
-
-def test_a_penalty_forgives_rounding_and_no_more():
-    lasso = ElasticNet(np.zeros(2), np.ones(2), np.full(2, -np.inf), np.full(2, np.inf))
-    gaps = [lasso.gap(np.array([2.0, 0.0]), np.array([1, -1 - by]), np.full(2, 1e-12)) for by in (5e-13, 2e-12)]
-    assert gaps == [0, np.inf]
-
-
 @pytest.mark.parametrize("penalty", PENALTIES)
 def test_the_gram_matrixs_bound_holds_and_is_tight_along_the_flattest_direction(penalty):
     weak = {"ridge": dict(l2=1.0), "lasso": dict(l2=0.0, l1=0.1), "bounds": dict(l2=0.0, bounds=(-9, 9))}
@@ -230,7 +123,7 @@ def test_a_singular_gram_matrix_bounds_nothing():
 
 
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
-def test_the_small_routes_gap_holds_and_is_tight(loss):
+def test_the_compiled_routes_gap_holds_and_is_tight(loss):
     """Its damped steps leave a faint difference of two columns unfitted, so only its gap knows what is left."""
     model = Model.random(200, 2, loss, seed=2, l2=2e-10, fit_intercept=False)
     model.X[:, 1] = model.X[:, 0] + 1e-7 * model.X[:, 1]
@@ -246,7 +139,7 @@ def test_the_small_routes_gap_holds_and_is_tight(loss):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
-def test_the_small_route_keeps_to_a_loose_tolerance_while_newtons_method_is_slow(loss):
+def test_the_compiled_route_keeps_to_a_loose_tolerance_while_newtons_method_is_slow(loss):
     model, gaps = Model.random(80, 3, loss, seed=5), []
     for tol, start in itertools.product([0.3, 0.1, 0.03, 1e-2, 1e-3], [1.0, 2.5]):
         run = model.solve(fit, tol=tol, init=np.full(4, start))

@@ -1,0 +1,39 @@
+"""The blocked pass and the Gram matrix, on every remainder of every tile, block and chunk."""
+
+import pytest
+from kernel_checks import FORMS, FRAMES, LARGE, MANY, SMALL, check_gram, check_levels, check_matrix_product, check_pass
+from reference import LOSSES
+
+from fastgd._data import passes
+
+
+@pytest.mark.parametrize(("m", "levels"), FRAMES)
+def test_numbers_and_levels(m, levels):
+    check_levels(m, levels)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_many_outputs_at_once(form):
+    for shape in [*MANY, (20_011, 19, 4)]:
+        check_matrix_product(shape, form)
+
+
+def test_those_shapes_are_large_enough_for_the_matrix_product():
+    for m, n, outputs in MANY:
+        assert outputs >= passes._MANY_OUTPUTS
+        assert n >= passes._MANY_FEATURES
+        assert m * n >= passes._MANY_ELEMENTS
+
+
+@pytest.mark.parametrize("extras", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("form", FORMS)
+def test_blocked_pass(form, loss, extras):
+    for shape in SMALL + LARGE:
+        check_pass(shape, form, loss, extras)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_gram_matrix_and_moments(form):
+    for shape in SMALL + LARGE[:-1]:
+        check_gram(shape, form)
