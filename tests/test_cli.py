@@ -13,6 +13,7 @@ from fastgd._cli import main
 
 
 class TestCommands:
+    @pytest.mark.slow
     def test_the_demo(self, capsys):
         assert main([]) == 0
         lines = {line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines() if line.strip()}
@@ -21,6 +22,7 @@ class TestCommands:
         assert Model(X, y, "poisson").gap(np.array(shown)) < 1e-5
         assert all(float(lines[variant][-1]) < 1e-9 for variant in fastgd.VARIANTS)
 
+    @pytest.mark.slow
     def test_compare(self, capsys):
         main(
             [
@@ -40,6 +42,7 @@ class TestCommands:
         )
         assert [(row["variant"], row["agrees"]) for row in report["rows"]] == [("vectorized", True), ("blocked", True)]
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(("budget", "measured"), [("1000", True), ("1e-9", False)])
     def test_profile_keeps_to_its_budget(self, capsys, tmp_path, budget, measured):
         main(
@@ -58,6 +61,7 @@ class TestCommands:
         assert ("n^" in capsys.readouterr().out) == measured
         assert (tmp_path / "profile.png").read_bytes().startswith(b"\x89PNG")
 
+    @pytest.mark.slow
     def test_info_finds_every_hot_loop_vectorised(self, capsys):
         main(["info", "--json"])
         report = json.loads(capsys.readouterr().out)
@@ -93,6 +97,7 @@ class TestAUsersLoop:
         (tmp_path / "json.py").write_text(f"print('hello')\n{inspect.getsource(descend)}{chatty}")
         (tmp_path / "broken.py").write_text("\n1 / 0\n")
 
+    @pytest.mark.slow
     def test_compare(self, capsys):
         main(["compare", "--shape=200x3", "--variants=gram", "--loop=json.py:descend", "--loop=json.py:lost", "--json"])
         out, err = capsys.readouterr()
@@ -100,6 +105,7 @@ class TestAUsersLoop:
         assert rows == [("gram", False), ("descend", False), ("lost", True)]
         assert "fastgd: warning: lost is not finite" in err
 
+    @pytest.mark.slow
     def test_profile(self, capsys):
         main(["profile", "--sweeps=order", "--variants=blocked", "--loop=json.py:descend", "--budget=1e4", "--json"])
         points = json.loads(capsys.readouterr().out)["points"]

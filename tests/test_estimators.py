@@ -50,6 +50,7 @@ EQUIVALENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the data are separable")
 @parametrize_with_checks(
     [
@@ -149,6 +150,7 @@ def test_select_from_model_keeps_the_features_that_l1_kept(classes):
     assert_array_equal(SelectFromModel(estimator.set_params(l1=0)).fit(X, y).get_support(indices=True), [0])
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_in_two_processes():
     model = Model.random(M, 4, "logistic")
     search = GridSearchCV(

@@ -55,6 +55,7 @@ def test_the_boundary_is_where_two_classes_tie(loss):
     assert_allclose(ranked[:, -1], ranked[:, -2], atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "fit_intercept"), [(1, True), (2, False)])
 def test_paths_lie_on_the_landscape(n, fit_intercept):
     model = Model.random(50, n, "poisson", extras=True, fit_intercept=fit_intercept)
@@ -63,11 +64,13 @@ def test_paths_lie_on_the_landscape(n, fit_intercept):
     assert_allclose(plot.surface(model.X, model.y, run, **extras).lines[0].get_data_3d()[2], run.cost_history)
 
 
+@pytest.mark.slow
 def test_the_animation_has_its_frames():
     model = Model.random(30, 1)
     assert plot.animate(model.X, model.y, descend(model), frames=4).to_jshtml().count("data:image/png") == 4
 
 
+@pytest.mark.slow
 def test_the_comparison_has_a_bar_for_each_variant():
     outcome = Model.random(100, 2).solve(fastgd.compare, variants=["blocked", "gram"])
     assert_allclose(
@@ -75,6 +78,7 @@ def test_the_comparison_has_a_bar_for_each_variant():
     )
 
 
+@pytest.mark.slow
 def test_the_roofline_has_each_rung_under_its_roof():
     def mine(X, y, theta, learning_rate, iterations):
         return Model(X, y).path(learning_rate, iterations)[-1]

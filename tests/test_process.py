@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these rely on fork, signals and memory limits")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="these rely on fork, signals and memory limits"),
+]
 
 WORK = """
 import fastgd, numpy as np

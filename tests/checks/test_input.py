@@ -226,6 +226,7 @@ def test_nothing_of_the_users_is_changed(solve):
         assert_array_equal(array, before[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["C", "F", "float32", "memory map", "pandas", "unaligned"])
 def test_x_is_read_in_place(form, tmp_path):
     features, y = fastgd.datasets.make_problem(150_000, 60, loss="logistic", order="F" if form == "F" else "C")

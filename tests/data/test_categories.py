@@ -30,6 +30,7 @@ def assert_same_optimum(frame, model, atol=1e-5, **options):
     assert_allclose(run.theta, expected.theta, atol=atol)
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     m=st.integers(12, 700),
@@ -48,6 +49,7 @@ def test_any_mix_of_columns_has_the_one_hot_cost_and_optimum(m, levels, loss, fi
     assert abs(model.gradient(run.theta)).max() < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("levels", [(4, 0, 7), (0, 300, 20)], ids=["narrow", "screened"])
 def test_l1(loss, levels):
@@ -213,6 +215,7 @@ def test_the_advice_for_text_works():
         assert fastgd.fit(eval(advice, {"X": X, "pl": pl}), PRICES).categories == {"size": tuple(sorted(SIZES))}
 
 
+@pytest.mark.numerics
 def test_a_separating_level_is_named():
     with pytest.warns(fastgd.ConvergenceWarning, match=r"size\[large\]"):
         run = fastgd.fit(SHIRTS[["size"]], [1, 0, 1, 1, 1, 0, 1, 0, 0], loss="logistic")
@@ -249,6 +252,7 @@ def test_threads_do_not_change_the_bits():
     assert_array_equal(*(model.solve(fastgd.fit, frame, n_threads=count).theta for count in (1, 2)))
 
 
+@pytest.mark.slow
 def test_sparse_columns_stay_sparse_beside_dense_ones_and_levels():
     frame, model = table(500, (0, 3, 0), "poisson")
     frame["c2"] = model.X[:, -1] = np.where(frame["c2"] > 4, frame["c2"], 0)

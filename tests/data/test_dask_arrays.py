@@ -25,6 +25,7 @@ def chunked(model, rows=ROWS):
     return dict(X=da.from_array(model.X, (rows, 2)), y=da.from_array(model.y, 450)) | model.options | {"offset": offset}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("l1", [0.0, 40.0])
 def test_every_loss_and_penalty_gives_the_answer_in_memory(loss, l1):
@@ -45,6 +46,7 @@ def test_descent_takes_the_same_steps(loss):
     assert_allclose(fastgd.cost_and_gradient(run.theta, **chunked(model))[1], model.gradient(run.theta), atol=1e-12)
 
 
+@pytest.mark.numerics
 def test_wide_collinear_and_many_chunks():
     model = Model.random(100, 400, l1=20.0)
     assert model.l1_violation(fastgd.fit(da.from_array(model.X, (5, 400)), model.y, l1=20.0).theta) < 1e-6
@@ -61,6 +63,7 @@ def test_chunks_of_unknown_size_are_measured_on_a_copy():
     assert np.isnan(X.shape[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 def test_the_estimators_stay_lazy(loss):
     model = Model.random(2000, 3, loss)
@@ -101,6 +104,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("client")
 class TestOnACluster:
     @pytest.fixture
@@ -123,6 +127,7 @@ class TestOnACluster:
         client.wait_for_workers(2)
         assert victim not in client.run(os.getpid).values()
 
+    @pytest.mark.slow
     def test_a_users_loss_travels(self, data):
         loss = fastgd.Loss(lambda z, y: ((z - y) ** 2 / 2, z - y))
         assert_allclose(fastgd.fit(*data, loss=loss).theta, fastgd.fit(*data).theta, atol=1e-5)

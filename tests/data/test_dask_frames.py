@@ -27,6 +27,7 @@ def merged(method):
     return dd.merge(*halves, on="id", shuffle_method=method, broadcast=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, dict(l2=1.0), dict(l1=2.0, standardize=True)], ids=str)
 def test_a_frame_keeps_its_names_and_levels(options):
     lazy = dd.from_pandas(POINTWISE, npartitions=4)
@@ -37,6 +38,7 @@ def test_a_frame_keeps_its_names_and_levels(options):
     assert run.n_passes > 0
 
 
+@pytest.mark.slow
 def test_levels_that_partitions_find_for_themselves_are_sorted_together():
     plain = POINTWISE.astype({"c2": int}).sort_values("c2", ascending=False, ignore_index=True)
     run = fit(dd.from_pandas(plain, npartitions=3).astype({"c2": "category"}), l2=1.0)
@@ -44,6 +46,7 @@ def test_levels_that_partitions_find_for_themselves_are_sorted_together():
     assert_allclose(run.theta, fit(POINTWISE, l2=1.0).theta, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_large_factor_is_eliminated_in_each_partition():
     frame, model = table(6000, (0, 2000, 3))
     run = fastgd.fit(dd.from_pandas(frame, npartitions=3), model.y)
@@ -51,6 +54,7 @@ def test_a_large_factor_is_eliminated_in_each_partition():
     assert_allclose(run.theta, fastgd.fit(frame, model.y).theta, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["disk", "tasks"])
 def test_rows_stay_together_through_a_merge(method):
     assert_allclose(fit(merged(method)).theta, fit(POINTWISE).theta, atol=1e-7)
@@ -63,6 +67,7 @@ def test_arrays_from_separate_shuffles_are_refused(method):
         fastgd.fit(lazy["c1"].to_dask_array(), lazy["y"].to_dask_array())
 
 
+@pytest.mark.slow
 def test_rows_stay_together_on_a_cluster():
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
         run = fit(lazy := merged("p2p"))
@@ -71,6 +76,7 @@ def test_rows_stay_together_on_a_cluster():
     assert_allclose(predicted.sort_values("id")["p"], run.predict(FRAME, offset=POINTWISE["t"]))
 
 
+@pytest.mark.slow
 def test_processes_can_run_the_passes():
     lazy = dd.from_pandas(POINTWISE, npartitions=2)
     options = dict(max_iter=1, grad_tol=0, learning_rate=0.01)
@@ -79,6 +85,7 @@ def test_processes_can_run_the_passes():
     assert_allclose(run.theta, fastgd.gradient_descent(POINTWISE["c1"], POINTWISE["y"], **options).theta)
 
 
+@pytest.mark.slow
 def test_descent_and_paths():
     lazy, steps = merged("disk"), dict(solve=fastgd.gradient_descent, max_iter=3, grad_tol=0)
     assert_allclose(fit(lazy, **steps).theta, fit(POINTWISE, **steps).theta, atol=1e-10)
@@ -99,6 +106,7 @@ def test_predictions_are_lazy():
         run.predict(lazy, offset=MODEL.offset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["Int64", "category", "string", bool])
 def test_estimators_take_labels_of_any_type(dtype):
     lazy = merged("disk")

@@ -19,6 +19,7 @@ def test_small_problems_are_solved_to_rounding(loss, extras, fit_intercept):
     assert abs(model.gradient(assert_optimal(model).theta)).max() < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("order", "CF")
 def test_tall_problems_take_few_passes_and_repeat_bit_for_bit(loss, order):
@@ -29,6 +30,7 @@ def test_tall_problems_take_few_passes_and_repeat_bit_for_bit(loss, order):
     assert_array_equal(run.theta, model.solve(fit, n_threads=1).theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
 @pytest.mark.parametrize("shape", [(30, 200), (9000, 150)], ids=str)
 def test_wide_problems(shape, loss):
@@ -80,6 +82,7 @@ def test_a_single_row(solve):
     assert solve([[2.0, 3.0]], [5.0]).predict([[2.0, 3.0]]) == pytest.approx([5.0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("l2", "scale"), [(1.0, 1.0), (1e-9, 1.0), (1.0, 1e6)])
 def test_softmax_of_middling_size_under_any_ridge(l2, scale):
     model = Model.random(3000, 70, "softmax", l2=l2)

@@ -106,6 +106,7 @@ def test_awkward_groups_get_their_own_status_and_spoil_no_other(loss):
     assert [message.split(" did not")[0] for message in messages] == [f"{len(separated)} of 7 groups"] * bool(separated)
 
 
+@pytest.mark.slow
 def test_a_loss_of_ones_own():
     results = fit_groups(SIMPLE.X, SIMPLE.y, THIRDS, loss=fastgd.Loss(lambda z, y: ((z - y) ** 2 / 2, z - y)))
     assert_allclose(results.theta, fit_groups(SIMPLE.X, SIMPLE.y, THIRDS).theta, atol=1e-9)
@@ -234,6 +235,7 @@ def test_progress_counts_the_groups(capsys, l1):
     assert "3/3" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="this relies on signals")
 def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
     """The signal comes while the first batch is being solved, and that batch waits until the caller has heard it."""

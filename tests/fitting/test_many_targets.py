@@ -43,6 +43,7 @@ def assert_optimal(run, X, Y, **options):
             assert -model.newton_step(theta) @ model.gradient(theta) / 2 < 1e-10 * model.cost(theta)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     st.sampled_from(SCALAR_LOSSES),
@@ -67,6 +68,7 @@ def test_each_column_reaches_its_own_optimum(loss, shape, targets, l1, offset, w
     assert_allclose(run.predict(X, offset=offset), Y + np.transpose(slopes), atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "l1"), [("logistic", 0.0), ("poisson", 0.0), ("logistic", 200.0)])
 def test_tall_targets_share_their_passes(loss, l1):
     (X, Y), rng = problem(*TALL, 6, loss), np.random.default_rng(1)
@@ -88,6 +90,7 @@ def test_least_squares_reads_x_twice_for_any_number_of_targets():
     assert_allclose(run.coef, Ridge(1.0).fit(X, Y).coef_, rtol=1e-6)
 
 
+@pytest.mark.numerics
 def test_what_the_gram_matrix_cannot_vouch_for_is_refined():
     X, Y = problem(10_000, 60, 5)
     Y[:, 1], Y[:, 3] = X @ np.arange(60) + 1e-7 * Y[:, 1], 7.0
@@ -97,6 +100,7 @@ def test_what_the_gram_matrix_cannot_vouch_for_is_refined():
     assert_allclose(run.theta[3], np.r_[7.0, np.zeros(60)], atol=1e-13)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("solver", [fit, fastgd.normal_equation])
 def test_ill_conditioned_and_collinear_columns(solver):
     t, Y = np.linspace(0, 1, 60_000), problem(60_000, 1, 4)[1]
@@ -106,6 +110,7 @@ def test_ill_conditioned_and_collinear_columns(solver):
     assert max(model.gap(theta) for model, theta in zip(models(X, Y), run.theta, strict=True)) < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize(
     "layout", [np.asfortranarray, scipy.sparse.csr_array, lambda X: da.from_array(X, 40_000)], ids=["F", "CSR", "Dask"]

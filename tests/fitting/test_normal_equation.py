@@ -19,6 +19,7 @@ def exact_least_squares(A, y):
     return system[:, -1].astype(float)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("degree", [1, 4, 7, 10])
 def test_the_normal_equation_is_as_accurate_as_qr(degree):
     x = np.linspace(1, 4, 60)

@@ -92,6 +92,7 @@ def test_every_kind_of_input_gives_the_same_path_and_folds(form, loss):
     assert (path[0].feature_names is not None) == (form in ("pandas", "polars"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 def test_wide_sparse_data_with_empty_and_spared_columns(loss, l1_ratio):
@@ -142,6 +143,7 @@ SPLITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("splits", SPLITS)
 @pytest.mark.parametrize(("l1_ratio", "standardize", "n"), [(1.0, False, 4), (0.5, True, 4), (0.0, True, 200)])

@@ -15,6 +15,7 @@ from reference import LOSSES, SCALAR_LOSSES, Model
 from fastgd import fit
 
 
+@pytest.mark.slow
 @given(st.sampled_from(LOSSES), st.integers(0, 10**6))
 def test_weights_are_copies_of_rows(loss, seed):
     model = Model.random(60, 2, loss, seed, l2=1.0)

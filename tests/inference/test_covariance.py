@@ -93,6 +93,7 @@ def test_softmax_has_the_errors_of_coefficients_that_sum_to_zero(kind):
     assert list(column(run, "output")) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["robust", "clustered"])
 def test_huber_and_a_users_loss_take_the_hessian(kind):
     def huber(z, y):
@@ -119,6 +120,7 @@ def test_frequency_weights_are_copies(loss, kind, seed):
     assert_allclose(column(weighted, "upper"), column(copied, "upper"), atol=1e-8)
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize("loss", ["gamma", "softmax"])
 def test_sparse_and_dask_input_agree_with_dense(loss, kind, monkeypatch):
@@ -143,6 +145,7 @@ def test_categories_have_the_errors_of_their_dummies(fit_intercept, kind):
     assert_allclose(run.covariance[known][:, known], model.solve(fit, dummies, **options).covariance, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_clusters_of_a_shuffled_dask_frame_stay_with_their_rows():
     model = Model.random(M, 1)
     table = pd.DataFrame({"x": model.X[:, 0], "a": pd.Categorical(np.arange(M) % 3), "y": model.y, "id": CLUSTERS})
@@ -154,6 +157,7 @@ def test_the_clusters_of_a_shuffled_dask_frame_stay_with_their_rows():
     assert_allclose(lazy.covariance, eager.covariance)
 
 
+@pytest.mark.numerics
 @every_kind
 def test_an_ill_conditioned_design_keeps_its_digits(kind):
     model = Model.random(M, 2)
@@ -165,6 +169,7 @@ def test_an_ill_conditioned_design_keeps_its_digits(kind):
     assert_allclose(run.std_error, np.sqrt(expected.diagonal()), rtol=1e-5)
 
 
+@pytest.mark.numerics
 @every_kind
 @pytest.mark.parametrize("loss", ["squared", "softmax"])
 @pytest.mark.parametrize(
@@ -188,6 +193,8 @@ def test_only_what_is_collinear_loses_its_error(extra, unknown, loss, kind):
     assert_allclose(np.atleast_2d(run.std_error), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.numerics
 @pytest.mark.parametrize("loss", ["squared", "softmax"])
 @pytest.mark.parametrize("has_every_dummy", [False, True])
 @given(seed=st.integers(0, 1000))
@@ -208,6 +215,7 @@ def test_any_basis_of_the_null_space_identifies_the_same_coefficients(loss, has_
     assert (np.isnan(run.std_error) == expected).all()
 
 
+@pytest.mark.numerics
 @quietly
 @pytest.mark.parametrize("loss", ["logistic", "poisson", NegativeBinomial(0.5)], ids=str)
 @pytest.mark.parametrize("m", [M, 100_000])
@@ -220,6 +228,7 @@ def test_only_what_runs_off_under_separation_loses_its_error(is_reference, m, lo
     assert_allclose(run.std_error, [np.nan if is_reference else rest[0], *rest[1:], np.nan], rtol=1e-4)
 
 
+@pytest.mark.numerics
 @quietly
 @pytest.mark.parametrize("covariance", ["model", "robust"])
 @pytest.mark.parametrize(
@@ -275,6 +284,7 @@ def test_too_many_coefficients_are_refused_at_once():
         fit(scipy.sparse.eye_array(30_000), np.ones(30_000), covariance="model")
 
 
+@pytest.mark.slow
 @quietly
 @every_kind
 @pytest.mark.parametrize("weight_type", [None, "frequency", "precision"])

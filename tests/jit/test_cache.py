@@ -76,6 +76,7 @@ def as_bytecode(package):
     return site
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("install", [as_sources, as_archive, as_bytecode])
 def test_an_edit_to_a_callee_replaces_the_cached_code(run, package, files, install):
     site = install(package)
@@ -87,6 +88,7 @@ def test_an_edit_to_a_callee_replaces_the_cached_code(run, package, files, insta
     assert not set(files()) & set(old)
 
 
+@pytest.mark.slow
 def test_only_compiled_sources_are_in_the_key(run, package):
     run()
     (package / "_solver" / "more.py").touch()
@@ -116,6 +118,7 @@ def with_a_hole(data):
     return data[: len(data) // 4] + bytes(64) + data[len(data) // 4 + 64 :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [truncated, with_a_hole])
 def test_damaged_files_are_replaced(run, files, damage):
     run()
@@ -124,6 +127,7 @@ def test_damaged_files_are_replaced(run, files, damage):
     assert [run(), run()] == ["2 compiled", "2 loaded"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="this needs a limit on the size of files")
 def test_a_full_disk(run, files):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
@@ -134,6 +138,7 @@ def test_a_full_disk(run, files):
     assert run(full) == "2 compiled"
 
 
+@pytest.mark.slow
 def test_nowhere_to_cache(run, package):
     # Files where the folders should be stop even the superuser, whom permissions do not.
     (package / "_jit" / "__pycache__").touch()
@@ -142,6 +147,7 @@ def test_nowhere_to_cache(run, package):
     assert run(show, NUMBA_CACHE_DIR=nowhere, XDG_CACHE_HOME=nowhere, HOME=nowhere) == "None\n2 compiled"
 
 
+@pytest.mark.slow
 def test_each_target_and_host_has_files_of_its_own(run, files):
     another_host = "import llvmlite.binding; llvmlite.binding.get_host_cpu_features = llvmlite.binding.FeatureMap"
     generic = dict(NUMBA_CPU_NAME="generic")
@@ -150,6 +156,7 @@ def test_each_target_and_host_has_files_of_its_own(run, files):
     assert len(files("*outer*.nbi")) == 5
 
 
+@pytest.mark.slow
 def test_the_vector_width_follows_the_target(python):
     assert python("from fastgd._jit.simd.vectors import LANES; print(LANES)", NUMBA_CPU_FEATURES="") == "4"
 
@@ -165,6 +172,7 @@ def test_closures_differ_by_all_that_they_enclose():
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path):
     def gradient(dtype):
         code = f"""
@@ -178,6 +186,7 @@ def test_processes_that_start_cold_together_leave_a_sound_cache(python, tmp_path
             assert set(pool.map(gradient, ["f8", "f4", "f8"])) == {"-3.0 -1.0 -2.0"}
 
 
+@pytest.mark.slow
 def test_stages_that_are_closures_come_from_the_cache(python):
     code = """
 import numpy as np, pandas as pd, fastgd

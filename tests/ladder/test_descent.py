@@ -30,6 +30,7 @@ def unscaled(m, loss="squared", **fields):
     return replace(model, X=(model.X + np.array([3, 0, -1])) * [100, 0.01, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [37, 20_001])
 @pytest.mark.parametrize(("variant", "loss"), SERVED)
 def test_each_variant_takes_the_textbook_steps(variant, loss, m):
@@ -121,6 +122,7 @@ def test_each_tolerance_stops_at_the_first_step_that_meets_it(variant):
     assert (run.status, run.n_iter) == ("cost_tol", np.argmax(changes < 1e-7) + 1)
 
 
+@pytest.mark.slow
 def test_a_long_run_is_the_same_in_slices_as_step_by_step():
     model, seen = Model.random(20, 1), []
     steps = dict(learning_rate=1e-5, momentum=0.5, variant="blocked", **FIXED)

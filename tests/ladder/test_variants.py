@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import fastgd
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("variant", fastgd.VARIANTS)

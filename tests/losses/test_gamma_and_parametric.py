@@ -35,6 +35,7 @@ def test_nothing_cancels_near_the_mean_or_far_from_it(loss):
     assert_allclose(table[2], exact[2], rtol=1e-12, atol=1e-90)
 
 
+@pytest.mark.slow
 @every_loss
 @pytest.mark.parametrize("variant", fastgd.VARIANTS[:-1])
 def test_every_rung_takes_the_textbooks_steps(variant, loss):
@@ -52,6 +53,7 @@ def test_an_automatic_rate_descends_to_the_optimum(loss):
     assert model.gap(run.theta) < 1e-9
 
 
+@pytest.mark.slow
 @every_loss
 @pytest.mark.parametrize("shape", [(150, 4), (30, 200), (100_000, 14)], ids=str)
 def test_fit_is_optimal(shape, loss):

@@ -74,6 +74,7 @@ def test_a_row_without_weight_is_dropped_even_if_its_loss_overflows(loss, varian
     assert_allclose(np.r_[cost, gradient], np.r_[fastgd.cost_and_gradient([0, 1], X[:2], y[:2], **options)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", fastgd.VARIANTS[:-1])
 def test_a_users_loss_runs_in_each_variant_and_its_errors_come_out(variant):
     model = Model.random(30_000, 2, extras=True)
@@ -84,6 +85,7 @@ def test_a_users_loss_runs_in_each_variant_and_its_errors_come_out(variant):
     assert_allclose(model.solve(fastgd.gradient_descent, **steps).theta, model.path(0.1, 3)[-1])
 
 
+@pytest.mark.slow
 def test_a_loss_that_always_raises():
     def unfinished(z, y):
         raise NotImplementedError
@@ -92,12 +94,14 @@ def test_a_loss_that_always_raises():
         fastgd.fit([1, 2], [1, 2], loss=fastgd.Loss(unfinished))
 
 
+@pytest.mark.slow
 def test_errors_in_a_users_loss_come_out_of_fit_and_of_batches():
     for solve, options in [(fastgd.fit, {}), (fastgd.gradient_descent, {"batch_size": 2})]:
         with pytest.raises(ValueError, match="too big"):
             solve([1, 2, 3], [1, 2, 3], loss=FUSSY, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function", [lambda z, y: z - y, lambda z: (z, z), lambda z, y: (object(), z), lambda z, y: ("a", z), max, 3]
 )
@@ -106,6 +110,7 @@ def test_a_loss_that_cannot_compile_is_a_type_error(function):
         fastgd.fit([1, 2], [1, 2], loss=fastgd.Loss(function))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [500, 300_000])
 def test_fit_with_a_loss_that_goes_negative_and_a_hypothesis(m):
     rng = np.random.default_rng(0)
@@ -116,6 +121,7 @@ def test_fit_with_a_loss_that_goes_negative_and_a_hypothesis(m):
     assert_allclose((1 - y / result.predict(X)) @ np.c_[np.ones(m), X] / m, 0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 1e2, 1e4])
 @pytest.mark.parametrize("m", [300, 100_000])
 def test_fit_with_a_loss_that_is_mostly_straight(m, scale):
@@ -125,6 +131,7 @@ def test_fit_with_a_loss_that_is_mostly_straight(m, scale):
     assert_allclose(slopes @ model.design / m, 0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_already_jitted_loss():
     model = Model.random(50, 2)
     loss = fastgd.Loss(numba.njit(lambda z, y: ((z - y) ** 2 / 2, z - y)))

@@ -1,6 +1,10 @@
 """The kernels, compiled with bounds checks and for a processor without wide vectors."""
 
+import pytest
+
 import fastgd
+
+pytestmark = pytest.mark.slow
 
 EVERYTHING = """
 import fastgd, numpy as np, kernel_checks as t

@@ -25,6 +25,7 @@ def test_those_shapes_are_large_enough_for_the_matrix_product():
         assert m * n >= passes._MANY_ELEMENTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extras", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("form", FORMS)
@@ -33,6 +34,7 @@ def test_blocked_pass(form, loss, extras):
         check_pass(shape, form, loss, extras)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_gram_matrix_and_moments(form):
     for shape in SMALL + LARGE[:-1]:

@@ -53,6 +53,7 @@ def test_descent_takes_the_same_steps_as_on_dense(loss, batch_size):
     assert_allclose(sparse.theta, dense.theta, atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_tall_data_with_a_timestamp_and_a_constant(loss):
     model = thinned(150_000, 8, loss)
@@ -62,6 +63,7 @@ def test_tall_data_with_a_timestamp_and_a_constant(loss):
     assert not run.coef[..., -1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
 def test_other_dtypes_and_no_entries_at_all(dtype):
     model = thinned(100, 3)
@@ -76,6 +78,7 @@ def test_a_wide_lasso_without_any_entries():
     assert_allclose(run.theta, np.r_[4.5, np.zeros(300)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_a_million_columns(penalty):
     rng = np.random.default_rng(0)

@@ -20,6 +20,7 @@ def solved(model, X=None, **options):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("extras", [False, True])
 @pytest.mark.parametrize("shape", [(200, 12), (150_000, 12), (40, 150), (80, 3000)], ids=str)
@@ -28,6 +29,7 @@ def test_the_optimality_conditions_hold_with_exact_zeros(shape, loss, extras):
     assert 0 < np.count_nonzero(solved(model).coef) < model.zeros()[..., 1:].size
 
 
+@pytest.mark.numerics
 @given(st.sampled_from(LOSSES), st.integers(0, 10**6), st.floats(-3, 0), st.booleans(), st.sampled_from([5, 60]))
 def test_correlated_unscaled_and_duplicated_columns(loss, seed, strength, fit_intercept, n):
     model = Model.random(50, n, loss, seed, l1=50 * 10**strength, fit_intercept=fit_intercept)
@@ -48,6 +50,7 @@ def test_a_strong_penalty_leaves_the_intercept_from_any_start():
     assert_allclose(model.solve(fit, init=np.ones(6)).theta, [model.y.mean(), 0, 0, 0, 0, 0], rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_thousands_of_active_sparse_columns(loss):
     model = Model.random(9000, 2600, loss, l1=0.2)

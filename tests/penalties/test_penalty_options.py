@@ -100,6 +100,7 @@ def test_bounds_hold_for_constant_and_empty_columns(form, init):
     assert run.cost == pytest.approx(fit(FRAME, YIELD).cost, rel=1e-12)
 
 
+@pytest.mark.numerics
 def test_a_bound_gives_separable_data_an_optimum_only_if_it_is_in_the_way():
     x, y = np.linspace(-1, 1, 20), np.arange(20) >= 10
     run = fit(x, y, loss="logistic", bounds=(None, 5))
@@ -108,6 +109,7 @@ def test_a_bound_gives_separable_data_an_optimum_only_if_it_is_in_the_way():
         assert fit(x, y, loss="logistic", bounds=(0, None)).status == "separated"
 
 
+@pytest.mark.numerics
 def test_a_spared_column_can_separate_in_spite_of_a_penalty():
     with pytest.warns(fastgd.ConvergenceWarning, match="separable.*column 'sun',"):
         run = fit(FRAME, FRAME["sun"] > 0, loss="logistic", l2=1.0, penalty_weights={"sun": 0})

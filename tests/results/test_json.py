@@ -48,6 +48,7 @@ def test_every_field_is_restored_to_the_bit(loss):
     assert_round_trips(model.solve(fastgd.gradient_descent, max_iter=3, grad_tol=0, record_path=True))
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(allow_nan=False), min_size=4, max_size=4))
 def test_any_float_is_restored(values):
     assert_round_trips(dataclasses.replace(fitted(), theta=np.array(values), cost=values[0]))

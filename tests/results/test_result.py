@@ -85,6 +85,7 @@ def test_a_result_is_immutable_and_compared_by_identity():
             array[0] = 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solve", [fastgd.fit, fastgd.gradient_descent, fastgd.normal_equation])
 def test_x_is_let_go_at_once(solve):
     X = np.array(FRAME)
@@ -139,6 +140,7 @@ def test_stored_paths_and_groups_open_whole(name):
         assert stored.theta.shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_stored_summary_comparison_and_state_open_whole(python):
     """Each in a process that has not imported fastgd, since they name modules that have moved."""
     show = "import pickle; print(pickle.load(open({!r}, 'rb')){})"

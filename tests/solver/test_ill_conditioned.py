@@ -19,6 +19,8 @@ from fastgd import fit, normal_equation
 from fastgd._solver import cost_model
 from fastgd._solver.routes import choose
 
+pytestmark = pytest.mark.numerics
+
 TRAITS = ["scales", "shifts", "collinear", "sparse", "weights", "offsets", "wide", "l1", "l2", "far start", "no θ₀"]
 
 
@@ -47,6 +49,7 @@ def disguised(model, traits, rng):
     return replace(model, X=(model.X + shifts) * scales, penalty_weights=scales if model.l1 else scales**2)
 
 
+@pytest.mark.slow
 def test_optimal_is_never_false_and_nearly_every_problem_ends_proven():
     """Each problem is a tame one in a disguise that is exact in floating point. The reference solves the tame one."""
     statuses = collections.Counter()
@@ -126,6 +129,7 @@ def hazardous(hazards, loss, seed, m, l2, uneven):
     return Model(X, draw_targets(rng, z, loss), loss, l2=l2, sample_weight=rng.lognormal(0, 3, m) if uneven else None)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the data are separable")
 @settings(max_examples=40)
 @given(
@@ -145,6 +149,7 @@ def test_optimal_can_be_trusted_on_any_mixture_of_hazards(hazards, loss, seed, l
     assert model.gap(run.theta) < 2e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("m", [2000, 300_000])
 @pytest.mark.parametrize("cell", [1e9, 1e15])
 @pytest.mark.parametrize("label", [0, 1])

@@ -35,6 +35,7 @@ def test_one_large_factor_is_eliminated(loss, fit_intercept, eliminations):
     assert eliminations == ["optimal"]
 
 
+@pytest.mark.numerics
 def test_columns_that_the_levels_explain_need_no_penalty(eliminations):
     frame, model = table(3000, (0, 500))
     codes = frame["c1"].cat.codes
@@ -44,6 +45,7 @@ def test_columns_that_the_levels_explain_need_no_penalty(eliminations):
     assert run.coef[-1] == 0
 
 
+@pytest.mark.numerics
 def test_a_column_that_the_complement_cannot_resolve_is_still_fitted():
     frame, model = table(2000, (0, 500))
     trait = np.sin(frame["c1"].cat.codes * 1.0)
@@ -52,6 +54,7 @@ def test_a_column_that_the_complement_cannot_resolve_is_still_fitted():
     assert run.cost == pytest.approx(fastgd.fit(frame, model.y).cost, rel=1e-7)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("level", [0, 3], ids=["the reference", "another"])
 def test_a_level_without_events_is_separated(level):
     frame, model = table(3000, (0, 500), "poisson")
@@ -60,6 +63,7 @@ def test_a_level_without_events_is_separated(level):
         assert fastgd.fit(frame, y, loss="poisson").status == "separated"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_crossed_factors_take_few_iterations_without_a_hessian(loss, monkeypatch):
     monkeypatch.setattr(cost_model, "ALWAYS_FITS", 0)
@@ -70,6 +74,7 @@ def test_crossed_factors_take_few_iterations_without_a_hessian(loss, monkeypatch
     assert run.cost == pytest.approx(model.solve(fastgd.fit, scipy.sparse.csr_array(2 * model.X), l2=4 * model.l2).cost)
 
 
+@pytest.mark.slow
 def test_more_levels_than_16_bits_can_number():
     rng, m = np.random.default_rng(0), 300_000
     codes, y = rng.permutation(m) % 70_000, rng.normal(size=m)

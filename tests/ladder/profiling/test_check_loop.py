@@ -45,6 +45,7 @@ def test_a_right_loop_is_timed_beside_the_rungs(options):
     assert (rows[0]["speedup"], rows[0]["passes_per_iter"]) == (1, None)
 
 
+@pytest.mark.slow
 def test_a_loop_may_be_jitted_with_a_signature():
     jitted = numba.njit("f8[::1](f8[:, ::1], f8[::1], f8[::1], f8, i8)")(descend)
     assert MODEL.solve(fastgd.compare, variants=jitted).rows[0]["agrees"]
@@ -58,6 +59,7 @@ def test_a_loop_may_apply_any_objective(loss):
         model.solve(fastgd.compare, variants=[in_stages([EVERY], loss=loss)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 @pytest.mark.parametrize(
     ("stages", "scale", "words"),

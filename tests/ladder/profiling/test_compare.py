@@ -16,6 +16,7 @@ from fastgd._ladder.profiling import contenders, timing
 from fastgd._ladder.profiling.compare import BUSY, COLUMNS
 
 
+@pytest.mark.slow
 def test_the_rows_make_a_frame_and_a_table():
     model = Model.random(3000, 4, extras=True)
     outcome = model.solve(fastgd.compare, init="random", max_iter=5)
@@ -38,6 +39,7 @@ def test_the_table_and_the_manual_share_a_legend():
         assert f"| {column.title} | `{key}` | {column.meaning}" in manual
 
 
+@pytest.mark.slow
 def test_a_floor_that_was_held_up_gives_no_impossible_share(monkeypatch):
     def held_up(*arguments):
         return replace(timing.time_rounds(*arguments), floor_seconds=10.0, busy=False)
@@ -61,6 +63,7 @@ def test_only_the_variants_that_apply():
             model.solve(fastgd.compare, **options)
 
 
+@pytest.mark.slow
 def test_a_variant_that_disagrees_gets_no_speed(monkeypatch):
     def faulty(X, y, variant, **options):
         return fastgd.gradient_descent(X, y + (variant == "gram"), variant=variant, **options)

@@ -7,11 +7,13 @@ import fastgd
 from fastgd import fit
 
 
+@pytest.mark.slow
 def test_a_wrong_slope_stalls():
     with pytest.warns(fastgd.ConvergenceWarning, match="derivative"):
         assert fit([1, 2, 4], [3, 1, 2], loss=fastgd.Loss(lambda z, y: ((z - y) ** 2, z + y))).status == "stalled"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [lambda z, y: ((z - y) ** 2, z - y), lambda z, y: ((z - y) ** 2 / 2, z - y + 0.01)],

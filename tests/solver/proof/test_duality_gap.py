@@ -18,7 +18,7 @@ from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.proof.duality_gap import certify
 from fastgd._solver.routes.least_squares import Expansion
 
-pytestmark = pytest.mark.usefixtures("quiet_arithmetic")
+pytestmark = [pytest.mark.numerics, pytest.mark.usefixtures("quiet_arithmetic")]
 
 # A bound must hold, and must be less than 10 times the truth, so that one a tenth of the size would not hold.
 PENALTIES = {

@@ -12,6 +12,8 @@ from sklearn.datasets import load_iris
 import fastgd
 from fastgd import fit
 
+pytestmark = pytest.mark.numerics
+
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 @pytest.mark.parametrize("m", [30, 200_000])

@@ -52,6 +52,7 @@ def test_the_layout_changes_no_bit(loss, order, dtype):
     assert_array_equal(compiled(model, np.asarray(model.X, dtype, order)).theta, compiled(model).theta)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
 def test_unscaled_columns_with_large_means(loss):
     model = Model.random(120, 4, loss, extras=True, l2=0.0)
@@ -98,6 +99,7 @@ def test_a_value_that_is_not_finite_is_named(value, weight):
         model.solve(fit)
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize("loss", SCALAR_LOSSES)
 @pytest.mark.parametrize("init", [None, np.full(10, 0.1)])
 def test_constant_duplicate_and_dummy_columns(loss, init):
@@ -109,6 +111,7 @@ def test_constant_duplicate_and_dummy_columns(loss, init):
     assert abs(run.theta).max() < 5
 
 
+@pytest.mark.numerics
 def test_separation_names_the_column():
     x = np.linspace(-1, 1, 40)
     model = Model(pd.DataFrame({"batch": np.ones(40), "dose": x}), x > 0.3, "logistic")
@@ -119,6 +122,7 @@ def test_separation_names_the_column():
         assert_array_equal(run.predict(model.X) > 0.5, model.y)
 
 
+@pytest.mark.numerics
 def test_what_it_cannot_prove_goes_on_to_a_general_route():
     model = Model.random(100, 2)
     model.X[:, 1] = model.X[:, 0] + 1e-8 * model.X[:, 1]

@@ -54,10 +54,12 @@ def test_rare_classes_and_unscaled_columns(fit_intercept):
     assert_proven(model)
 
 
+@pytest.mark.slow
 def test_a_thousand_classes():
     assert assert_proven(clusters([3] * 1000, 16, spread=0.5, l2=10.0)).n_iter < 60
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(3, 6), st.floats(-2, 2))
 def test_any_classes_reach_the_optimum(seed, classes, strength):
     sizes = np.random.default_rng(seed).integers(1, 40, classes)
@@ -65,6 +67,7 @@ def test_any_classes_reach_the_optimum(seed, classes, strength):
     assert model.gap(assert_proven(model).theta) < 2e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_a_coefficient_about_to_leave_zero_does_not_defeat_the_proof(loss):
     model = Penalised.random(600, 6, loss, seed=4, l1=1e4)

@@ -13,6 +13,7 @@ from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.row_space import RowSpace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("basis", [row_space._CholeskyBasis, row_space._QRBasis], ids=["Cholesky", "QR"])
 @pytest.mark.parametrize("spared", [0, 2])
@@ -31,6 +32,7 @@ def test_the_row_space_in_each_basis(monkeypatch, loss, basis, spared, fit_inter
         assert model.cost(run.theta) == pytest.approx(model.cost(best), rel=1e-10)
 
 
+@pytest.mark.numerics
 def test_the_row_space_turns_to_qr_where_cholesky_has_lost_the_small_features():
     model = Penalised.random(30, 120, l2=1.0)
     model.X[:, :3] *= 1e9

@@ -8,6 +8,7 @@ from penalised import Penalised
 from reference import LOSSES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_the_working_set_grows_until_it_has_every_column_that_matters(loss, form):

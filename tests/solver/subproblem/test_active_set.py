@@ -95,6 +95,7 @@ def test_bounds_agree_with_scipy(kind, n, limits):
         assert squares.cost(squares.minimum(0, 0, *limits, start)) == pytest.approx(least, rel=1e-10, abs=1e-13)
 
 
+@pytest.mark.numerics
 def test_a_difference_too_faint_for_the_matrix_is_fitted_from_the_rows():
     rng = np.random.default_rng(0)
     A = rng.normal(size=(30, 3))
