@@ -1,7 +1,8 @@
 """Measure the constants of the cost model that chooses `fit`'s route: `python bench/unit_costs.py`.
 
 Each is the slope of a time against the amount of one kind of work. The model compares times only with one another, so
-the measurements are also shown at the speed of its nominal machine. Revise a constant that is out by over 3 times.
+the measurements are also shown at the speed of its nominal machine. Processors differ by a factor of 3 or 4 in these
+ratios, so revise a constant only if it is out on several, and then run the benchmarks.
 """
 
 import math
@@ -19,6 +20,7 @@ from fastgd._matrices.sparse import Sparse
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian, curvature_weighted
 from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.routes.newton import Newton
 from fastgd._solver.search.loop import Search
 from fastgd._solver.subproblem import direct_solver
 
@@ -30,9 +32,9 @@ def seconds(work):
     return min(timeit.repeat(work, number=1, repeat=7))
 
 
-def objective(X, l1=0.0):
+def objective(X):
     problem = Problem(load(X, rng.random(X.shape[0]), "logistic"), Specification(fit_intercept=True))
-    return problem.objective(problem.penalty(l1, 1.0))
+    return problem.objective(problem.penalty(0.0, 1.0))
 
 
 def of_pass(X):
@@ -58,12 +60,23 @@ def of_iteration():
     return seconds(descend) / 5
 
 
-def of_solver(n, l1):
-    """A factorisation and one step. Under a light lasso, every coefficient joins the active set."""
-    cost = objective(rng.normal(size=(3 * n, n)), l1)
-    point = cost.at(cost.baseline())
-    hessian = DenseHessian.measure(cost, point.theta)
-    return seconds(lambda: direct_solver(hessian, cost.penalty, None).step(point.theta, point.gradient, 1.0))
+def of_cholesky(n):
+    cost = objective(rng.normal(size=(3 * n, n)))
+    hessian = DenseHessian.measure(cost, cost.baseline())
+    return seconds(lambda: direct_solver(hessian, cost.penalty, None))
+
+
+def of_active_set(n):
+    """For each column that enters, as a lasso on half the columns is relaxed: a round of a working set."""
+    X = rng.normal(size=(3 * n, n))
+    problem = Problem(load(X, rng.random(len(X)), "logistic"), Specification(fit_intercept=True))
+    search, route = Search.limited(problem.objective(problem.penalty(0.2 * len(X) ** 0.5, 0.0)), 1e-10, 100), Newton()
+    route.run(search)
+    before = np.count_nonzero(search.point.theta)
+    search.repenalise(problem.penalty(0.15 * len(X) ** 0.5, 0.0), search.observe)
+    elapsed = timeit.timeit(lambda: route.run(search), number=1)
+    after = np.count_nonzero(search.point.theta)
+    return elapsed / (after**2 * (after - before + after / 16))
 
 
 def measure():
@@ -75,14 +88,14 @@ def measure():
     )
     rows, z = objective(narrow).data, narrow.T.copy()
     sizes = np.array([200, 500, 1000, 2000])
-    times = np.array([of_solver(n, 0.0) for n in sizes])
+    times = np.array([of_cholesky(n) for n in sizes])
     entry, step = nnls(np.c_[sizes**2, sizes**3] / times[:, None], np.ones(len(sizes)))[0]
     yield "CALL", cost_model.CALL, of_iteration()
     yield "ROW", cost_model.ROW, row
     yield "ROW_CURVATURE", cost_model.ROW_CURVATURE, seconds(lambda: curvature_weighted(rows, z, 0.0)) / len(narrow)
     yield "MATRIX_ENTRY", cost_model.MATRIX_ENTRY, entry
     yield "CHOLESKY_STEP", cost_model.CHOLESKY_STEP, step
-    yield "FACTOR_ENTRY", cost_model.FACTOR_ENTRY, of_solver(800, 1e-6) / (800**2 * (800 + 800 / 16))
+    yield "FACTOR_ENTRY", cost_model.FACTOR_ENTRY, of_active_set(1000)
     yield "Dense read", Dense.unit_costs.read, read
     yield "Dense multiply", Dense.unit_costs.multiply, of_gram(dense)
     yield "Sparse read", Sparse.unit_costs.read, (of_pass(sparse) - row * sparse.shape[0]) / sparse.nnz
