@@ -82,7 +82,7 @@ class Family:
 
     def target_sums(self, y: Array, weights: Array | None) -> Array:
         """The weighted sum of what each output predicts."""
-        return np.array([y.sum() if weights is None else np.einsum("i,i", weights, y)])
+        return np.add.reduce(y, keepdims=True) if weights is None else np.einsum("i,i", weights, y)[None]
 
     def checked_sums(self, sums: Array) -> Array:
         """`target_sums` of all the rows, with one for each output."""

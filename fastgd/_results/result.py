@@ -165,11 +165,20 @@ class Result(Stored):
         return f"Result(status={self.status!r}, cost={self.cost:.8g}, n_iter={self.n_iter}, theta={theta})"
 
 
+_DEFAULTS = {each.name: each.default for each in fields(Result)}
+
+
 def result_of(data: Dataset, costs: Floats, **run: Any) -> Result:
     """With the fields that follow from the data and from the history of the cost."""
-    run.update(cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, _rows=data.shape[0])
-    run.update(feature_names=data.names, categories=dict(data.categories))
-    return Result(loss=data.family.public, had_offset=data.has_offset, **run)
+    result = object.__new__(Result)  # a frozen `__init__` would take a tenth as long as a small fit
+    state = vars(result)
+    state.update(
+        _DEFAULTS, cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, _rows=data.shape[0], **run
+    )
+    state.update(loss=data.family.public, had_offset=data.has_offset)
+    state.update(feature_names=data.names, categories=dict(data.categories))
+    result.__post_init__()
+    return result
 
 
 class DivergenceError(ArithmeticError):
