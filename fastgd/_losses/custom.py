@@ -102,7 +102,7 @@ _compiled: dict[str, _Compiled] = {}
 
 @dataclass(frozen=True)
 class Custom(Family):
-    name, is_trusted, has_variance = "custom", False, False
+    name, is_trusted, has_variance, has_linear_tails = "custom", False, False, True
 
     loss: Loss
 

@@ -32,6 +32,7 @@ class Family:
     is_coupled: ClassVar[bool] = False  # whether a row has a score for each class, and only their differences count
     is_trusted: ClassVar[bool] = True  # whether it is known to be at least 0, with a slope that is its derivative
     saturates: ClassVar[bool] = False  # whether, for y at an end of its range, it tends to 0 only as |z| → ∞
+    has_linear_tails: ClassVar[bool] = False  # whether it may have no curvature far from y
     has_variance: ClassVar[bool] = True  # whether its model has a variance function
     has_dispersion: ClassVar[bool] = False  # whether that model has an unknown factor, the dispersion
     is_canonical: ClassVar[bool] = False  # whether its link makes the curvature independent of y
@@ -151,8 +152,12 @@ class Family:
         return 1.0 * (y == high) - (y == low) if self.saturates else np.zeros(len(y))
 
     def margins(self, move: Array, y: Array) -> Array:
-        """How far a change in the scores moves each term in its direction of recession: 0 if it has none."""
-        return move * self.recession(y)
+        """How far a move of the scores takes each term towards vanishing, or else the move itself."""
+        return np.where(self.recession(y) < 0, -move, move)
+
+    def margins_transposed(self, values: Array, y: Array) -> Array:
+        """The gradient of Σ values·margins by the move."""
+        return self.margins(values, y)
 
     def remainders(self, z: Array, y: Array) -> Array:
         """Each term's approximate height above 0, or infinity if it has no direction of recession."""

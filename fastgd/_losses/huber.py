@@ -29,4 +29,4 @@ def huber(z: Vector, y: Vector, delta: float) -> tuple[Vector, Vector, Vector]:
 
 class HuberFamily(Parametric):
     name, terms = "Huber", huber
-    curvature_bound, has_variance = 1.0, False
+    curvature_bound, has_variance, has_linear_tails = 1.0, False, True

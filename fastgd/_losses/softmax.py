@@ -143,6 +143,11 @@ class Softmax(Family):
     def margins(self, move: Array, y: Array) -> Array:
         return move[_true_classes(y)] - move
 
+    def margins_transposed(self, values: Array, y: Array) -> Array:
+        gradient = -values
+        gradient[_true_classes(y)] += values.sum(axis=0)
+        return gradient
+
     def remainders(self, z: Array, y: Array) -> Array:
         p = self.hypothesis(z)
         p /= np.maximum(1 - p, 0.0)

@@ -16,6 +16,7 @@ class Point(NamedTuple):
     theta: Array
     cost: float  # infinite where anything overflowed
     losses: float  # Σ w·loss
+    penalty: float
     gradient: Array  # of the losses alone. A working set gives that of its dual point, which it uses only to screen.
 
 
@@ -97,8 +98,9 @@ class Objective:
     def point(self, theta: Array, losses: float, gradient: Array) -> Point:
         """From a pass's sums."""
         gradient = gradient.ravel() if self.fit_intercept else np.where(self.free, gradient.ravel(), 0.0)
-        cost = float(losses + self.penalty.value(theta))
-        return Point(theta, cost if math.isfinite(cost + gradient.sum()) else math.inf, float(losses), gradient)
+        losses, penalty = float(losses), float(self.penalty.value(theta))
+        cost = losses + penalty if math.isfinite(losses + penalty + gradient.sum()) else math.inf
+        return Point(theta, cost, losses, penalty, gradient)
 
     def decrement(self, point: Point, step: Array) -> float:
         """How far the cost would fall over the step if its smooth part were linear. For Newton's step, this is the

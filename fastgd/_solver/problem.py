@@ -1,6 +1,7 @@
 """From a user's data and options to an `Objective`, and from its θ back to the user's."""
 
 import copy
+import itertools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from fastgd._penalties import ElasticNet, Penalty, Ridge
 from fastgd._solver.objective import Objective
 
 _NAMED_COLUMNS = 5  # in a warning
+_NEGLIGIBLE = 1e-6  # a column with a smaller share of a separating direction is not named
 
 
 class Specification(NamedTuple):
@@ -153,13 +155,24 @@ class Problem:
 
     def separating_columns(self, direction: Array) -> str:
         """The columns that contribute most to a separating direction, in words."""
-        params = direction.reshape(self.view.outputs, -1) * np.sqrt(self.view.reduce(passes.squares))
-        params = self._widened(params)[:, 1:]
-        return name_columns(self.data, np.ptp(params, axis=0) if len(params) > 1 else abs(params[0]))
+        spreads = np.sqrt(self.view.reduce(passes.squares) / self.view.targets.total_weight)
+        moves = self._widened(direction.reshape(self.view.outputs, -1))
+        moves = moves - np.median(moves, axis=0) if len(moves) > 1 else moves.copy()
+        scales = np.where(is_level(self.data), 1.0, self._widened(np.tile(spreads, (len(moves), 1)))[0, 1:])
+        rounding = _NEGLIGIBLE * max(abs(moves[:, 1:] * scales).max(), abs(moves[:, 0]).max())
+        for move, span in itertools.product(moves, self.references.factors):
+            # Raising every other level is lowering the reference. Take the way of saying it that moves the fewest.
+            constant, levels = move[np.add(self.references.constant or [-1], 1)], move[np.add(span, 1)]
+            shifts = np.array([[0.0], [np.median(levels)], [-np.median(constant)]])
+            shift = shifts[(abs(np.c_[constant + shifts, levels - shifts]) > rounding).sum(axis=1).argmin(), 0]
+            move[np.add(self.references.constant or [-1], 1)] += shift
+            move[np.add(span, 1)] -= shift
+        sizes = abs(moves[:, 1:] * scales).max(axis=0)
+        return name_columns(self.data, sizes * (sizes > rounding))
 
 
 def name_columns(data: Dataset, sizes: Array) -> str:
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1e-6 * sizes.max())]
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > _NEGLIGIBLE * sizes.max())]
     labels = coef_names(data.names, data.categories, len(sizes)) if data.categories else data.names
     names = [repr(labels[j]) if labels else str(j) for j in order[:_NAMED_COLUMNS]]
     others = f" and {len(order) - len(names)} more" * (len(order) > len(names))

@@ -1,6 +1,7 @@
 """The Hessian of the losses, measured on some rows at some θ."""
 
 import abc
+import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from fastgd._solver.subproblem.base import Solver
 
 # Gives every row with a slope some curvature, without which its slope could not shift. It moves a step by about `tol`.
 LEAST_DAMPING = 1e-10
+_OUTLIERS_SHARE = 100  # the most by which outliers may loosen the tolerance. Ordinary heavy tails stay below it.
 
 
 class RoundingScales(NamedTuple):
@@ -26,6 +28,7 @@ class RoundingScales(NamedTuple):
 
     negative_losses: float = 0.0  # Σ w·max(−loss, 0)
     offset_squares: float = 0.0  # Σ w·curvature·offset²
+    winsorised_losses: float = math.inf  # Σ w·|loss|, with far outliers capped
 
 
 @dataclass(eq=False)
@@ -39,7 +42,10 @@ class Hessian(abc.ABC):
     share: float  # of all the rows
     scales: RoundingScales
 
+    is_from_rows = False  # whether its products and its diagonal are the rows' own, so that a proof need not check them
+
     def __post_init__(self) -> None:
+        self.checked_diagonal: Array | None = None
         self._solver: Solver | None = None
         self._solved_for: Penalty | None = None
         self._last_squared: tuple[Array | None, Any] = None, 0.0
@@ -69,14 +75,28 @@ class Hessian(abc.ABC):
         return self.share == 1 and (self.rows.family.is_quadratic or self.theta is point.theta)
 
     def magnitude(self, point: Point) -> float:
-        """What a gap is measured against: the cost, with a user's negative losses counted as positive."""
-        return abs(point.cost + 2 * self.scales.negative_losses)
+        """What a gap is measured against: the cost, with a user's negative losses counted as positive.
+
+        An outlier on a linear tail adds a constant to the cost, which must not loosen the tolerance without limit.
+        """
+        cost = abs(point.cost + 2 * self.scales.negative_losses)
+        return min(cost, _OUTLIERS_SHARE * self.scales.winsorised_losses + point.penalty)
+
+    @property
+    def squares(self) -> Array:
+        """The diagonal, as far as the rows have confirmed it."""
+        return self.diagonal if self.checked_diagonal is None else self.checked_diagonal
+
+    def check_diagonal(self, squares: Array) -> None:
+        """`squares` are the features' own, weighted by all the outputs' curvatures."""
+        self.checked_diagonal = np.fmin(self.objective.by_output(abs(self.diagonal)), squares).ravel()
+        self._last_squared = None, 0.0
 
     def rounding(self, point: Point) -> float:
         """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
         if point.theta is not self._last_squared[0]:  # each step asks several times
-            self._last_squared = point.theta, (point.theta * self.diagonal) @ point.theta
-        squares = self._last_squared[1] + self.scales.offset_squares + self.rows.family.saturates * self.diagonal[0]
+            self._last_squared = point.theta, (point.theta * self.squares) @ point.theta
+        squares = self._last_squared[1] + self.scales.offset_squares + self.rows.family.saturates * self.squares[0]
         return float(tolerances.score_rounding(squares))
 
     def residual_norm(self, point: Point) -> float:
@@ -145,7 +165,8 @@ class DenseHessian(Hessian):
         """Take in the features that `with_more_columns` has added to this objective, which has one output."""
         known, size = len(self.theta), objective.size
         self.objective, self.rows = objective, objective.data
-        self.theta, self._root = np.concatenate([self.theta, np.zeros(size - known)]), None
+        self.theta = np.concatenate([self.theta, np.zeros(size - known)])
+        self._root = self.checked_diagonal = None
         if len(self.store) < size:
             earlier, self.store = self.store[:known, :known], np.empty((size + size // 2,) * 2)
             self.store[:known, :known] = earlier
@@ -161,13 +182,18 @@ def scores_at(rows: Rows, params: Array) -> Array:
     return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, params)[0]
 
 
-def rounding_scales(rows: Rows, z: Array, damping: float) -> tuple[float, float]:
-    family = rows.family
-    negative = 0.0 if family.is_trusted else rows.weighted(np.maximum(-family.tabulate(z[0], rows.y)[0], 0.0)).sum()
-    if rows.offset is None:
-        return negative, 0.0
-    curvature = family.curvature(z, rows.y, damping)
-    return negative, rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
+def rounding_scales(rows: Rows, z: Array, damping: float) -> tuple[float, float, float]:
+    family, negative, offset_squares, winsorised = rows.family, 0.0, 0.0, math.inf
+    if rows.offset is not None:
+        curvature = family.curvature(z, rows.y, damping)
+        offset_squares = rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
+    if family.has_linear_tails or (rows.offset is not None and family.saturates and not family.is_coupled):
+        losses, slopes, curvatures = family.tabulate(z[0], rows.y)
+        negative, live = rows.weighted(np.maximum(-losses, 0.0)).sum(), rows.live_rows()
+        median = np.median(abs(losses[live[:: len(live) // 1024 + 1]])) if len(live) else 0.0
+        caps = np.where(curvatures > 0, np.inf, tolerances.FAR_OUTLIER * (median + np.square(slopes)))
+        winsorised = rows.weighted(np.minimum(abs(losses), caps)).sum()
+    return negative, offset_squares, winsorised
 
 
 @np.errstate(all="ignore")
@@ -177,7 +203,7 @@ def weighted_by_curvature(rows: Rows, params: Array, damping: float) -> Rows:
 
 def curvature_weighted(rows: Rows, z: Array, damping: float) -> Rows:
     """With one output, the rows whose Gram matrix is the Hessian at these scores."""
-    return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping)[0]))
+    return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping).sum(axis=0)))
 
 
 def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:
@@ -187,7 +213,7 @@ def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]
 
 
 @np.errstate(all="ignore")
-def _hessian(rows: Rows, params: Array, damping: float) -> tuple[Array, tuple[float, float]]:
+def _hessian(rows: Rows, params: Array, damping: float) -> tuple[Array, tuple[float, ...]]:
     z = scores_at(rows, params)
     blocks = np.zeros(params.shape * 2)
     for direction, term in _terms(rows, z, damping):

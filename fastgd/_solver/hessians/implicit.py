@@ -31,18 +31,20 @@ from fastgd._solver.subproblem.preconditioners import Diagonal, FactorBlocks, Kr
 
 @dataclass(eq=False)
 class ImplicitHessian(Hessian):
+    is_from_rows = True
+
     coupling: Array  # its block for the intercepts, which also says how the outputs go together
     # Of the rows weighted by their curvature:
     sums: Array  # a row for each output, or else one for all
-    squares: Array  # a Gram matrix, or else its diagonal
+    moments: Array  # a Gram matrix, or else its diagonal
 
     @classmethod
     def measure(cls, objective: Objective, theta: Array, damping: float = LEAST_DAMPING) -> "ImplicitHessian":
         whole = objective.penalty.is_smooth and cost_model.affords_kronecker(objective.data)
-        coupling, sums, squares, scales = objective.data.reduce(_summary, objective.by_output(theta), damping, whole)
-        if not np.isfinite(squares).all():
+        coupling, sums, moments, scales = objective.data.reduce(_summary, objective.by_output(theta), damping, whole)
+        if not np.isfinite(moments).all():
             raise ValueError(TOO_LARGE)
-        return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*scales), coupling, sums, squares)
+        return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*scales), coupling, sums, moments)
 
     @cached_property
     def classes(self) -> Array:
@@ -52,8 +54,8 @@ class ImplicitHessian(Hessian):
 
     @cached_property
     def diagonal(self) -> Array:
-        squares = self.squares.diagonal() if self.squares.ndim == 2 else self.squares
-        return np.outer(self.classes.diagonal(), squares).ravel() * self.objective.free
+        moments = self.moments.diagonal() if self.moments.ndim == 2 else self.moments
+        return np.outer(self.classes.diagonal(), moments).ravel() * self.objective.free
 
     @cached_property
     def _curved(self) -> Dataset:
@@ -77,11 +79,11 @@ class ImplicitHessian(Hessian):
 
     def _preconditioner(self, penalty: Penalty) -> Preconditioner:
         factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
-        if self.squares.ndim == 2:
-            return Kronecker(self.classes, self.sums, self.squares, penalty, fit_intercept)
+        if self.moments.ndim == 2:
+            return Kronecker(self.classes, self.sums, self.moments, penalty, fit_intercept)
         if factor_of is not None and penalty.is_smooth and fit_intercept:
-            return FactorBlocks(self.classes, self.sums[0], self.squares, penalty, factor_of)
-        return Diagonal(self.classes, self.sums[0], self.squares, penalty, fit_intercept)
+            return FactorBlocks(self.classes, self.sums[0], self.moments, penalty, factor_of)
+        return Diagonal(self.classes, self.sums[0], self.moments, penalty, fit_intercept)
 
 
 @np.errstate(all="ignore")

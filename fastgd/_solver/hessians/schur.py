@@ -104,7 +104,7 @@ class _Complement(Solver):
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint:
         """From the blocks themselves, so that whatever the factorisation left out counts against the gap."""
         step = self.step(theta, gradient, residual_norm)
-        return DualPoint(step, -(gradient + self.hessian.multiply(step)), RESOLUTION * residual_norm * self.norms)
+        return DualPoint(step, -(gradient + self.hessian.multiply(step)))
 
 
 @np.errstate(all="ignore")

@@ -8,10 +8,9 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 import math
 from typing import NamedTuple
 
-from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._jit.compile import Kernel, helper, keep_small, linked, reduction
-from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION
+from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION, STEP_ROUNDING
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
 INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
@@ -20,7 +19,6 @@ INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
 GRAM_PIVOT, _ROOT_PIVOT = math.sqrt(LEAST_EIGENVALUE), RESOLUTION
 _GRAM_FLOOR, _ROOT_FLOOR = GRAM_PIVOT / 100, _ROOT_PIVOT / 100  # about √(50ε) and 5ε: the least pivots that show at all
 _NEGLIGIBLE_MOVE = 10 * RESOLUTION  # of an active coefficient in an exchange, relative to the entering one's
-STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
 
 
 class QuadraticProgram(NamedTuple):

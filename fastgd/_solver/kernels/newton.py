@@ -246,24 +246,33 @@ def _newton_step(work: Work) -> float:
 
 
 @linked
-def _duality_gap(work: Work, damping: float, residual_norm: float) -> float:
-    """The dual point shifts each slope by its row's term of H·step. Damping leaves a residual for the ridge."""
+def _duality_gap(work: Work, residual_norm: float) -> float:
+    """The dual point shifts each slope by its row's term of H·step. What that leaves of the gradient is measured."""
     keep_small()
-    gap, size, shifts = 0.0, 0.0, work.rows + pointwise.SHIFT * work.stride
-    for j in range(work.p):
-        size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
-    for j in range(work.p):
-        ridge, diagonal = work.ridge[j], work.diagonal[j] + work.ridge[j]
-        residual = abs((ridge + damping * diagonal) * work.step[j] if diagonal else work.gradient[j])
-        residual -= (RESOLUTION * residual_norm - 4 * EPSILON * size) * math.sqrt(diagonal)
-        gap += residual * residual / (2 * ridge) if residual > 0.0 else 0.0
+    rows, stride, gap, size = work.rows, work.stride, 0.0, 0.0
+    shifts, weighted = rows + pointwise.SHIFT * stride, rows + pointwise.PROBE * stride
     _fill(shifts, work.m, 0.0)
     _combine(work, work.step, shifts)
+    linear_losses, scale = full(0.0), full(0.0)
     for i in range(0, work.m, LANES):
-        write(shifts, i, read(shifts, i) * read(work.curvatures, i))
-    pointwise.write_gaps(work.loss, work.state, work.rows, work.stride, work.m)
+        weight, curvature = read(work.weights, i), read(work.curvatures, i)
+        write(shifts, i, read(shifts, i) * curvature)
+        write(weighted, i, read(shifts, i) * weight)
+        loss, slope = read(rows, pointwise.LOSS * stride + i), read(rows, pointwise.SLOPE * stride + i)
+        linear_losses += where(weight > 0.0, where(curvature > 0.0, 0.0, weight * loss), 0.0)
+        scale += where(weight > 0.0, weight * slope * slope, 0.0)
+    if total(linear_losses) > tolerances.FAR_OUTLIER * total(scale):  # they would swamp the tolerance
+        return math.inf
+    _add_products(work, work.p, weighted, intp(0), work.m, work.gradient)
+    for j in range(work.p):
+        size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
+    rounding = RESOLUTION * residual_norm + tolerances.STEP_ROUNDING * size
+    for j in range(work.p):
+        residual = abs(work.gradient[j]) - rounding * math.sqrt(work.diagonal[j] + work.ridge[j])
+        gap += residual * residual / (2 * work.ridge[j]) if residual > 0.0 else 0.0
+    pointwise.write_gaps(work.loss, work.state, rows, stride, work.m)
     for i in range(work.m):
-        gap += work.weights[i] * work.rows[pointwise.GAP * work.stride + i]
+        gap += work.weights[i] * rows[pointwise.GAP * stride + i]
     return gap
 
 
@@ -331,7 +340,7 @@ def solve_groups(task: Task, records: Array, memory: Array, stride: int) -> None
             if decrement <= enough and tolerances.is_polished(decrement, last_decrement, cost, rounding):
                 # A singular Hessian may hide a separating direction, if any row's loss has vanished.
                 if not (saturates and deficiency > 0.0 and _separation(work, task)[1] <= VANISHED * cost + enough):
-                    gap = _duality_gap(work, damping, tolerances.residual_norm(cost, rounding))
+                    gap = _duality_gap(work, tolerances.residual_norm(cost, rounding))
                     status = OPTIMAL if gap <= enough or (cost <= enough and not saturates) else UNPROVEN
                 break
 

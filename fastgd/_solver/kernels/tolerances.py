@@ -13,6 +13,9 @@ RESOLUTION = 1e-13
 LEAST_EIGENVALUE = 1e-10
 # A term with less than this share of the cost has vanished. It is ten times the default `tol`, so a fit can stop there.
 VANISHED = 1e-9
+# On a linear tail, a loss this many times the typical one is a far outlier, such as a fill value for missing data.
+FAR_OUTLIER = 1e4
+STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
 ARMIJO = 1e-4  # the usual c₁ (Nocedal and Wright, section 3.1)
 
 

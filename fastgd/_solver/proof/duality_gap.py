@@ -5,17 +5,21 @@ is a sum of Fenchel-Young gaps, one for each row and one for the penalty. The ro
 leave a gradient that an unpenalised coefficient cannot absorb. So take a Newton step d for a Hessian H, and shift the
 slope of each row that went into H by its term of H·d. That cancels the gradient, for a gap of about dᵀHd/2.
 
-Nothing is assumed of H. A small sample can prove the optimum of all the data, and a poor one only fails to.
+Nothing is assumed of H. The stored matrix only proposes d: what the shifted slopes leave of the gradient is measured on
+the rows. So a small sample can prove the optimum of all the data, and a wrong matrix only fails to.
 """
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
-from fastgd._solver.hessians.dense import Hessian
+from fastgd._data.dataset import add_parts
+from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales, weighted_by_curvature
+from fastgd._solver.kernels.tolerances import STEP_ROUNDING
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import FailedProof
 
@@ -29,20 +33,35 @@ class Certificate(NamedTuple):
 
 
 def certify(objective: Objective, hessian: Hessian, point: Point, enough: float) -> Certificate:
-    """A gap of up to `enough` is a bound. A larger one may be only an estimate."""
-    if objective.data.family.is_trusted and point.cost <= enough:
+    """A gap of up to `enough` is a bound. A larger one may be only an estimate.
+
+    It may lower the Hessian's `allowed_gap`, by checking what that rests on against the rows.
+    """
+    family, penalty, rows = objective.data.family, objective.penalty, hessian.rows
+    then, now = objective.by_output(hessian.theta), objective.by_output(point.theta)
+    if not hessian.is_from_rows and hessian.checked_diagonal is None:
+        hessian.check_diagonal(rows.reduce(_squares, then, hessian.damping))
+    if family.is_trusted and point.cost <= enough:
         return Certificate(point.cost, hessian)
-    solver = hessian.solver(objective.penalty)
-    dual_point = solver.dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
-    if isinstance(dual_point, FailedProof):
-        return Certificate(dual_point.gap if dual_point.gap > enough else math.inf, hessian, guess=dual_point.guess)
-    step, dual, rounding = dual_point
-    gap = objective.penalty.gap(point.theta, dual, rounding)
-    if gap <= enough and step.any():
-        is_exact = hessian.is_exact_at(point) and objective.data.family.is_quadratic
-        form = hessian.quadratic_form(step) if is_exact else None
-        stack = map(objective.by_output, (hessian.theta, point.theta, step))
-        gap += hessian.rows.reduce(_rows_gap, *stack, hessian.damping) if form is None else abs(form) / 2
+    found = hessian.solver(penalty).dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
+    if isinstance(found, FailedProof):
+        return Certificate(found.gap if found.gap > enough else math.inf, hessian, guess=found.guess)
+    step, dual, resolution = found
+
+    def penalty_gap(dual: Array) -> float:
+        norms, residual_norm = np.sqrt(hessian.squares + penalty.ridge), hessian.residual_norm(point)
+        step_norm = min(abs(step) @ norms, abs(point.theta) @ norms + residual_norm)
+        return penalty.gap(point.theta, dual, (resolution * residual_norm + 2 * STEP_ROUNDING * step_norm) * norms)
+
+    if (gap := penalty_gap(dual)) <= enough:
+        if family.is_quadratic and hessian.share == 1:
+            change = -dual - point.gradient if hessian.is_from_rows else rows.reduce(passes.gram_product, step)
+            gap = abs(step @ change) / 2
+        else:
+            arguments = then, now, objective.by_output(step), hessian.damping, not hessian.is_from_rows
+            gap, change, scales = rows.reduce(_shift_rows, *arguments)
+            hessian.scales = RoundingScales(*scales)
+        gap += penalty_gap(dual if hessian.is_from_rows else -(point.gradient + change.ravel() * objective.free))
     return Certificate(math.inf if math.isnan(gap) else gap, hessian, step)
 
 
@@ -57,10 +76,18 @@ def shifted_slopes(rows: Rows, then: Array, now: Array, step: Array, damping: fl
 
 
 @np.errstate(all="ignore")
-def _rows_gap(rows: Rows, then: Array, now: Array, step: Array, damping: float) -> float:
-    total = 0.0
-    for slab in rows.slabs(len(now)):
+def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float, is_checked: bool) -> tuple[Any, ...]:
+    """The rows' part of the gap, what their shifts add to the gradient, and their `RoundingScales` at `now`."""
+
+    def sums(slab: Rows) -> tuple[Any, ...]:
         z, shift = shifted_slopes(slab, then, now, step, damping)
         gaps = slab.family.conjugate_gap(z, slab.y, shift)
-        total += slab.weighted(gaps if slab.sampling_weight is None else gaps / slab.sampling_weight).sum()
-    return float(total)
+        gap = slab.weighted(gaps if slab.sampling_weight is None else gaps / slab.sampling_weight).sum()
+        change = passes.transposed(slab, slab.weighted(shift)) if is_checked else 0.0
+        return float(gap), change, rounding_scales(slab, z, damping)
+
+    return functools.reduce(add_parts, map(sums, rows.slabs(len(now))))
+
+
+def _squares(rows: Rows, params: Array, damping: float) -> Any:
+    return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.slabs(len(params)))

@@ -2,8 +2,7 @@
 
 Such a term's score would move far for no real gain, which spoils the certificate. Dropping it can only lower the least
 cost, so the gap of the rest, plus what was dropped, is still a bound. The rest then have a finite optimum, so a
-separating direction must leave their scores alone. Whether one exists is a linear programme on the few directions that
-do (Albert and Anderson, 1984).
+separating direction must leave their scores alone. `recession` looks for one.
 """
 
 import math
@@ -12,20 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
-from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.hessians.dense import Hessian
 from fastgd._solver.kernels.tolerances import RESOLUTION, VANISHED, may_separate_all
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, certify
-from fastgd._solver.subproblem.cholesky import Cholesky
+from fastgd._solver.proof.recession import separating_direction
 
 _BINADES = 64  # of remainders below the budget. Smaller ones all count in the last.
-_LEVEL = 1e-9  # a smaller margin, relative to its row's norm, is the error of the null space: RESOLUTION times 10⁴
-_LEAST_GAIN = 1e-5  # of the linear programme, on margins of at most 1: a hundred times its feasibility tolerance
-_NEGLIGIBLE = VANISHED**2  # of the total curvature: the budget when the cost itself has vanished
-_FEW_PARAMETERS, _MAX_DENSE_PARAMETERS = 300, 5000  # for an SVD: some milliseconds, and 200 MB
+_NEGLIGIBLE = VANISHED**2  # of the total curvature: a cost that has itself vanished
 
 
 def separating_multiple(objective: Objective, point: Point) -> Array | None:
@@ -51,13 +46,11 @@ def may_be_separable(objective: Objective, certificate: Certificate) -> bool:
 
 def recertify(objective: Objective, certificate: Certificate, point: Point, enough: float) -> Certificate:
     """A certificate that allows for the terms that have vanished, and says whether they are separable."""
-    hessian, params, is_proven = certificate.hessian, objective.by_output(point.theta), certificate.gap <= enough
-    # Where only the question of separation is left, it does no harm to count too many terms as vanished.
-    generous = max(4 * enough, VANISHED * point.cost, _NEGLIGIBLE * hessian.diagonal[0])
-    budget = generous if is_proven else max(enough, RESOLUTION * point.cost) / 2
-    if (threshold := _threshold(objective, params, budget)) is None:
-        return certificate
-    if not is_proven:
+    hessian, params = certificate.hessian, objective.by_output(point.theta)
+    if not certificate.gap <= enough:
+        budget = max(enough, RESOLUTION * point.cost) / 2
+        if (threshold := _threshold(objective, params, budget)) is None:
+            return certificate
         rest = replace(objective, data=objective.data.map(_without_vanished, params, threshold))
         rest_point = rest.at(point.theta)
         dropped = max(point.losses - rest_point.losses, 0.0)
@@ -65,7 +58,20 @@ def recertify(objective: Objective, certificate: Certificate, point: Point, enou
         if not certificate.gap + dropped <= 2 * budget:
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))
-    return certificate._replace(direction=_direction(objective, params, threshold))
+    # The separable terms hold no more than the gap. It does no harm to count others with them.
+    return certificate._replace(direction=direction_from(objective, hessian, point, 4 * enough))
+
+
+def has_no_cost_left(hessian: Hessian, point: Point) -> bool:
+    """Where the cost tends to 0, no gap is ever small beside it."""
+    return hessian.rows.family.saturates and point.cost <= _NEGLIGIBLE * hessian.squares[0]
+
+
+def direction_from(objective: Objective, hessian: Hessian, point: Point, remainder: float) -> Array | None:
+    """A separating direction among the terms that have no more than this left to lose."""
+    threshold = max(remainder, VANISHED * point.cost, _NEGLIGIBLE * hessian.squares[0])
+    terms = objective.data.map(_marked, objective.by_output(point.theta), threshold)
+    return separating_direction(objective, terms) if terms.reduce(_count_marked) else None
 
 
 def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
@@ -84,66 +90,14 @@ def _threshold(objective: Objective, params: Array, budget: float) -> float | No
     return budget / 2**binade if counts[binade:].any() else None
 
 
-def _direction(objective: Objective, params: Array, threshold: float) -> Array | None:
-    chosen = np.flatnonzero(objective.by_output(objective.unpenalised)[0, 1:])
-    entries = objective.entries(chosen)
-    if not objective.unpenalised.any():
-        return None
-    # Only the geometry matters, so every remaining term counts alike.
-    geometry = objective.data.map(_geometry, params, threshold)
-    if len(entries) > _FEW_PARAMETERS:  # then a null space is expensive, and a level without events is the usual cause
-        direction = _empty_columns_direction(objective, geometry, params, threshold)
-        if direction is not None or len(entries) > _MAX_DENSE_PARAMETERS:
-            return direction
-    some = chosen if len(chosen) else np.zeros(1, np.intp)
-    narrow = objective.restricted(some, geometry if len(some) == geometry.shape[1] else geometry.with_columns(some))
-    hessian = DenseHessian.measure(narrow, np.zeros(narrow.size))
-    factor = Cholesky(hessian, np.where(narrow.unpenalised, 0.0, 1e30 * hessian.diagonal + 1))
-    flat = factor.null_space() * narrow.unpenalised
-    if len(flat) == 0:
-        return None
-    units = np.where(factor.norms > 0, factor.scale, 0.0)
-    candidates, scale = np.zeros((len(flat), objective.size)), np.zeros(objective.size)
-    candidates[:, objective.entries(some)], scale[objective.entries(some)] = flat, units * narrow.unpenalised
-    margins = np.concatenate(objective.data.reduce(_margins, params, threshold, candidates, scale))
-    falls, rises = objective.penalty.recession()
-    limits = (candidates * (rises * 1.0 - falls))[:, falls != rises].T
-    amounts = _rising_combination(margins, limits)
-    return None if amounts is None else amounts @ candidates
-
-
-def _rising_combination(margins: Array, limits: Array) -> Array | None:
-    """An x with margins @ x ≥ 0 and not all 0, and limits @ x ≥ 0, if there is one."""
-    from scipy.optimize import linprog
-
-    typical = inverse_or_zero(abs(margins).max(axis=0, initial=0.0))
-    if not typical.any():
-        return None
-    margins, limits = (matrix * typical for matrix in (margins, limits))
-    margins, limits = (matrix * inverse_or_zero(abs(matrix).max(axis=1))[:, None] for matrix in (margins, limits))
-    margins = np.unique(margins, axis=0)
-    constraints = np.vstack([margins, limits])
-    answer = linprog(-margins.sum(axis=0), -constraints, np.zeros(len(constraints)), bounds=(-1, 1))
-    if answer.x is None or (margins @ answer.x).sum() < _LEAST_GAIN:
-        return None
-    # The shortest with the same effect leaves out columns that are merely collinear.
-    return np.linalg.lstsq(margins, margins @ answer.x)[0] * typical
-
-
-def _empty_columns_direction(objective: Objective, geometry: Dataset, params: Array, threshold: float) -> Array | None:
-    """Where no null space can be had, try the columns that only vanished terms use."""
-    direction = params * (geometry.reduce(passes.squares) == 0) * objective.by_output(objective.unpenalised)
-    margins = objective.data.reduce(_margins, params, threshold, direction.reshape(1, -1), np.zeros(objective.size))
-    least, most = (extreme(np.concatenate(margins), initial=0.0) for extreme in (np.min, np.max))
-    return direction.ravel() if least == 0 < most else None
-
-
+@np.errstate(all="ignore")
 def _unseparated(rows: Rows, params: Array) -> int:
-    wanted = len(params) - rows.family.is_coupled  # the terms in a row
-    margins = (
-        (slab, slab.family.margins(passes.scores(slab, params, moves=1)[0], slab.y)) for slab in rows.slabs(len(params))
-    )
-    return sum(int(np.count_nonzero(slab.weighted((gains > 0).sum(axis=0) < wanted))) for slab, gains in margins)
+    count, family, terms_a_row = 0, rows.family, len(params) - rows.family.is_coupled
+    for slab in rows.slabs(len(params)):
+        move = passes.scores(slab, params, moves=1)[0]
+        gains = (family.margins(move, slab.y) > 0) & (family.remainders(move, slab.y) < np.inf)
+        count += int(np.count_nonzero(slab.weighted(gains.sum(axis=0) < terms_a_row)))
+    return count
 
 
 def _remainders(rows: Rows, params: Array) -> Array:
@@ -167,23 +121,11 @@ def _without_vanished(rows: Rows, params: Array, threshold: float) -> Rows:
 
 
 @np.errstate(all="ignore")
-def _geometry(rows: Rows, params: Array, threshold: float) -> Rows:
-    weights, offset = rows.family.without(
-        _remainders(rows, params) <= threshold, 1.0 * (rows.weights_or_ones() > 0), None
-    )
-    return replace(rows, weights=weights, offset=offset)
-
-
-@np.errstate(all="ignore")
-def _margins(rows: Rows, params: Array, threshold: float, directions: Array, scale: Array) -> list[Array]:
-    """A row for each vanished term, with its margin along each direction."""
+def _marked(rows: Rows, params: Array, threshold: float) -> Rows:
+    """As `separating_direction` takes them."""
     vanished = _remainders(rows, params) <= threshold
-    picks, found = np.flatnonzero(vanished.any(axis=0)), [np.empty((0, len(directions)))]
-    # Each direction is a unit vector on columns of unit length, unless it is a single empty column.
-    blurred = (directions[:, scale > 0] != 0).any(axis=1)
-    for part, block in passes.dense_blocks(rows, picks):
-        moves, y = directions.reshape(-1, *params.shape) @ block.T, rows.y[picks[part]]
-        margins = np.stack([rows.family.margins(move, y) for move in moves], axis=-1)
-        rounding = _LEVEL * abs(block) @ scale.reshape(params.shape).max(axis=0)
-        found.append(np.where(abs(margins) > rounding[:, None] * blurred, margins, 0.0)[vanished[:, picks[part]]])
-    return found
+    return replace(rows, weights=1.0 * (rows.weights_or_ones() > 0), offset=1.0 * vanished)
+
+
+def _count_marked(terms: Rows) -> int:
+    return int(np.count_nonzero(terms.offset))

@@ -38,6 +38,7 @@ class Expansion:
         self.losses, self.gradient = gram[-1, -1] / 2, -gram[-1, :-1] * objective.free
         scales = RoundingScales(offset_squares=offset_squares)
         self.hessian = DenseHessian(objective, objective.data, self.origin, 0.0, 1.0, scales, gram[:-1, :-1].copy())
+        self.hessian.is_from_rows = True  # it is no approximation here, but what defines the cost
         self.norms = np.sqrt(self.hessian.diagonal)
 
     @classmethod

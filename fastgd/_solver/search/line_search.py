@@ -23,7 +23,7 @@ def line_search(
     """
     if not 0 < decrement < math.inf:
         return None
-    magnitude, rounding = hessian.magnitude(start), hessian.rounding(start)
+    magnitude, rounding = max(hessian.magnitude(start), abs(start.cost)), hessian.rounding(start)
     unresolved = _COST_RESOLUTION * magnitude + 8 * (math.sqrt(magnitude * rounding) + rounding)
     # A predicted fall far above the whole cost means a vanishing curvature, so start shorter.
     length = min(1.0, 100 * magnitude / decrement) or 1.0

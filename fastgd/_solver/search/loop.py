@@ -1,5 +1,6 @@
 """The loop that the routes share: step, search the line, and stop when the gap is proven small."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from fastgd._solver.kernels.tolerances import is_polished
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof import separation
 from fastgd._solver.proof.duality_gap import Certificate, certify
+from fastgd._solver.proof.recession import UndecidedError
 from fastgd._solver.search.lbfgs import LbfgsMemory
 from fastgd._solver.search.line_search import line_search
 
@@ -25,6 +27,7 @@ KeepHessian = Callable[[list[float], float], bool]
 WOLFE_NEWTON, WOLFE_LBFGS = 0.3, 0.9
 # Steps without progress before "stalled". L-BFGS can rest on a plateau for about as many steps as it keeps pairs.
 _MAX_IDLE_ITERATIONS = 50
+_SEPARABLE = 1e-6  # of the cost. At a stall, terms with less left than this may be what it could not resolve.
 
 
 class Search:
@@ -54,7 +57,7 @@ class Search:
         return cls(objective, tol, lambda *_: "max_iter" if next(counter) >= iterations else None, **manner)
 
     def _begin(self, observe: Observer) -> None:
-        self.observe, self.iterations = observe, 0
+        self.observe, self.iterations, self._has_vanished = observe, 0, False
         self.request: str | None = None
         self.reset_stall_counter()
 
@@ -106,6 +109,10 @@ class Search:
             if (direction := separation.separating_multiple(objective, point)) is not None:
                 self.certificate = Certificate(point.cost, hessian, direction=direction)
                 return "separated"
+            if not self._has_vanished and separation.has_no_cost_left(hessian, point):
+                self._has_vanished = True
+                if self._is_separated(hessian, point.cost):
+                    return "separated"
             step = self.memory.step(objective, solver, point, hessian.residual_norm(point))
             decrement, enough = objective.decrement(point, step), hessian.allowed_gap(point, self.tol)
             decrements.append(decrement)
@@ -129,7 +136,12 @@ class Search:
             if not is_exact or hessian.damping > LEAST_DAMPING:
                 return None
             if not self.memory:
-                return (None if is_tried else self._prove(hessian)) or "stalled"
+                if not is_tried and (status := self._prove(hessian)):
+                    return status
+                may_separate = objective.data.family.saturates and not self.unproven
+                return (
+                    "separated" if may_separate and self._is_separated(hessian, _SEPARABLE * point.cost) else "stalled"
+                )
             self.memory.clear()
         return self.request
 
@@ -143,17 +155,29 @@ class Search:
     def _prove(self, hessian: Hessian) -> str | None:
         if self.unproven:
             return "optimal"
-        objective, point, enough = self.objective, self.point, hessian.allowed_gap(self.point, self.tol)
-        certificate = certify(objective, hessian, point, enough)
+        objective, point = self.objective, self.point
+        certificate = self.certificate = certify(objective, hessian, point, hessian.allowed_gap(point, self.tol))
+        enough = hessian.allowed_gap(point, self.tol)
         if certificate.gap <= enough:
             doubtful = separation.may_be_separable(objective, certificate)
         else:
             doubtful = objective.data.family.saturates and hessian.is_exact_at(point) and certificate.guess is None
-        self.certificate = separation.recertify(objective, certificate, point, enough) if doubtful else certificate
+        try:
+            self.certificate = separation.recertify(objective, certificate, point, enough) if doubtful else certificate
+        except UndecidedError:
+            return "stalled"
         if not self.certificate.gap <= enough:
             self.guess = certificate.guess
             return None
         return "optimal" if self.certificate.direction is None else "separated"
+
+    def _is_separated(self, hessian: Hessian, remainder: float) -> bool:
+        """Without a bound on the gap. A direction is proof enough that there is no optimum to reach."""
+        with contextlib.suppress(UndecidedError):
+            direction = separation.direction_from(self.objective, hessian, self.point, remainder)
+            self.certificate = Certificate(self.point.cost, hessian, direction=direction)
+            return direction is not None
+        return False
 
     def _guessed(self, decrement: float) -> tuple[Point, float] | None:
         """The guess, if it gains a fair part of what Newton's step promises."""

@@ -69,9 +69,8 @@ class ActiveSet(Solver):
 
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
         step = self.step(theta, gradient, residual_norm)
-        rounding = RESOLUTION * residual_norm + 2 * kernel.STEP_ROUNDING * abs(step) @ self._norms
         dual = self._ridge * (theta + step) - self._space.residual
-        return DualPoint(step, dual, rounding * self._norms) if self._is_solved else FailedProof()
+        return DualPoint(step, dual) if self._is_solved else FailedProof()
 
     def _factorise_support(self, theta: Array) -> None:
         """A warm start's coefficients, all at once and as far as they are independent."""

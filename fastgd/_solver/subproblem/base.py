@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple, Protocol
 
 from fastgd._base.types import Array
+from fastgd._solver.kernels.tolerances import RESOLUTION
 
 
 class Quadratic(Protocol):
@@ -30,7 +31,7 @@ class DualPoint(NamedTuple):
 
     step: Array
     dual: Array  # minus the gradient that the shifted slopes give
-    rounding: Array  # the error to allow in that
+    resolution: float = RESOLUTION  # the error to allow in that, relative to the residual norm and the column norms
 
 
 class FailedProof(NamedTuple):

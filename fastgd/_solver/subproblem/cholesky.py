@@ -67,7 +67,7 @@ class Cholesky(Solver):
         if self._spectrum is not None:
             _, null_space, rounding, _ = self._spectrum
             residual += (null_space @ (gradient * self.scale)) @ null_space * self.norms
-        return DualPoint(step, self.ridge * (theta + step) - residual, rounding * residual_norm * self.norms)
+        return DualPoint(step, self.ridge * (theta + step) - residual, rounding)
 
     def use_svd(self) -> None:
         """Factorise the rows instead of a singular matrix, which avoids squaring the condition number."""

@@ -58,7 +58,7 @@ class ConjugateGradients(Solver):
             return FailedProof(estimate)
         else:
             step = self.hessian.intercept_step(gradient)
-        return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient, rounding)
+        return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient)
 
     def _minimise_model(
         self, theta: Array, gradient: Array, tolerance: Array, most: float
