@@ -44,12 +44,10 @@ class Sparse(Matrix):
             checked = _checked_csr(matrix, shape)
         except (ValueError, TypeError) as error:
             raise ValueError(f"X is a malformed sparse matrix ({error}): rebuild it from its entries") from error
-        if checked.dtype.char not in "fd":
-            checked = checked.astype(np.float64)
-        if not checked.has_canonical_format:
-            checked = checked.astype(np.float64)  # a copy, so the user's stays as it is
+        if not checked.has_canonical_format:  # summed in their own dtype, as `toarray` does: True + True is True
+            checked = checked.copy()  # so the user's stays as it is
             checked.sum_duplicates()
-        return cls(checked)
+        return cls(checked if checked.dtype.char in "fd" else checked.astype(np.float64))
 
     @property
     def stages(self) -> Stages:
@@ -171,7 +169,8 @@ def _checked_csr(matrix: Any, shape: tuple[int, int]) -> Any:
         matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
         matrix.check_format(full_check=True)
     elif matrix.format == "coo":
-        matrix = scipy.sparse.coo_array((matrix.data.astype(np.float64, copy=False), matrix.coords), shape=matrix.shape)
+        values = matrix.data if matrix.dtype.char != "e" else matrix.data.astype(np.float64)  # SciPy has no float16
+        matrix = scipy.sparse.coo_array((values, matrix.coords), shape=matrix.shape)
     else:
         return _checked_csr(matrix.tocoo(copy=True), shape)
     return scipy.sparse.csr_array(matrix.reshape(shape))

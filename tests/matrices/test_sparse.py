@@ -44,6 +44,22 @@ def test_every_format_gives_the_dense_answer_and_is_left_alone(form):
     assert_array_equal(X.toarray(), model.X)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.int64])
+@pytest.mark.parametrize("form", ["coo", "csr", "csc", "bsr"])
+def test_repeated_entries_add_up_in_their_own_dtype(form, dtype):
+    values, rows = np.full(7, 100).astype(dtype), np.array([0, 0, 0, 1, 2, 2, 4])
+    starts = rows.searchsorted(np.arange(7))
+    parts = {
+        "coo": (values, (rows, 0 * rows)),
+        "csr": (values, 0 * rows, starts),
+        "csc": (values, rows, [0, 7]),
+        "bsr": (values[:, None, None], 0 * rows, starts),
+    }
+    X, y = getattr(sp, f"{form}_array")(parts[form], shape=(6, 1)), np.arange(6.0) ** 2
+    assert_allclose(fit(X, y).theta, np.polyfit(1.0 * X.toarray()[:, 0], y, 1)[::-1])
+    assert_array_equal(X.data.ravel(), np.full(7, 100).astype(dtype))
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("batch_size", [None, 20])
 def test_descent_takes_the_same_steps_as_on_dense(loss, batch_size):
