@@ -12,6 +12,7 @@ import fastgd
 from fastgd._base.errors import require_offset
 from fastgd._base.types import Array
 from fastgd._checks import kinds, options
+from fastgd._checks.labels import as_labels
 from fastgd._data import categories_of
 from fastgd._data.class_labels import encode_classes
 from fastgd._losses import AnyLoss
@@ -74,7 +75,7 @@ class _GLM(BaseEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if kinds.is_dask(y) or kinds.is_dask_frame(y) or np.ma.is_masked(y):
             return y
-        return column_or_1d(y, warn=True)
+        return column_or_1d(as_labels(y), warn=True)
 
     def _start(self, X: Any, sample_weight: Any, rows: int, outputs: int) -> Array | None:
         """The warm-start `init`, if any, for a fit with `outputs` scores and a `coef_` of `rows` rows."""

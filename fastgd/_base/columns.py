@@ -13,6 +13,7 @@ class Coding(NamedTuple):
 
     categories: Categories
     refuses_unseen: bool = False  # otherwise a row with another label has no level
+    names: Names = None  # the columns that a frame must have, in any order
 
 
 def spans(names: Names, categories: Categories) -> dict[Hashable, range]:

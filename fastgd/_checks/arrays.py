@@ -7,6 +7,7 @@ import numpy as np
 from fastgd._base.columns import Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks.kinds import is_plain, is_sparse
+from fastgd._checks.labels import are_positions, names_along
 from fastgd._checks.numeric import as_array, refuse_non_finite
 
 
@@ -74,6 +75,21 @@ def offset_columns(shape: tuple[Any, ...], m: int, outputs: int, is_coupled: boo
         each = "class" if is_coupled else f"target, or ({m},) for all alike"
         raise ValueError(f"offset must be ({m}, {outputs}), with a column for each {each}, but its shape is {shape}")
     return outputs
+
+
+def check_offset_order(offset: Any, outputs: list[Any] | None) -> None:
+    """Refuse columns that are named for other targets or classes than those in their places.
+
+    Matching them by name would set a trap, since a `Result` does not keep y's names, and `predict` goes by position.
+    """
+    if not outputs or not (given := names_along(offset)) or len(given) != len(outputs) or len(offset.shape) != 2:
+        return
+    known = set(outputs)
+    is_misplaced = any(name != output and name in known for name, output in zip(given, outputs, strict=True))
+    if is_misplaced and (set(given) == known or not (are_positions(given) or are_positions(outputs))):
+        raise ValueError(
+            f"offset has the columns {given!s:.200}, which pair by position: order them as {outputs!s:.200}"
+        )
 
 
 def as_offset(

@@ -17,6 +17,12 @@ def wrapped(name: str, value: Any) -> nw.DataFrame[Any] | nw.Series[Any] | None:
         raise TypeError(f"{name} is a Dask frame or series, but X is in memory: pass {name}.compute()")
     if kinds.is_instance(value, "pyarrow", "RecordBatch"):
         value = sys.modules["pyarrow"].Table.from_batches([value])
+    if name == "X":  # a bare categorical array is a categorical column, even if its levels are numbers
+        if kinds.is_instance(value, "pyarrow", "DictionaryArray"):
+            value = sys.modules["pyarrow"].chunked_array([value])
+        elif kinds.is_instance(getattr(value, "dtype", None), "pandas", "CategoricalDtype", "ArrowDtype"):
+            is_coded = str(value.dtype).startswith(("category", "dictionary"))
+            value = sys.modules["pandas"].Series(value, copy=False) if is_coded else value
     try:
         frame = nw.from_native(value, pass_through=True, allow_series=True)
     except nw.exceptions.DuplicateError as error:

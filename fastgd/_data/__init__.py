@@ -3,7 +3,8 @@
 from typing import Any
 
 from fastgd._base.columns import Categories
-from fastgd._checks import kinds, options
+from fastgd._checks import arrays, kinds, options
+from fastgd._checks.labels import names_along
 from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import Rows, as_matrix
 from fastgd._data.targets import totals
@@ -50,4 +51,6 @@ def load(
         raise ValueError(f"y must have one value for each sample here, but has {data.n_targets} columns: {remedy}")
     data.targets = totals(data)
     data.bind_offset(len(data.targets.mean))
+    if offset is not None and len(data.targets.mean) > 1:
+        arrays.check_offset_order(offset, list(range(data.outputs)) if family.is_coupled else names_along(y))
     return data

@@ -1,6 +1,7 @@
 """From a classifier's labels and class weights to the integer targets and sample weights that `fit` takes."""
 
 import functools
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastgd._base.types import Array
-from fastgd._checks import arrays, kinds, numeric, options
+from fastgd._checks import arrays, grouping, kinds, numeric, options
 
 
 class Encoding(NamedTuple):
@@ -54,15 +55,15 @@ def _look_up(labels: Array, values: Array, y: Array) -> Array:
 
 def _tally(y: Array, weights: Array | None, first_row: int = 0) -> tuple[Array, Array]:
     """The distinct labels, and the weight of each."""
-    if y.dtype.kind == "f" or np.ma.is_masked(y):
-        values = np.where(np.ma.getmaskarray(y), np.nan, y if y.dtype.kind == "f" else 0)
-        numeric.refuse_non_finite("y", values, None, first_row)
+    if y.dtype.kind == "f":
+        numeric.refuse_non_finite("y", np.ma.filled(y, np.nan), None, first_row)
     try:
-        labels, indices = np.unique(np.asarray(y), return_inverse=True)
-        if labels.dtype == object and all(isinstance(label, int | float) for label in labels):  # from a nullable type
-            labels = np.array(labels.tolist())
+        labels, indices = grouping.factorise("y", y, len(y), first_row)
     except TypeError as error:
-        raise ValueError("y has missing labels, or mixes text and numbers: drop or recode those rows") from error
+        raise ValueError("y mixes text and numbers: recode its labels as one or the other") from error
+    if labels.dtype == object and all(isinstance(label, numbers.Real | np.bool_) for label in labels):
+        plain = np.array(labels.tolist())  # from a nullable type or a mixed list
+        labels = plain if plain.tolist() == labels.tolist() else labels
     # Count an invalid weight as 1, so that `fit` can report its row.
     usable = None if weights is None else np.where((weights >= 0) & (weights < np.inf), weights, 1.0)
     return labels, np.bincount(indices, usable, len(labels))

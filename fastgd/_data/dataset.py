@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._base.columns import Categories, Names
+from fastgd._base.columns import Categories, Names, coef_names
 from fastgd._base.types import Array
 from fastgd._checks import arrays
+from fastgd._checks.labels import are_positions, names_along
 from fastgd._losses import Family
 from fastgd._matrices.base import UnitCosts
 
@@ -108,5 +109,17 @@ class Dataset(abc.ABC):
         if not np.isfinite(given).all():
             index = np.argwhere(~np.isfinite(given))[0]
             raise ValueError(f"{name} must be finite, but has a NaN or an infinity at {index}")
+        if self.names and given.shape == shape and (labels := names_along(value)) and not are_positions(labels):
+            given = given[..., self._order_of(name, list(map(str, labels)))]
         theta[:, 0 if fit_intercept else 1 :] = given.reshape(len(theta), -1)
         return theta
+
+    def _order_of(self, name: str, labels: list[str]) -> list[int] | slice:
+        """Where each parameter is in a θ whose labels name every coefficient. One left over is the intercept's."""
+        places = {label: j for j, label in enumerate(labels)}
+        order = [places.pop(each, -1) for each in coef_names(self.names, self.categories, self.shape[1])]
+        if -1 in order or len(order := [*places.values(), *order]) < len(labels):
+            return slice(None)
+        if name != "init" and order != sorted(order):  # its gradient would come back in another order
+            raise ValueError(f"{name}'s labels are out of order: pass it as {[labels[j] for j in order]!s:.300}")
+        return order

@@ -10,6 +10,7 @@ import numpy as np
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, frames, kinds, numeric
+from fastgd._checks.labels import as_key, as_series, is_missing, unambiguous
 from fastgd._matrices.base import NUMERIC, Matrix
 from fastgd._matrices.categorical import Coded, code_type
 from fastgd._matrices.dense import Dense
@@ -34,7 +35,7 @@ class Labelled(NamedTuple):
 
     def positions(self, levels: Sequence[Hashable]) -> Array:
         """Where each label is among the levels, or −1."""
-        if self.labels == list(levels):
+        if self.labels == (levels := unambiguous(list(levels))):
             return np.arange(len(levels))
         index = {level: position for position, level in enumerate(levels)}
         return np.array([index.get(label, -1) for label in self.labels], np.intp)
@@ -42,24 +43,31 @@ class Labelled(NamedTuple):
 
 def read_levels(name: Hashable, column: Any, first_row: int = 0) -> Labelled:
     """From a categorical column, or from one of plain labels."""
-    missing = column.is_null().to_numpy()
-    if missing.any():
-        place = f"row {first_row + missing.argmax()}, column {name!r}"
-        raise ValueError(f"X has a missing value at {place}: drop that row, or give it a level of its own")
+
+    def refuse(missing: Array) -> None:
+        if missing.any():
+            place = f"row {first_row + missing.argmax()}, column {name!r}"
+            raise ValueError(f"X has a missing value at {place}: drop that row, or give it a level of its own")
+
+    refuse(column.is_null().to_numpy())
     native = column.to_native()
     if not frames.is_categorical(column):
         index: dict[Hashable, int] = {}
-        codes = np.array([index.setdefault(label, len(index)) for label in column.to_list()], np.intp)
+        codes = np.array([index.setdefault(label, len(index)) for label in unambiguous(column.to_list())], np.intp)
+        refuse(np.array(list(map(is_missing, index)), bool)[codes])  # to Polars and Arrow, NaN is not null
         return Labelled(list(index), codes, False)
     if column.implementation.is_polars():
         if column.dtype != nw.Enum:  # its own codes are shared with every other column in the process
             native = column.cast(nw.Enum(column.unique().cast(nw.String).to_list())).to_native()
         return Labelled(native.dtype.categories.to_list(), native.to_physical().to_numpy(), column.dtype == nw.Enum)
     if str(getattr(native, "dtype", "")) == "category":
-        return Labelled(native.cat.categories.tolist(), native.cat.codes.to_numpy(), True)
-    arrow = column.to_arrow()
+        return Labelled(unambiguous(native.cat.categories.tolist()), native.cat.codes.to_numpy(), True)
+    arrow = column.to_arrow() if column.implementation.is_pandas_like() else native
+    if any(part.dictionary.is_null(nan_is_null=True).true_count for part in getattr(arrow, "chunks", [arrow])):
+        refuse(np.asarray(as_series(arrow).is_null(nan_is_null=True)))
     arrow = arrow.combine_chunks() if hasattr(arrow, "chunks") else arrow
-    return Labelled(arrow.dictionary.to_pylist(), arrow.indices.to_numpy().astype(np.intp), arrow.type.ordered)
+    codes = arrow.indices.to_numpy().astype(np.intp)
+    return Labelled(unambiguous(arrow.dictionary.to_pylist()), codes, arrow.type.ordered)
 
 
 def in_order(used: list[Any], is_ordered: bool) -> tuple[Hashable, ...]:
@@ -82,12 +90,11 @@ def from_frame(
         if not (coding.categories if coding else frames.is_categorical(frame)):
             return Dense(frames.read_column("X", frame)), None
         frame = frame.to_frame()
+    names = _as_fitted(tuple(frame.columns), coding.names if coding else None)
     is_plain = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.values())
     if is_plain and not (coding and coding.categories):
-        array, names = frames.read("X", frame)
-        return Dense(array), names
+        return Dense(frames.read("X", frame)[0]), names
     m, _ = arrays.matrix_shape(frame.shape)
-    names = tuple(frame.columns)
     columns = dict(zip(names, frame.iter_columns(), strict=True))
 
     factor_names = (name for name in names if _has_levels(name, columns[name], coding))
@@ -123,6 +130,19 @@ def from_frame(
         matrix = Dense(frames.read("X", frame)[0])
     matrix.categories = categories
     return matrix, names
+
+
+def _as_fitted(names: tuple[Hashable, ...], fitted: Names) -> tuple[Hashable, ...]:
+    """The fit's own name for each column. This is checked first, since an extra column may hold anything."""
+    if fitted is None or set(names) == set(fitted):
+        return names
+    given, known = list(map(as_key, names)), {as_key(name): name for name in fitted}
+    missing, extra = known.keys() - given, [key for key in given if key not in known]
+    if missing or extra:
+        lists = {"lacks": [key for key in known if key in missing], "has the extra": extra}
+        faults = " and ".join(f"{fault} {keys}" for fault, keys in lists.items() if keys)
+        raise ValueError(f"X must have exactly the fitted columns, but it {faults}")
+    return tuple(known[key] for key in given)
 
 
 def _has_levels(name: Hashable, column: nw.Series[Any], coding: Coding | None) -> bool:

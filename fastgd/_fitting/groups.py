@@ -61,6 +61,7 @@ def fit_groups(
     spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     labels, codes = grouping.factorise("groups", groups, data.shape[0])
+    labels = grouping.with_zone(labels, groups)
     weights = np.bincount(codes, data.weights)
     if not weights.all():
         raise ValueError(f"group {grouping.as_keys(labels)[weights.argmin()]!r} has no weight: drop its rows")
@@ -84,9 +85,22 @@ def fit_groups(
         first = grouping.as_keys(labels)[(fits.status != "optimal").argmax()]
         warn_unconverged(
             f"{failures.total():,} of {len(labels):,} groups did not converge ({kinds}), the first being {first!r}: "
-            "see `.status`. A penalty such as l2=1 gives separable data a finite optimum"
+            f"see `.status`. {'. '.join(_advice(status, spec) for status in failures)}"
         )
     return fits.results(labels, l1, l2, covariances)
+
+
+def _advice(status: str, spec: Specification) -> str:
+    if status == "max_iter":
+        return "Raise max_iter, or loosen tol"
+    if status == "stalled":
+        return "Where one stalled, drop nearly collinear columns, loosen tol, or check any loss of your own"
+    remedies = ["drop a group whose y has only one value"] * spec.fit_intercept
+    if not spec.is_penalised:
+        remedies.append("add a penalty such as l2=1")
+    if not np.all(spec.weights):
+        remedies.append("penalise the columns whose penalty weight is 0")
+    return f"Separable data have no finite optimum: {', and '.join(remedies) or 'raise the penalty'}"
 
 
 class _Fits:

@@ -26,7 +26,8 @@ class Predictor:
     categories: Categories = field(default_factory=dict)
 
     def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
-        coding = Coding(self.categories, options.choice("unseen", unseen, ("raise", "zero")) == "raise")
+        coding = Coding(self.categories, options.choice("unseen", unseen, ("raise", "zero")) == "raise", self.names)
+        self._check_classes(offset)
         if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
         if (z := self._few_scores(X)) is not None:
@@ -60,10 +61,13 @@ class Predictor:
 
     def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
         """Predict each row with its group's θ. `theta` has one entry for each label in `fitted`."""
-        rows = Rows(*as_matrix(X, coding=Coding({})), family_of(self.loss))
+        self._check_classes(offset)
+        rows = Rows(*as_matrix(X, coding=Coding({}, names=self.names)), family_of(self.loss))
         rows.refuse_non_finite()
         m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
         labels, codes = grouping.factorise("groups", groups, m)
+        if fitted.dtype.kind != "M":  # NumPy's times may be zoned ones, held in UTC
+            labels = grouping.with_zone(labels, groups)
         try:
             owners = np.array([grouping.place_of(fitted, label) for label in grouping.as_keys(labels)])[codes]
         except KeyError as error:
@@ -91,13 +95,12 @@ class Predictor:
             return slice(None)
         if rows.names == self.names:
             return slice(None)
-        fitted, given = spans(self.names, self.categories), set(rows.names)
-        missing = [name for name in fitted if name not in given]
-        extra = [name for name in rows.names if name not in fitted]
-        if missing or extra:
-            faults = [f"{kind} {names}" for kind, names in (("lacks", missing), ("has the extra", extra)) if names]
-            raise ValueError(f"X must have exactly the fitted columns, but it {' and '.join(faults)}")
+        fitted = spans(self.names, self.categories)
         return [j for name in rows.names for j in fitted[name]]
+
+    def _check_classes(self, offset: Any) -> None:
+        if offset is not None and self.loss == "softmax":
+            arrays.check_offset_order(offset, list(range(len(self.coef))))
 
     def _check_width(self, n: int) -> None:
         fitted = self.coef.shape[-1]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import pickle
 import sys
 import warnings
@@ -10,6 +11,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -119,7 +121,23 @@ def test_the_iteration_limit_holds_in_each_group():
 
 
 DAYS = [datetime.date(2024, month, 1) for month in (1, 2, 3)]
+HASHES = [2**60 + 1, 2**60 + 2, 2**60 + 3]
+ZONED = list(pd.date_range("2024-03-01", periods=3, tz="Asia/Tokyo"))
 LABELS = {
+    "hashes": (np.uint64, HASHES),
+    "signed hashes": (np.int64, HASHES),
+    "nullable hashes": (lambda labels: pd.array(labels, "UInt64"), HASHES),
+    "hashes of either width": (list, [1, 2**63 + 1, 2**63 + 2]),
+    "128 bits": (lambda labels: pl.Series(labels, dtype=pl.Int128), [1, 2**100, 2**100 + 1]),
+    "decimals": (pl.Series, [decimal.Decimal(text) for text in ("0.1", "0.2", "0.3")]),
+    "pandas zoned": (pd.Series, ZONED),
+    "Polars zoned": (lambda labels: pl.Series(pd.Series(labels)), ZONED),
+    "a Polars frame": (lambda labels: pl.DataFrame({"day": pd.Series(labels)}), ZONED),
+    "Arrow zoned": (lambda labels: pa.array(pd.Series(labels)).dictionary_encode(), ZONED),
+    "Polars dates": (pl.Series, DAYS),
+    "Polars durations": (pl.Series, [datetime.timedelta(hours) for hours in (1, 2, 3)]),
+    "pandas nanoseconds": (pd.Series, list(pd.to_datetime([1, 2, 3]))),
+    "pandas durations": (pd.Series, list(pd.to_timedelta([1, 2, 3]))),
     "integers": (np.array, [-5, 0, 2]),
     "distant integers": (np.array, [-(2**62), 1, 2**62]),
     "the ends of int8": (lambda labels: np.array(labels, np.int8), [-100, 0, 127]),
@@ -151,6 +169,43 @@ def test_labels_of_every_kind(kind):
     assert_array_equal(results.predict(SIMPLE.X, groups), expected.predict(SIMPLE.X, 2 - THIRDS))
     for stranger in ("zebra", 77, None, (1, 2)):
         assert stranger not in results
+
+
+def test_a_label_finds_no_group_but_its_own():
+    for labels, stranger in [
+        (np.int64(HASHES), float(2**60)),
+        (np.array([1.0, 2, 2**60]), 2**60 + 1),
+        (np.arange(3), np.nan),
+        (np.array(DAYS, "M8[D]"), datetime.datetime(2024, 1, 1, 9)),
+        (np.array(DAYS, "M8[us]"), pd.Timestamp(DAYS[0], tz="UTC")),
+    ]:
+        results = fit_groups(SIMPLE.X, SIMPLE.y, labels[THIRDS])
+        assert (labels[1] in results, stranger in results) == (True, False)
+    assert 0.7 in fit_groups(SIMPLE.X, SIMPLE.y, np.float32([0.1, 0.3, 0.7])[THIRDS])
+
+
+def test_zoned_times_are_instants_even_where_the_clock_repeats_an_hour():
+    times = pd.date_range("2024-10-27 00:30", periods=3, freq="h", tz="UTC").tz_convert("Europe/Paris")[THIRDS]
+    forms, expected = [times, pl.Series(times), list(times.to_pydatetime())], fit_groups(SIMPLE.X, SIMPLE.y, THIRDS)
+    for fitted in forms:
+        results = fit_groups(SIMPLE.X, SIMPLE.y, fitted)
+        for groups in forms:
+            assert_array_equal([results[groups[k]].theta for k in range(3)], expected.theta)
+            assert_array_equal(results.predict(SIMPLE.X, groups), expected.predict(SIMPLE.X, THIRDS))
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (dict(), "only one value, and add a penalty such as l2=1$"),
+        (dict(l2=1), "only one value$"),
+        (dict(l1=1, penalty_weights=[0, 1]), "only one value, and penalise the columns whose penalty weight is 0$"),
+        (dict(l2=1, max_iter=0), "Raise max_iter"),
+    ],
+)
+def test_the_advice_fits_the_status_and_the_penalty(options, advice):
+    with pytest.warns(fastgd.ConvergenceWarning, match=advice):
+        fit_groups(SIMPLE.X, (SIMPLE.y > 0) & (THIRDS > 0), THIRDS, loss="logistic", **options)
 
 
 def test_boolean_labels_and_a_single_group():
