@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd._base.columns import spans
 from fastgd._base.types import Array
-from fastgd._checks import arrays
+from fastgd._checks import arrays, kinds
+from fastgd._checks.labels import are_positions, as_key, names_along
 from fastgd._data.dataset import Dataset
+
+_BOUNDS = "bounds must be a pair (lower, upper), with None for no bound"
+_NOT_SCIPY = ": for SciPy's (low, high) for each column, pass ([low, low, …], [high, high, …])"
 
 
 def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | float:
@@ -17,14 +22,17 @@ def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | 
     if value is None:
         return default
     n = data.shape[1] if data.names is None else len(data.names)
-    if hasattr(value, "to_dict") and any(isinstance(label, str) for label in getattr(value, "index", ())):
-        value = value.to_dict()  # a pandas Series that is labelled by column
+    if kinds.is_instance(value, "pandas", "Series") and _is_labelled(value, data):
+        if not value.index.is_unique:
+            raise ValueError(f"{name} repeats the label {value.index[value.index.duplicated()].tolist()[0]!r}")
+        value = value.to_dict()
     if isinstance(value, Mapping):
         if data.names is None:
             raise TypeError(f"{name} is a dict, but X has no column names: pass a value for each of its {n} columns")
-        if unknown := [key for key in value if key not in data.names]:
+        value, columns = {as_key(key): item for key, item in value.items()}, dict.fromkeys(map(as_key, data.names))
+        if unknown := [key for key in value if key not in columns]:
             raise ValueError(f"{name} names {unknown}, but the columns of X are {list(data.names)!s:.300}")
-        value = [value.get(column) for column in data.names]
+        value = [value.get(column) for column in columns]
     if isinstance(value, list | tuple):
         value = [default if item is None else item for item in value]
     values = arrays.as_numbers(name, value)[0].astype(np.float64)
@@ -35,6 +43,14 @@ def per_column(name: str, value: Any, data: Dataset, default: float) -> Array | 
         values = np.repeat(values, list(map(len, spans(data.names, data.categories).values())))
     refuse(name, values, np.isnan(values), data, "it must be a number")
     return values if values.ndim else float(values)
+
+
+def _is_labelled(series: Any, data: Dataset) -> bool:
+    """Whether its index names columns, or is only what pandas gave it or left from a larger table."""
+    labels, columns = names_along(series) or [], data.names or ()
+    if are_positions(labels):
+        return set(labels) <= set(columns)
+    return any(isinstance(label, str) for label in labels) or not all(isinstance(name, str) for name in columns)
 
 
 def refuse(name: str, values: Any, bad: Any, data: Dataset, reason: str) -> None:
@@ -60,9 +76,18 @@ def penalty_weights(value: Any, data: Dataset) -> Array | float:
 def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | None:
     """The lower and upper bounds, or None if all are infinite."""
     if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"bounds must be a pair (lower, upper), with None for no bound, not {value!r:.80}")
+        raise TypeError(f"{_BOUNDS}, not {value!r:.80}{_NOT_SCIPY * _is_pairs(value)}")
     if value[0] is None and value[1] is None:
         return None
+    if _is_pairs(value):
+        if len(data.names or range(data.shape[1])) != 2:
+            raise ValueError(f"{_BOUNDS}, each a number or one for each of X's columns, not {value!r}{_NOT_SCIPY}")
+        if _may_be_scipys(value):
+            own, scipys = (tuple(map(list, each)) for each in (value, zip(*value, strict=True)))
+            raise ValueError(
+                f"bounds={value!r} is ambiguous with two columns: write bounds={scipys} if it is SciPy's "
+                f"(low, high) for each column, or bounds={own} if it is (lower, upper)"
+            )
     lower = per_column("the lower bound", value[0], data, -math.inf)
     upper = per_column("the upper bound", value[1], data, math.inf)
     refuse("the lower bound", lower, (lower > upper) | (lower == math.inf), data, "it cannot exceed the upper bound")
@@ -73,6 +98,24 @@ def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | N
         reason = "bounds cannot hold softmax's coefficients, of which only differences count"
         raise ValueError(f"{reason}: use loss='logistic'")
     return lower, upper
+
+
+def _is_pairs(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.shape[1:] == (2,)
+    return isinstance(value, tuple | list) and all(isinstance(each, tuple | list) and len(each) == 2 for each in value)
+
+
+def _may_be_scipys(pairs: Any) -> bool:
+    """Whether two pairs make sense as a (low, high) for each column, and mean something else that way."""
+    (first, second), kind = pairs, (type(pairs), *map(type, pairs))
+    if kind == (tuple, list, list):  # the plain way to write (lower, upper)
+        return False
+    ranges = [(-math.inf if low is None else low, math.inf if high is None else high) for low, high in pairs]
+    if not all(isinstance(low, Real) and isinstance(high, Real) and low <= high for low, high in ranges):
+        return False
+    fixes_both = all(low == high for low, high in ranges)  # which nobody means, outside SciPy's exact form
+    return first[1] != second[0] and (kind == (list, tuple, tuple) or not fixes_both)
 
 
 def refuse_bounded_references(lower: Any, upper: Any, data: Dataset, references: Array) -> None:

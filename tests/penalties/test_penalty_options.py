@@ -138,7 +138,9 @@ def test_dicts_and_labelled_series_go_by_name(frame):
         (dict(penalty_weights="heavy"), (TypeError, ValueError), "penalty_weights"),
         (dict(standardize="yes"), (TypeError, ValueError), "standardize"),
         (dict(bounds=0), TypeError, "pair"),
-        (dict(bounds=[(0, 1)] * 3), TypeError, "pair"),
+        (dict(bounds=[(0, 1)] * 3), TypeError, "pair.*SciPy"),
+        (dict(bounds=np.ones((3, 2))), TypeError, "(?s)pair.*SciPy"),
+        (dict(bounds=[(0, 1)] * 2), ValueError, "pair.*SciPy"),
         (dict(bounds=(1, 0)), ValueError, "lower bound is 1.*upper"),
         (dict(bounds=(0, {"wind": -1})), ValueError, "'wind'.*upper"),
         (dict(bounds=(np.inf, None)), ValueError, "lower bound is inf"),
@@ -153,6 +155,55 @@ def test_dicts_and_labelled_series_go_by_name(frame):
 def test_bad_options_name_their_cause(options, error, message):
     with pytest.raises(error, match=message):
         fit(FRAME, np.arange(60) % 3, l2=1.0, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "weights"),
+    [
+        ([2020, 2021, 2022], pd.Series({2022: 3, 2020: 1, 2021: 0})),
+        ([2020, 2021, 2022], pd.Series({2022: 3, 2021: 0})),
+        ([0, 1, 2], pd.Series({2: 3, 1: 0, 0: 1})),
+        ([2, 0, 1], pd.Series([0, 3, 1])),
+        ([0.5, np.nan, 2.5], pd.Series([3, 0], [2.5, np.nan])),
+        ([("a", 1), ("a", 2), ("b", 1)], pd.Series({("b", 1): 3, ("a", 2): 0})),
+        # These indices name no columns.
+        ([1, 2, 3], pd.Series([1, 0, 3])),
+        (list("abc"), pd.Series([1, 0, 3])),
+        (list("abc"), pd.Series([1, 0, 3], [9, 4, 7])),
+        (None, pd.Series([1, 0, 3], [9, 4, 7])),
+    ],
+)
+def test_a_series_goes_by_its_labels_if_it_has_any(columns, weights):
+    X = FRAME.to_numpy() if columns is None else FRAME.set_axis(columns, axis=1)
+    A = np.c_[np.ones(60), FRAME]
+    expected = np.linalg.solve(A.T @ A + 40 * np.diag([0, 1, 0, 3]), A.T @ YIELD)
+    assert_allclose(fit(X, YIELD, l2=40.0, penalty_weights=weights).theta, expected)
+
+
+@pytest.mark.parametrize(("index", "message"), [([7, 8, 9], r"names \[7, 8, 9\]"), ([1, 2, 2], "repeats the label 2")])
+def test_a_series_with_the_wrong_labels_is_refused(index, message):
+    with pytest.raises(ValueError, match=message):
+        fit(FRAME.set_axis([1, 2, 3], axis=1), YIELD, bounds=(pd.Series(0.0, index), None))
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [[(0, None), (0, None)], ((0, None), (0, None)), [[0, 1], [0, 2]], [(0, 1), (-5, 5)], [(0, 0), (1, 1)]],
+    ids=str,
+)
+def test_two_pairs_that_may_be_scipys_are_refused(bounds):
+    with pytest.raises(ValueError, match=r"ambiguous.*bounds=\(\[.*SciPy"):
+        fit(FRAME[["rain", "sun"]], YIELD, bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [([-1, 0], [1, 2]), ((0, 0), (1, 1)), [(0, -0.5), (1, 2)], [(-1, 0), (0, 1)], [np.array([-1, 0]), np.ones(2)]],
+    ids=str,
+)
+def test_two_pairs_with_one_meaning_are_lower_and_upper(bounds):
+    X = FRAME[["rain", "sun"]]
+    assert_allclose(fit(X, YIELD, fit_intercept=False, bounds=bounds).theta, lsq_linear(X, YIELD, bounds, "bvls").x)
 
 
 def test_a_dict_needs_column_names():
