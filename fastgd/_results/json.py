@@ -3,17 +3,20 @@
 Floats are written with the shortest digits that restore them, and as "nan", "inf" or "-inf" where JSON has no number.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
 import json
 import math
+import zoneinfo
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
 
 from fastgd._base.columns import spans
+from fastgd._checks.labels import as_key
 from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
@@ -35,7 +38,7 @@ def read(text: Any, newest: int, statuses: Collection[str]) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"this is not valid JSON, and may have been cut short: {error}") from error
+        raise ValueError(f"this is not valid JSON, and may have been damaged or cut short: {error}") from error
     if not isinstance(document, dict) or document.get("format") != _KIND:
         raise ValueError("this JSON is not a fastgd Result: pass what Result.to_json returned")
     if type(version := document.get("format_version")) is not int or version < _FIRST_VERSION:
@@ -49,11 +52,12 @@ def read(text: Any, newest: int, statuses: Collection[str]) -> dict[str, Any]:
             raise _damaged(key, "is missing")
         try:
             fields[name] = field.read(document[key])
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError, OSError) as error:
             raise _damaged(key, f"cannot be read ({error!r:.100})") from error
     if fields["status"] not in statuses:
         raise _damaged("status", "is not one that a run ends with")
     _check_shapes(fields)
+    _check_values(fields)
     return fields
 
 
@@ -64,7 +68,7 @@ def _damaged(key: str, fault: str) -> ValueError:
 def _check_shapes(fields: dict[str, Any]) -> None:
     theta, names, categories = fields["theta"], fields["feature_names"], fields["categories"]
     is_coupled = fields["loss"] == "softmax"
-    if theta.ndim not in (2, 1 + is_coupled) or theta.shape[-1] <= fields["fit_intercept"] or np.isnan(theta).any():
+    if theta.ndim not in (2, 1 + is_coupled) or theta.shape[-1] <= fields["fit_intercept"] or not theta.size:
         raise _damaged("theta", "is not a model's parameters")
     widths = map(len, spans(names, categories).values())
     models = () if is_coupled else theta.shape[:-1]
@@ -80,6 +84,16 @@ def _check_shapes(fields: dict[str, Any]) -> None:
     for key, agrees in agreements.items():
         if not agrees:
             raise _damaged(key, "does not agree with the other fields")
+
+
+def _check_values(fields: dict[str, Any]) -> None:
+    amounts = ("l1", "l2", "seconds", "learning_rate", "n_iter", "n_passes", "_rows")
+    is_possible = {name: 0 <= (fields[name] or 0) < math.inf for name in amounts}
+    for name in ("theta", "path", "cost", "cost_history"):  # even a run that diverged is finite throughout
+        is_possible[name] = fields[name] is None or bool(np.isfinite(fields[name]).all())
+    for name, possible in is_possible.items():
+        if not possible:
+            raise _damaged(name.lstrip("_"), "has a value that no run gives")
 
 
 # Numbers.
@@ -103,20 +117,35 @@ def _read_floats(value: Any) -> Any:
 # The names of columns and levels. A type that JSON lacks is written as {tag: value}.
 
 
-def _read_interval(parts: list[Any]) -> Hashable:
-    import pandas  # intervals come from `pandas.cut`
+def _pandas() -> Any:
+    import pandas  # deferred: only its own types need it
 
-    return pandas.Interval(*(pandas.Timestamp(part) if isinstance(part, datetime.date) else part for part in parts))
+    return pandas
+
+
+def _read_time(time: Any, nanoseconds: int = 0, zone: str | None = None) -> Any:
+    """As pandas' Timestamp or Timedelta. A number stays as it is."""
+    if isinstance(time, datetime.date | datetime.timedelta):
+        time = (_pandas().Timestamp if isinstance(time, datetime.date) else _pandas().Timedelta)(time)
+    time = time + _pandas().Timedelta(nanoseconds, "ns") if nanoseconds else time
+    return time.tz_convert(zoneinfo.ZoneInfo(zone)) if zone else time
+
+
+def _read_interval(left: Any, right: Any, closed: str, zone: str | None = None) -> Hashable:
+    return _pandas().Interval(_read_time(left, 0, zone), _read_time(right, 0, zone), closed)
 
 
 _TAGS: dict[str, Callable[[Any], Hashable]] = {
-    "float": float,
+    "float": lambda text: as_key(float(text)),
     "decimal": decimal.Decimal,
     "bytes": bytes.fromhex,
     "datetime": datetime.datetime.fromisoformat,
     "date": datetime.date.fromisoformat,
     "timedelta": lambda parts: datetime.timedelta(*parts),
-    "interval": lambda parts: _read_interval(list(map(_read_label, parts))),
+    "time": datetime.time.fromisoformat,
+    "nanoseconds": lambda parts: _read_time(*map(_read_label, parts)),
+    "period": lambda parts: _pandas().Period(ordinal=parts[0], freq=parts[1]),
+    "interval": lambda parts: _read_interval(*map(_read_label, parts)),
 }
 
 
@@ -133,22 +162,31 @@ def _tagged(label: Any) -> Any:
         case bytes():
             return {"bytes": label.hex()}
         case datetime.date():
-            return {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
-        case datetime.timedelta():
-            return {"timedelta": [label.days, label.seconds, label.microseconds]}
+            tagged = {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
+            return {"nanoseconds": [tagged, extra]} if (extra := getattr(label, "nanosecond", 0)) else tagged
+        case datetime.timedelta():  # pandas' prints in its own way, so it keeps its type
+            span = {"timedelta": [label.days, label.seconds, label.microseconds]}
+            return {"nanoseconds": [span, label.nanoseconds]} if hasattr(label, "nanoseconds") else span
+        case datetime.time():
+            return {"time": label.isoformat()}
+        case object(ordinal=ordinal, freqstr=frequency):
+            return {"period": [ordinal, frequency]}
         case object(left=left, right=right, closed=closed):
-            return {"interval": _tagged((left, right, closed))}
+            # Its ends must share a zone, which across a clock change no fixed offset can stand for.
+            zone = getattr(left, "tzinfo", None)
+            name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+            return {"interval": _tagged((left, right, closed, name) if name else (left, right, closed))}
     return None
 
 
 def _write_label(label: Hashable) -> Any:
-    tagged = _tagged(label)
-    if _read_label(tagged) != label:
-        raise TypeError(f"to_json cannot save the name or level {label!r}: make it text or a number, or use pickle")
-    return tagged
+    with contextlib.suppress(ValueError):
+        if as_key(_read_label(tagged := _tagged(label))) in {as_key(label)}:
+            return tagged
+    raise TypeError(f"to_json cannot save the name or level {label!r}: make it text or a number, or use pickle")
 
 
-def _read_label(value: Any) -> Hashable:
+def _read_label(value: Any) -> Any:
     if isinstance(value, dict):
         [(tag, content)] = value.items()
         return _TAGS[tag](content)
@@ -205,7 +243,10 @@ def _optional(field: _Field) -> _Field:
     )
 
 
-_ARRAY, _FLOAT = _Field(_write_floats, _read_floats), _Field(_write_floats, lambda value: float(_read_floats(value)))
+_ARRAY, _FLOAT = (
+    _Field(_write_floats, _read_floats),
+    _Field(_write_floats, lambda value: float(_read_floats(value).tolist())),
+)
 _FIELDS = {
     **dict.fromkeys(("theta", "cost_history"), _ARRAY),
     **dict.fromkeys(("path", "covariance", "_degrees_of_freedom"), _optional(_ARRAY)),

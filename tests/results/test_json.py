@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from reference import LOSSES, MORE_LOSSES, Model
 
 import fastgd
@@ -22,6 +22,7 @@ STORED = Path(__file__).parents[1] / "stored"
 # What the stored files were fitted to.
 FRAME = pd.DataFrame({"hours": [1.0, 2, 3, 4, 5, 6], "desk": pd.Categorical(list("abbaab"))})
 SCORES = np.array([2.0, 0, 5, 6, 6, 9])
+TWICE_HALF_PAST_TWO = pd.date_range("2024-10-27 00:30", periods=2, freq="h", tz="UTC").tz_convert("Europe/Paris")
 
 
 def fitted():
@@ -49,7 +50,7 @@ def test_every_field_is_restored_to_the_bit(loss):
 
 
 @pytest.mark.slow
-@given(st.lists(st.floats(allow_nan=False), min_size=4, max_size=4))
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=4, max_size=4))
 def test_any_float_is_restored(values):
     assert_round_trips(dataclasses.replace(fitted(), theta=np.array(values), cost=values[0]))
 
@@ -68,6 +69,15 @@ def test_any_float_is_restored(values):
         pd.to_timedelta([1, 2], "h"),
         pd.interval_range(0.0, 3.0, 2),
         pd.interval_range(pd.Timestamp("2020"), periods=2),
+        pd.interval_range(pd.Timedelta(0), pd.Timedelta(7, "ns") + pd.Timedelta(1, "h"), 2),
+        pd.interval_range(pd.Timestamp("2024-03-30", tz="Europe/Paris"), periods=2),
+        pd.IntervalIndex.from_arrays(TWICE_HALF_PAST_TWO, TWICE_HALF_PAST_TWO + pd.Timedelta(1, "h")),
+        TWICE_HALF_PAST_TWO,
+        pd.to_datetime([1, 2], unit="ns"),
+        pd.to_datetime([1, 2], unit="ns", utc=True).tz_convert("Asia/Tokyo"),
+        pd.to_timedelta([-1, 2], "ns"),
+        [datetime.time(9), datetime.time(17, 30, 0, 5)],
+        pd.period_range("2024Q1", periods=2, freq="Q-MAR"),
     ],
     ids=lambda levels: type(levels[0]).__name__,
 )
@@ -75,7 +85,23 @@ def test_names_and_levels_keep_their_types(levels):
     column = pd.Categorical.from_codes([0, 1, 1, 0, 0, 1], pd.Index(list(levels), object))
     frame = pd.DataFrame({("x", 1): FRAME["hours"], 7: column})
     run = fit(frame, SCORES)
-    assert_array_equal(assert_round_trips(run).predict(frame), run.predict(frame))
+    loaded = assert_round_trips(run)
+    assert loaded.coef_names[1:] == tuple(f"7[{level}]" for level in levels)
+    assert_allclose(loaded.predict(frame), fit(FRAME, SCORES).predict(FRAME))
+
+
+def test_a_column_named_nan_is_saved():
+    frame = FRAME.set_axis([1.0, np.nan], axis=1)
+    loaded = Result.from_json(fit(frame, SCORES).to_json())
+    assert_allclose(loaded.predict(frame.iloc[:, ::-1]), fit(FRAME, SCORES).predict(FRAME))
+
+
+@pytest.mark.parametrize("depth", [40, 70, 900, 100_000])
+@pytest.mark.parametrize("key", ["theta", "cost", "categories", "format_version"])
+def test_deep_nesting_is_damage(key, depth):
+    text = json.dumps(json.loads(fitted().to_json()) | {key: "here"}).replace('"here"', "[" * depth + "1" + "]" * depth)
+    with pytest.raises(ValueError, match="damaged"):
+        Result.from_json(text)
 
 
 def test_what_json_cannot_hold_is_refused_by_name():
@@ -98,6 +124,13 @@ def test_what_json_cannot_hold_is_refused_by_name():
         (dict(loss={"Loss": {"f": "print"}}), "'loss' cannot be read"),
         (dict(loss={"Tweedie": {"power": 3}}), "'loss' cannot be read"),
         (dict(feature_names=[{"eval": "1"}, "desk"]), "'feature_names' cannot be read"),
+        (dict(theta=[1, "inf", 3, 4]), "damaged: 'theta'"),
+        (dict(theta=[1, np.nan, 3, 4]), "damaged: 'theta'"),
+        (dict(cost="nan"), "damaged: 'cost'"),
+        (dict(cost=[1.0]), "damaged: 'cost'"),
+        (dict(l1=-1), "damaged: 'l1'"),
+        (dict(l2="inf"), "damaged: 'l2'"),
+        (dict(n_iter=-1, cost_history=[]), "damaged: 'n_iter'"),
         (dict(status="fine"), "'status' is not one"),
     ],
 )
