@@ -125,6 +125,9 @@ def refuse_bounded_references(lower: Any, upper: Any, data: Dataset, references:
     refuse("the upper bound", upper, is_reference & (upper < 0), data, reason)
 
 
+NO_LEVELS = np.empty(0, np.intp)
+
+
 def is_level(data: Dataset) -> Array:
     """Which coefficients belong to categorical columns."""
     mask = np.zeros(data.shape[1], bool)
@@ -140,28 +143,38 @@ def _factors(data: Dataset) -> list[range]:
 class References(NamedTuple):
     """An unpenalised factor's indicators are collinear with the intercept, so its first level is fixed at 0."""
 
-    factors: tuple[range, ...] = ()  # the coefficients of each factor that has a reference level
-    constant: range = range(0)  # without an intercept, the factor that takes its place
+    factors: tuple[Array, ...] = ()  # the entries of θ of each factor that has a reference level, which is the first
+    constant: Array = np.zeros(1, np.intp)  # and those that they add up to: the intercept, or without one a factor
 
     @classmethod
-    def of(cls, data: Dataset, fit_intercept: bool, penalties: Array | float) -> "References":
-        """`penalties` is 0 for an unpenalised coefficient."""
+    def of(
+        cls, data: Dataset, fit_intercept: bool, penalties: Array | float, absent: Array = NO_LEVELS
+    ) -> "References":
+        """`penalties` is 0 for an unpenalised coefficient. No reference is one of the `absent` levels."""
         if not data.categories:
             return cls()
         penalties = np.broadcast_to(penalties, data.shape[1])
-        free = [span for span in _factors(data) if not penalties[span[0]]]
+        free = [np.setdiff1d(span, absent) + 1 for span in _factors(data) if not penalties[span[0]]]
         return cls(tuple(free)) if fit_intercept or not free else cls(tuple(free[1:]), free[0])
 
     @property
     def columns(self) -> Array:
-        return np.array([span[0] for span in self.factors], np.intp)
+        return np.array([levels[0] - 1 for levels in self.factors], np.intp)
 
     def rebased(self, theta: Array) -> Array:
         """The θ that gives the same scores with every reference at 0."""
         theta = theta.copy()
-        coef = theta[:, 1:]
-        constant = coef[:, self.constant.start : self.constant.stop] if self.constant else theta[:, :1]
-        for span in self.factors:
-            constant += coef[:, span[:1]]
-            coef[:, span] -= coef[:, span[:1]]
+        for levels in self.factors:
+            theta[:, self.constant] += theta[:, levels[:1]]
+            theta[:, levels] -= theta[:, levels[:1]]
         return theta
+
+    def simplest(self, move: Array, rounding: float) -> Array:
+        """The same move of the scores by the fewest entries. Raising every other level is lowering the reference."""
+        move = move.copy()
+        for levels in self.factors:
+            shifts = np.array([[0.0], [np.median(move[levels])], [-np.median(move[self.constant])]])
+            moved = abs(np.c_[move[self.constant] + shifts, move[levels] - shifts]) > rounding
+            move[self.constant] += (shift := shifts[moved.sum(axis=1).argmin()])
+            move[levels] -= shift
+        return move

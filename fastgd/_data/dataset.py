@@ -17,6 +17,7 @@ from fastgd._matrices.base import UnitCosts
 
 class Targets(NamedTuple):
     total_weight: float
+    rows: int  # that have weight
     mean: Array  # of each column of y, or for softmax of each class's indicator
 
 
@@ -82,6 +83,10 @@ class Dataset(abc.ABC):
     @abc.abstractmethod
     def bind_offset(self, outputs: int) -> None:
         """Validate and store the offset, whose shape depends on the number of classes or targets in y."""
+
+    def resampled(self, counts: Array) -> Self | None:
+        """A copy that has row i `counts[i]` times, if the rows are in memory."""
+        return None
 
     def compact(self) -> Self:
         return self

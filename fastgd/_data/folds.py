@@ -9,6 +9,8 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._checks import options
+from fastgd._data import passes
+from fastgd._data.column_options import NO_LEVELS, is_level
 from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import Rows
 from fastgd._data.targets import totals
@@ -61,6 +63,10 @@ def _given(k: int, split: Any, m: int) -> Fold:
             raise ValueError(f"fold {k} of cv has no {name} rows")
         if rows.dtype.kind not in "iu" or rows.ndim != 1:
             raise TypeError(f"fold {k} of cv must give its {name} rows as a flat array of integers, or a mask of {m}")
+        if len(rows) == m > 2 and np.isin(rows, (0, 1)).all():
+            raise ValueError(
+                f"fold {k} of cv gives its {name} rows as 0s and 1s: if that is a mask, pass it as booleans"
+            )
         if (outside := rows[(rows < 0) | (rows >= m)]).size:
             raise ValueError(f"fold {k} of cv has the {name} row {outside[0]}, but the rows are 0 to {m - 1}")
         each = np.bincount(rows.astype(np.intp), minlength=m)
@@ -82,6 +88,10 @@ def training(data: Dataset, k: int, fold: Fold) -> Dataset:
     if view.outputs != data.outputs:
         raise ValueError(f"the training rows of fold {k} lack class {view.outputs}: stratify the folds")
     return view
+
+
+def absent_levels(view: Dataset) -> Array:
+    return np.flatnonzero(is_level(view) & (view.reduce(passes.squares)[1:] == 0)) if view.categories else NO_LEVELS
 
 
 def _counted(rows: Rows, counts: Array) -> Rows:

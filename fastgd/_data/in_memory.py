@@ -58,7 +58,7 @@ class Rows(Dataset):
     first_row: int = 0
     whole: Rows | None = None  # the parent, if this is a subset of its columns
     counter: PassCounter = field(default_factory=PassCounter)
-    targets: Targets = field(default_factory=lambda: Targets(0.0, ABSENT))
+    targets: Targets = field(default_factory=lambda: Targets(0.0, 0, ABSENT))
     target_names: Names = None
 
     def __post_init__(self) -> None:
@@ -122,7 +122,7 @@ class Rows(Dataset):
         return replace(self, matrix=zeroed)
 
     def compact(self) -> Self:
-        matrix = self.matrix.compact()
+        matrix = self.matrix.compact(self.weights)
         return self if matrix is self.matrix else self.with_matrix(matrix)
 
     def occupied_columns(self) -> Array | None:
@@ -132,6 +132,12 @@ class Rows(Dataset):
         """A copy of these rows, with `matrix` as their features if it is given."""
         taken = {name: _pick(column, picks) for name, column in self.by_row().items()}
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
+
+    def resampled(self, counts: Array) -> Self:
+        picks = np.repeat(np.arange(len(counts)), counts)
+        matrix = self.matrix.take(picks)
+        matrix.categories = self.categories
+        return self.take(picks, matrix)
 
     def row_slice(self, part: slice) -> Self:
         columns = {name: column[..., part] for name, column in self.by_row().items()}
@@ -175,7 +181,7 @@ class Rows(Dataset):
             picks = running.searchsorted(marks * running[-1], "right")
         else:
             return np.full(self.shape[1], np.nan)
-        return self.check_finite(self.matrix.typical_row(picks).astype(np.float64))
+        return self.check_finite(self.matrix.typical_row(picks, self.weights).astype(np.float64))
 
     def check_finite(self, result: Array) -> Array:
         """Return a result computed from X. If it is not finite, first raise for any non-finite value in X."""

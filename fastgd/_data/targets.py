@@ -16,12 +16,12 @@ from fastgd._data.in_memory import Rows
 
 
 def totals(data: Dataset) -> Targets:
-    total_weight, sums = data.reduce(_check_and_sum)
+    total_weight, count, sums = data.reduce(_check_and_sum)
     if total_weight == 0:
         raise ValueError("sample_weight is zero for every sample: some weight must be positive")
     if not 0 < total_weight < math.inf:
         raise ValueError("sample_weight overflows: rescale it")
-    return Targets(total_weight, data.family.checked_sums(sums) / total_weight)
+    return Targets(total_weight, count, data.family.checked_sums(sums) / total_weight)
 
 
 def name_target(data: Dataset, k: int) -> str:
@@ -29,16 +29,16 @@ def name_target(data: Dataset, k: int) -> str:
 
 
 @np.errstate(all="ignore")
-def _check_and_sum(rows: Rows) -> tuple[float, Array]:
+def _check_and_sum(rows: Rows) -> tuple[float, int, Array]:
     y, weights, family = rows.y, rows.weights, rows.family
     total_weight = float(rows.shape[0] if weights is None else weights.sum())
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):
         numeric.refuse_non_finite("sample_weight", weights, first_row=rows.first_row)
         _refuse(rows, "sample_weight", weights, weights < 0, "weights cannot be negative; use 0 to drop a row")
-    for bad, rule in family.violations(y, weights):
+    for bad, rule in family.violations(y):
         if bad.any():
             numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
-            _refuse(rows, "y", y.T, bad.T, rule)
+            _refuse(rows, "y", y.T, rows.weighted(bad).T, rule)
     if rows.n_targets == 1:
         sums = family.target_sums(y, weights)
     else:
@@ -47,7 +47,7 @@ def _check_and_sum(rows: Rows) -> tuple[float, Array]:
         numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
         name = name_target(rows, int(np.isfinite(sums).argmin()))
         raise ValueError(f"{name} is too large: its weighted sum overflows, so rescale it")
-    return total_weight, sums
+    return total_weight, rows.shape[0] if weights is None else int(np.count_nonzero(weights)), sums
 
 
 def _refuse(rows: Rows, name: str, values: Array, bad: Array, reason: str) -> None:
@@ -63,7 +63,7 @@ _CACHED_VALUES, _MIN_ROWS = 1 << 17, 256  # a block of `cross_products`: values 
 def one_target(data: Dataset, k: int, is_copied: bool = False) -> Dataset:
     """The same X with column k of y. A copy of that column is worth making only for more than a few passes."""
     view = data.map(_target, k, is_copied)
-    view.n_targets, view.targets = 1, Targets(data.targets.total_weight, data.targets.mean[k : k + 1])
+    view.n_targets, view.targets = 1, data.targets._replace(mean=data.targets.mean[k : k + 1])
     return view
 
 

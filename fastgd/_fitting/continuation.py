@@ -5,11 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fastgd._base.types import Array
-from fastgd._fitting.run import Outcome, PathSolver
+from fastgd._fitting.run import Outcome, PathSolver, solve
 from fastgd._penalties import Penalty
 from fastgd._solver.problem import Problem
-from fastgd._solver.routes.base import Job
-from fastgd._solver.routes.choose import choose
 
 _KNOTS = 3  # a parabola
 
@@ -28,8 +26,7 @@ def sweep(solver: PathSolver, strengths: Array, l1_ratio: float, guide: Sequence
             continue
         penalty = penalty_at(strength)
         if strength == 0:  # another kind of problem, with routes of its own
-            bare = Problem(problem.data, problem.spec._replace(is_penalised=False))
-            yield PathSolver(bare, solver.rules, choose(Job.of(bare, "fit", 0.0, 0.0))).solve(bare.penalty(0.0, 0.0))
+            yield solve(Problem(problem.data, problem.spec._replace(is_penalised=False)), solver.rules, 0.0, 0.0)
         elif problem.view.family.is_quadratic:  # whose Newton step is exact
             yield solver.solve(penalty)
         else:

@@ -1,25 +1,34 @@
 """The path again on each fold's training rows, and its loss on the rows held out.
 
-Least squares takes one pass in all: each fold's Gram matrix is a sum of those of the other folds' test rows. Under
-other losses a fold follows the steps of the whole data's path, and corrects them. Neither changes a fold's optimum.
+A fold's θ is what `fit` would find on those rows alone. Where they determine it, any start leads there, so the fold may
+use the whole data's path as a guide, and under least squares share its Gram matrices. Otherwise it uses nothing of the
+other rows, and each θ that may not be the only optimum is found again from a cold start.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
-from fastgd._data import Rows, folds, passes
+from fastgd._data import Dataset, Rows, folds, passes
 from fastgd._data.folds import Fold
 from fastgd._fitting.continuation import sweep
-from fastgd._fitting.run import PathSolver, StopRules
+from fastgd._fitting.run import Outcome, PathSolver, StopRules, solve
+from fastgd._solver import cost_model
+from fastgd._solver.hessians.dense import weighted_by_curvature
+from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.problem import Problem
 from fastgd._solver.routes.base import Job, Route
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.least_squares import FoldGrams
+from fastgd._solver.search.loop import Search
 
 _SCORES_AT_A_TIME = 1 << 21  # 16 MB
+_UNSEEN = 1e-8  # a Gram matrix's eigenvalue that counts as 0, on the whole data's scale: 100 times LEAST_EIGENVALUE
+_TIED = 1e-9  # a KKT condition that is met this narrowly, relative to λ, is met with equality
 
 
 class CrossValidation:
@@ -29,25 +38,68 @@ class CrossValidation:
         self.grams: FoldGrams | None = None
         if splits and folds.are_a_partition(splits):
             self.grams = route.share_folds(problem.objective(problem.penalty(0.0, 0.0)), [fold.test for fold in splits])
+        self._whole_grams: dict[int, Array] = {}
 
     def held_out_costs(self, strengths: Array, guide: list[Array], ticks: Iterator[None], advice: list[str]) -> Array:
         """`guide` is the whole data's path. What a fold should warn of is added to `advice`."""
-        whole, costs = self.problem, np.empty((len(self.splits), len(strengths)))
+        costs = np.empty((len(self.splits), len(strengths)))
         for k, fold in enumerate(self.splits):
-            data = folds.training(whole.data, k, fold)
-            problem = Problem(data, whole.spec)
-            route: Any = choose(Job.of(problem, "path", self.l1_ratio, 1 - self.l1_ratio))
-            if self.grams:
-                problem.centre = whole.centre
-                self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
-            share = data.targets.total_weight / whole.data.targets.total_weight
-            solver, thetas = PathSolver(problem, self.rules, route, polish=False), []
-            for outcome in sweep(solver, share * strengths, self.l1_ratio, guide):
-                thetas.append(whole.centred(outcome.theta))
+            thetas = []
+            for outcome in self._path(k, strengths, guide):
+                thetas.append(self.problem.centred(outcome.theta))
                 advice += [f"in fold {k}, {outcome.advice}"] if outcome.advice else []
                 next(ticks)
             costs[k] = self._mean_losses(k, fold, np.array(thetas))
         return costs
+
+    def _path(self, k: int, strengths: Array, guide: list[Array]) -> Iterator[Outcome]:
+        whole, ratio, fold = self.problem, self.l1_ratio, self.splits[k]
+        data = folds.training(whole.data, k, fold)
+        absent, strengths = (
+            folds.absent_levels(data),
+            strengths * data.targets.total_weight / whole.data.targets.total_weight,
+        )
+        problem = Problem(data, whole.spec, absent)
+        route: Any = choose(Job.of(problem, "path", ratio, 1 - ratio))
+        is_determined = self._determines(k, np.arange(whole.view.shape[1]), absent)
+        if self.grams and is_determined and np.array_equal(problem.columns, whole.columns):  # type: ignore[arg-type]
+            problem.centre = whole.centre
+            self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
+        solver = _FoldSolver(problem, self.rules, route, polish=False)
+        without_ridge = np.flatnonzero(whole.penalty(ratio, 1 - ratio).ridge[1 : 1 + whole.view.shape[1]] == 0)
+        solver.is_determined = is_determined or (ratio < 1 and self._determines(k, without_ridge, absent))
+        warm, rows = sweep(solver, strengths[strengths > 0], ratio, guide if is_determined else ()), None
+        for strength in strengths.tolist():
+            if strength == 0 or (outcome := next(warm)).status in ("open", "separated"):
+                rows = rows or whole.data.resampled(fold.train) or data
+                rows.targets, spec = data.targets, whole.spec._replace(is_penalised=strength > 0)
+                outcome = solve(Problem(rows, spec, absent), self.rules, strength * ratio, strength * (1 - ratio))
+            yield outcome
+
+    def _determines(self, k: int, columns: Array, absent: Array) -> bool:
+        """Whether a move of these coefficients that changes no score in fold k's training rows changes none at all.
+
+        False if that would be expensive to know.
+        """
+        whole, view = self.problem, self.problem.view
+        if len(columns) == 0:
+            return True
+        if not cost_model.affords_gram_of(view, len(columns)):
+            return False
+        if len(columns) == view.shape[1] and self.grams:
+            seen, every = (self.grams.total(without)[0][:-1, :-1] for without in (k, None))
+        else:
+            view = view if len(columns) == view.shape[1] else view.with_columns(columns)
+            if len(columns) not in self._whole_grams:
+                self._whole_grams[len(columns)] = _gram(view)
+            seen, every = _gram(folds.counted(view, self.splits[k].train)), self._whole_grams[len(columns)]
+        is_absent = np.isin(columns if whole.columns is None else whole.columns[columns], absent)
+        scale = inverse_or_zero(np.sqrt(every.diagonal())) * np.r_[whole.spec.fit_intercept, ~is_absent]
+        # Two steps of inverse iteration project a random move onto the null space of the training rows.
+        factor, failed = lapack.dpotrf(seen * scale * scale[:, None] + _UNSEEN * np.eye(len(scale)))
+        move = np.random.default_rng(0).normal(size=len(scale))
+        move = _UNSEEN**2 * lapack.dpotrs(factor, lapack.dpotrs(factor, move)[0])[0] * scale
+        return not failed and move @ every @ move < _UNSEEN
 
     def _mean_losses(self, k: int, fold: Fold, stack: Array) -> Array:
         if self.grams and (means := self.grams.mean_losses(k, stack[:, 0])) is not None:
@@ -56,6 +108,48 @@ class CrossValidation:
         if weight == 0:
             raise ValueError(f"the test rows of fold {k} have no weight")
         return np.where(np.isnan(losses), np.inf, losses) / weight
+
+
+class _FoldSolver(PathSolver):
+    """It gives the status "open" to an optimum that may not be the only one."""
+
+    is_determined = False  # whether the training rows determine the coefficients that have no ridge
+
+    def finish(self) -> Outcome:
+        outcome = super().finish()
+        assert self.search is not None
+        is_open = outcome.status == "optimal" and (
+            _may_be_flat(self.search) or not (self.is_determined or _has_no_ties(self.search))
+        )
+        return outcome._replace(status="open") if is_open else outcome
+
+
+def _has_no_ties(search: Search) -> bool:
+    """An active set keeps its columns independent, so the optimum is unique if no other could join them for nothing."""
+    objective, point, penalty = search.objective, search.point, search.objective.penalty
+    if penalty.is_smooth or isinstance(search.certificate.hessian, ImplicitHessian):
+        return False
+    (left, right), violation = penalty.derivatives(point.theta), penalty.kkt_violation(point.theta, -point.gradient)
+    rests = (left < right) | (point.theta == 0)
+    slack = 10 * abs(violation[~rests]).max(initial=_TIED)
+    return not objective.by_output(rests & (penalty.ridge == 0) & (violation > -slack))[:, 1:].any()
+
+
+def _may_be_flat(search: Search) -> bool:
+    """On a loss's linear tails, the cost can be flat along a direction that does change the scores."""
+    objective, theta = search.objective, search.point.theta
+    if not objective.data.family.has_linear_tails:
+        return False
+    moving = np.count_nonzero((objective.penalty.ridge == 0) & (theta != 0))
+    return objective.has_unpenalised_features or objective.data.reduce(_count_curved, theta[None]) <= 2 * moving
+
+
+def _count_curved(rows: Rows, params: Array) -> int:
+    return len(weighted_by_curvature(rows, params, 0.0).live_rows())
+
+
+def _gram(data: Dataset) -> Array:
+    return data.reduce(passes.gram)[:-1, :-1]
 
 
 @np.errstate(all="ignore")

@@ -84,7 +84,7 @@ def fit(
         if data.n_targets > 1:
             outcome = many_targets.solve(data, spec, rules, l1, l2, start, request)
         else:
-            outcome = solve(data, spec, rules, l1, l2, start)
+            outcome = solve(Problem(data, spec), rules, l1, l2, start)
             if request:
                 outcome = outcome.with_covariance(data, spec, request, rules.tol)
     if outcome.advice:

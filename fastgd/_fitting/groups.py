@@ -74,7 +74,7 @@ def fit_groups(
         for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
             try:
-                fits.record(k, solve(fits.rows_of(k), spec, rules, l1, l2, compiled=False))
+                fits.record(k, solve(Problem(fits.rows_of(k), spec), rules, l1, l2, compiled=False))
             except ValueError as error:
                 raise ValueError(f"in group {grouping.as_keys(labels)[k]!r}, {error}") from error
         covariances = request and fits.covariances(request, rules.tol)
@@ -86,6 +86,11 @@ def fit_groups(
         warn_unconverged(
             f"{failures.total():,} of {len(labels):,} groups did not converge ({kinds}), the first being {first!r}: "
             f"see `.status`. {'. '.join(_advice(status, spec) for status in failures)}"
+        )
+    elif doubtful := [k for k, caveat in fits.caveats.items() if caveat]:
+        first = grouping.as_keys(labels)[doubtful[0]]
+        warn_unconverged(
+            f"in {len(doubtful):,} of {len(labels):,} groups, such as {first!r}, {fits.caveats[doubtful[0]]}"
         )
     return fits.results(labels, l1, l2, covariances)
 
@@ -113,6 +118,7 @@ class _Fits:
         self.status, self.passes = np.full(count, "", "U9"), np.ones(count, np.intp)
         self.lengths = np.zeros(count, np.intp)
         self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
+        self.caveats: dict[int, str | None] = {}
         self.done = 0
 
     def record_batch(self, batch: Array, found: Solutions) -> None:
@@ -140,11 +146,14 @@ class _Fits:
         count, size = len(self.theta), self.theta[0].size
         matrices, freedom, is_left = np.empty((count, size, size)), np.empty(count), np.ones(count, bool)
         optimal = np.flatnonzero(self.status == "optimal")
-        for batch, *found in stacked.estimate_regular(self.rows, request, self.order, self.spans, self.theta, optimal):
-            (matrices[batch], freedom[batch]), is_left[batch] = found, False
+        for batch, *regular in stacked.estimate_regular(
+            self.rows, request, self.order, self.spans, self.theta, optimal
+        ):
+            (matrices[batch], freedom[batch]), is_left[batch] = regular, False
         for k in np.flatnonzero(is_left).tolist():
             own = request.for_rows(self.order[slice(*self.spans[k])])
-            matrices[k], freedom[k], _ = estimate(self.rows_of(k), self.spec, own, self.theta[k], self.status[k], tol)
+            found = estimate(self.rows_of(k), self.spec, own, self.theta[k], self.status[k], tol)
+            matrices[k], freedom[k], _, self.caveats[k] = found
         return Covariance(matrices, freedom, request.kind)
 
     def _count(self, done: int) -> None:
@@ -157,7 +166,8 @@ class _Fits:
         typical = first.result(self.rows, self.spec.fit_intercept, l1, l2, seconds)
         shared = {name: value for name, value in vars(typical).items() if name not in _OWN_FIELDS}
         costs = costs[np.argsort(owners, kind="stable")]
-        sizes, ends = np.diff(self.spans)[:, 0], self.lengths.cumsum()
+        is_live, ends = self.rows.weights_or_ones()[self.order] > 0, self.lengths.cumsum()
+        sizes = np.add.reduceat(is_live, self.spans[:, 0], dtype=np.intp)
         return GroupResults(
-            labels, self.theta, self.status, costs, ends, self.passes, sizes, shared, *covariances or ()
+            labels, self.theta, self.status, costs, ends, self.passes, sizes, shared, *(covariances or ())[:3]
         )

@@ -67,8 +67,9 @@ def solve(
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
         each.append(estimate(one_target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
-    matrices, freedom, kinds = zip(*each, strict=True)
-    covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0])
+    matrices, freedom, kinds, caveats = zip(*each, strict=True)
+    caveat = next((f"for {name_target(data, k)}, {text}" for k, text in enumerate(caveats) if text), None)
+    covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0], caveat)
     return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)
 
 

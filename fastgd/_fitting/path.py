@@ -17,7 +17,7 @@ from fastgd._fitting.cross_validation import CrossValidation
 from fastgd._fitting.run import PathSolver, StopRules
 from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss
-from fastgd._penalties import ElasticNet
+from fastgd._penalties import ElasticNet, Penalty
 from fastgd._results.path import PenaltyPath
 from fastgd._results.progress import Monitor
 from fastgd._results.result import Callback
@@ -132,10 +132,11 @@ _STRONGEST_RIDGE, _WEAKEST_RIDGE = 100.0, 1e-4
 _CLEARANCE = 1 + 1e-9
 
 
-def null_model_penalty(problem: Problem) -> ElasticNet:
+def null_model_penalty(problem: Problem) -> Penalty:
     """The limit of an infinite lasso, under which each penalised coefficient is as near to 0 as its bounds allow."""
     penalty = problem.penalty(1.0, 0.0)
-    assert isinstance(penalty, ElasticNet)
+    if not isinstance(penalty, ElasticNet):  # every penalised column is empty
+        return penalty
     rest, is_held = penalty.feasible(np.zeros_like(penalty.lasso)), penalty.lasso > 0
     return replace(penalty, lower=np.where(is_held, rest, penalty.lower), upper=np.where(is_held, rest, penalty.upper))
 
@@ -144,7 +145,7 @@ def lasso_grid(problem: Problem, null: Search, l1_ratio: float, count: int) -> A
     """From the least penalty at which the null model, where the search stands, is optimal."""
     penalty, point = problem.penalty(l1_ratio, 1 - l1_ratio), null.point
     strongest = penalty.lambda_max(point.theta, -point.gradient) * _CLEARANCE or 1.0
-    m, n = problem.data.shape
+    m, n = problem.data.targets.rows, problem.data.shape[1]
     return strongest * np.geomspace(1, _WIDE_SPAN if n * problem.data.outputs > m else _TALL_SPAN, count)
 
 

@@ -64,6 +64,8 @@ class Outcome(NamedTuple):
     def advice(self) -> str | None:
         """What to warn of."""
         advice = _ADVICE.get(self.status)
+        if not advice and self.covariance:
+            return self.covariance.caveat
         return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, columns=self.separating_columns)
 
     def with_covariance(self, data: Dataset, spec: Specification, request: CovarianceRequest, tol: float) -> Self:
@@ -78,10 +80,9 @@ class Outcome(NamedTuple):
 
 
 def solve(
-    data: Dataset, spec: Specification, rules: StopRules, l1: float, l2: float, init: Any = None, compiled: bool = True
+    problem: Problem, rules: StopRules, l1: float, l2: float, init: Array | None = None, compiled: bool = True
 ) -> Outcome:
     """One fit of one target."""
-    problem = Problem(data, spec)
     route = choose(Job.of(problem, "fit", l1, l2, compiled and not rules.monitor.follows_each_step))
     if outcome := solve_small(problem, route, rules, l2, init):
         return outcome

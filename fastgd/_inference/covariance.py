@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._data import Dataset, Rows
+from fastgd._data import Dataset, Rows, passes
 from fastgd._inference import gradients
-from fastgd._inference.information import Information
+from fastgd._inference.information import Information, fewest_curved_rows
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._solver.objective import Objective
@@ -23,6 +23,7 @@ class Covariance(NamedTuple):
     matrix: Array  # of the flat θ, as users see it
     degrees_of_freedom: Any  # of its tests: infinite for the normal
     kind: str
+    caveat: str | None = None  # what to warn of
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_sep
         rank = Information(objective, np.zeros_like(theta)).rank
         objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
     information = Information(objective, theta)
-    rows = _count_rows(problem.data, request)
+    rows = problem.data.targets.total_weight if request.counts_copies else problem.data.targets.rows
     middle = _meat(objective, request, theta, information, rows, rank if is_separated else information.rank)
 
     # Uncentring the factor, and not the product, keeps the variance of a far intercept from cancelling.
@@ -67,7 +68,13 @@ def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_sep
     places = problem.laid_out(objective.by_output(np.arange(1.0, objective.size + 1))).ravel().astype(np.intp) - 1
     covariance, unknown = covariance[np.ix_(places, places)], (places < 0) | information.undetermined[places]
     covariance[unknown | unknown[:, None] | np.isnan(covariance)] = np.nan  # all with one sign, as JSON restores them
-    return Covariance(covariance, middle.degrees_of_freedom, request.kind)
+    caveat = _caveat(objective, theta, information.rank)
+    if not is_separated and (constants := problem.constant_columns(information.is_empty)):
+        caveat = (
+            f"the intercept's standard error is NaN, because it cannot be told from the constant {constants}: "
+            "drop that, or pass fit_intercept=False"
+        )
+    return Covariance(covariance, middle.degrees_of_freedom, request.kind, caveat)
 
 
 def _meat(
@@ -91,9 +98,18 @@ def _meat(
     return _Meat(meat * (rows / residual), degrees_of_freedom)
 
 
-def _count_rows(data: Dataset, request: CovarianceRequest) -> float:
-    return data.targets.total_weight if request.counts_copies else float(data.reduce(_count_live_rows))
+def _caveat(objective: Objective, theta: Array, rank: int) -> str | None:
+    data = objective.data
+    if data.family.has_linear_tails:
+        total, squares = data.reduce(_curvature_moments, objective.by_output(theta))
+        if (curved := total**2 / (squares or 1.0)) < fewest_curved_rows(rank, data.targets.rows):
+            return (
+                f"the standard errors may be far too small, because the loss is curved at only {curved:.0f} rows: "
+                "raise Huber's delta to the size of an ordinary error, or use the bootstrap"
+            )
+    return None
 
 
-def _count_live_rows(rows: Rows) -> int:
-    return rows.shape[0] if rows.weights is None else int(np.count_nonzero(rows.weights))
+def _curvature_moments(rows: Rows, params: Array) -> tuple[float, float]:
+    curvatures = rows.family.curvature(passes.live_scores(rows, params)[0], rows.y, 0.0)[0, rows.live_rows()]
+    return curvatures.sum(), curvatures @ curvatures

@@ -1,6 +1,7 @@
 """Fisher's information at θ, which is factorised as the solver factorises a Hessian."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,20 @@ _NEGLIGIBLE = 1e-6
 MAX_CONDITION = 1e8
 
 
+def fewest_curved_rows(rank: int, rows: Any) -> Any:
+    """For a Hessian to estimate the information under a loss with linear tails.
+
+    A fit passes through `rank` rows whatever the data, so only the others count. Ten give it to about a third.
+    """
+    return np.minimum(rank + max(rank, 10), rows / 2)
+
+
 class Information:
     """H, on the objective's centred features.
 
     Attributes:
         whitening: a W for which WᵀW inverts H wherever H has any curvature.
+        is_empty: the entries of θ that H has no curvature for.
         undetermined: the entries of the uncentred θ that can move without moving any score.
     """
 
@@ -31,7 +41,7 @@ class Information:
             rows = rows.map(_at_expected_targets, objective.by_output(theta))
         factor = Cholesky(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
         null_space = factor.null_space()
-        self.whitening = factor.whitening()
+        self.whitening, self.is_empty = factor.whitening(), factor.norms == 0
         condition = np.square(self.whitening * factor.norms).sum(axis=0).max()
         self.is_well_conditioned = condition < MAX_CONDITION
         self.undetermined = _inestimable(null_space * factor.norms, factor.scale, np.sqrt(condition), objective)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows
-from fastgd._inference.information import MAX_CONDITION
+from fastgd._inference.information import MAX_CONDITION, fewest_curved_rows
 from fastgd._inference.request import CovarianceRequest
 
 _BATCH_ELEMENTS = 1 << 17
@@ -72,6 +72,9 @@ def _batch(
         matrices, multiple = factor.mT @ factor, pearson / residual if family.has_dispersion else np.ones(len(A))
     matrices = (matrices + matrices.mT) / 2 * multiple[:, None, None]
     is_regular = (values[:, 0] > 1 / MAX_CONDITION) & (matrices.diagonal(0, 1, 2) >= 0).all(axis=1)
+    if family.has_linear_tails:
+        curved = np.square(curvature.sum(axis=1)) / np.square(curvature).sum(axis=1)
+        is_regular &= curved >= fewest_curved_rows(size, live.sum(axis=1))
     return is_regular, matrices, residual if family.has_dispersion else np.full(len(A), np.inf)
 
 

@@ -74,7 +74,7 @@ class Family:
         self.raise_fault(handle)
         return results[:, :m]
 
-    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+    def violations(self, y: Array) -> Iterator[tuple[Array, str]]:
         """For each rule that y may break, the rows that do, and the rule."""
         low, high = self.target_range
         if (low > -math.inf and y.min() < low) or (high < math.inf and y.max() > high):

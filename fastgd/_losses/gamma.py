@@ -22,7 +22,6 @@ class Gamma(LogLink):
     saturates, has_dispersion = False, True
     target_advice = "drop the other rows, or for amounts with zeros use fastgd.Tweedie(1.5)"
 
-    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
-        if y.min() <= 0:  # allow y = 0 at weight 0, as a mean claim size is often recorded when there are no claims
-            is_live = True if weights is None else weights > 0
-            yield (y < 0) | ((y == 0) & is_live), f"the {self.name} loss needs y > 0; {self.target_advice}"
+    def violations(self, y: Array) -> Iterator[tuple[Array, str]]:
+        if y.min() <= 0:
+            yield y <= 0, f"the {self.name} loss needs y > 0; {self.target_advice}"

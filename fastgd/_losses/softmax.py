@@ -48,8 +48,13 @@ def _softmax_block(block: Block, state: Array) -> float:
 _BLOCK = CFunction(_softmax_block, BLOCK)
 
 
-def _true_classes(y: Array) -> tuple[Array, Array]:
-    return y.astype(np.intp), np.arange(len(y))
+def _classes(y: Array, count: int) -> Array:
+    """A row without weight may name a class that does not exist."""
+    return y.clip(0, count - 1).astype(np.intp)
+
+
+def _true_classes(z: Array, y: Array) -> tuple[Array, Array]:
+    return _classes(y, len(z)), np.arange(len(y))
 
 
 class Softmax(Family):
@@ -62,13 +67,13 @@ class Softmax(Family):
     def block(self, weighted: bool) -> CFunction:
         return _BLOCK
 
-    def violations(self, y: Array, weights: Array | None = None) -> Iterator[tuple[Array, str]]:
+    def violations(self, y: Array) -> Iterator[tuple[Array, str]]:
         yield from super().violations(y)
         yield y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression"
         yield y != y.astype(np.intp), f"softmax needs whole numbers; {self.target_advice}"
 
     def target_sums(self, y: Array, weights: Array | None) -> Array:
-        return np.bincount(y.astype(np.intp), weights, minlength=MAX_CLASSES)
+        return np.bincount(_classes(y, MAX_CLASSES), weights, minlength=MAX_CLASSES)
 
     def checked_sums(self, sums: Array) -> Array:
         sums = sums[: np.flatnonzero(sums)[-1] + 1]
@@ -86,17 +91,17 @@ class Softmax(Family):
         return np.log(mean) - np.log(mean).mean()
 
     def importance(self, y: Array, mean: Array) -> Array | None:
-        return (1 + 1 / (len(mean) * mean))[y.astype(np.intp)] if mean.min() < 0.2 / len(mean) else None
+        return (1 + 1 / (len(mean) * mean))[_classes(y, len(mean))] if mean.min() < 0.2 / len(mean) else None
 
     def classes(self, y: Array) -> Array:
         return y.astype(np.int16)
 
     def losses(self, z: Array, y: Array) -> Array:
         z = z - z.max(axis=0)
-        return np.log(np.exp(z).sum(axis=0)) - z[_true_classes(y)]
+        return np.log(np.exp(z).sum(axis=0)) - z[_true_classes(z, y)]
 
     def slopes(self, z: Array, y: Array) -> Array:
-        p, true = self.hypothesis(z), _true_classes(y)
+        p, true = self.hypothesis(z), _true_classes(z, y)
         p[true] = 0.0
         p[true] = -p.sum(axis=0)
         return p
@@ -106,7 +111,7 @@ class Softmax(Family):
 
         For a badly misclassified row, whose slope is near 1, that approximates the floor in `Family.curvature`.
         """
-        p, true = self.hypothesis(z), _true_classes(y)
+        p, true = self.hypothesis(z), _true_classes(z, y)
         lift = np.maximum(damping / (2 + 2 * (z.max(axis=0) - z[true])) - p[true], 0.0)
         p[true] += lift
         return np.divide(p, 1 + lift, out=p)
@@ -135,23 +140,23 @@ class Softmax(Family):
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """The gap is KL(p + shift ‖ p), which is at most the χ² divergence Σ shift²/p."""
-        p, true = self.hypothesis(z), _true_classes(y)
+        p, true = self.hypothesis(z), _true_classes(z, y)
         p[true] += EPSILON * (1 - p[true])  # allow for the rounding error of its slope, p − 1
         relative = np.divide(shift, p, out=np.zeros_like(shift), where=shift != 0)
         return np.where(relative >= _MIN_RELATIVE_SHIFT, shift * relative, np.inf).sum(axis=0)
 
     def margins(self, move: Array, y: Array) -> Array:
-        return move[_true_classes(y)] - move
+        return move[_true_classes(move, y)] - move
 
     def margins_transposed(self, values: Array, y: Array) -> Array:
         gradient = -values
-        gradient[_true_classes(y)] += values.sum(axis=0)
+        gradient[_true_classes(values, y)] += values.sum(axis=0)
         return gradient
 
     def remainders(self, z: Array, y: Array) -> Array:
         p = self.hypothesis(z)
         p /= np.maximum(1 - p, 0.0)
-        p[_true_classes(y)] = np.inf
+        p[_true_classes(z, y)] = np.inf
         return p
 
     def without(self, terms: Array, weights: Array, offset: Array | None) -> tuple[Array, Array | None]:

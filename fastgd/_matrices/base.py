@@ -67,10 +67,10 @@ class Matrix(abc.ABC):
     def dense_rows(self, rows: Array) -> Array: ...
 
     @abc.abstractmethod
-    def typical_row(self, rows: Array) -> Array:
+    def typical_row(self, rows: Array, weights: Array | None) -> Array:
         """A centre, from these rows. It is exactly the value of a constant column."""
 
-    def compact(self) -> "Matrix":
+    def compact(self, weights: Array | None) -> "Matrix":
         """The same values in another layout, if the conversion pays off over a fit."""
         return self
 

@@ -88,7 +88,7 @@ class Coded(Matrix):
         block[np.arange(len(rows)), self.codes[:, rows]] = 1.0
         return block[:, :-1]
 
-    def typical_row(self, rows: Array) -> Array:
+    def typical_row(self, rows: Array, weights: Array | None) -> Array:
         typical = np.zeros(self.shape[1])
         typical[self.places] = np.sort(self.numbers[:, rows])[:, len(rows) // 2]
         return typical

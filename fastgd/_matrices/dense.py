@@ -93,7 +93,7 @@ class Dense(Matrix):
         X = self.operand
         return _take(X, rows, 0) if X.flags.c_contiguous else _take(X.T, rows, 1).T
 
-    def typical_row(self, rows: Array) -> Array:
+    def typical_row(self, rows: Array, weights: Array | None) -> Array:
         """Each column's median, which outliers do not move."""
         count = min(len(rows), max(3, _PILOT_ELEMENTS // self.shape[1] | 1))
         few = rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
@@ -117,6 +117,7 @@ class Dense(Matrix):
         chosen: Any = slice(None) if len(rows) == self.shape[0] else rows
         parts = list(slices(self.shape[1], max(1024, _SCAN_ELEMENTS // len(rows))))
 
+        @np.errstate(all="ignore")  # which the pool's threads do not inherit
         def share(first: int) -> Array:
             result = np.zeros((len(rows),) * 2)
             for part in parts[first::_ROW_GRAM_SHARES]:

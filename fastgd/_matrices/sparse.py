@@ -79,19 +79,21 @@ class Sparse(Matrix):
     def dense_rows(self, rows: Array) -> Array:
         return self.csr[rows].toarray()
 
-    def typical_row(self, rows: Array) -> Array:
-        """Medians of the columns stored in every row. Centring the others would make them dense."""
-        few, typical = self.csr[rows], np.zeros(self.shape[1])
+    def typical_row(self, rows: Array, weights: Array | None) -> Array:
+        """Medians of the columns stored in every row that has weight. Centring the others would make them dense."""
+        few, typical, starts = self.csr[rows], np.zeros(self.shape[1]), self.csr.indptr
         full = np.bincount(few.indices, minlength=self.shape[1]) == len(rows)
-        starts = self.csr.indptr
         for count in (min(_TRIAL_ROWS, self.shape[0]), self.shape[0]):
             if full.any():
-                full &= np.bincount(self.csr.indices[: starts[count]], minlength=self.shape[1]) == count
+                is_live = np.ones(count, bool) if weights is None else weights[:count] > 0
+                stored = self.csr.indices[: starts[count]]
+                stored = stored if is_live.all() else stored[is_live.repeat(np.diff(starts[: count + 1]))]
+                full &= np.bincount(stored, minlength=self.shape[1]) == is_live.sum()
         if full.any():
             typical[full] = np.sort(few[:, np.flatnonzero(full)].toarray(), axis=0)[len(rows) // 2]
         return typical
 
-    def compact(self) -> Matrix:
+    def compact(self, weights: Array | None) -> Matrix:
         """The matrix as numeric columns and factor codes, or unchanged if that would take more memory."""
         (m, n), X = self.shape, self.operand
         if not _FEWEST_ELEMENTS <= self.elements <= _LONGEST_ROW * m:
@@ -101,7 +103,8 @@ class Sparse(Matrix):
         csr_bytes = X.values.nbytes + X.columns.nbytes
         if is_number.all() or 8 * m * np.count_nonzero(is_number) > csr_bytes:
             return self
-        is_number |= self.typical_row(np.arange(min(m, 16))) != 0  # a constant column needs its centre
+        first = np.arange(min(m, 16)) if weights is None else np.flatnonzero(weights)[:16]
+        is_number |= self.typical_row(first, weights) != 0  # a constant column needs its centre
         places = np.flatnonzero(is_number)
         factor_of = _factors(neighbours, is_number, min((csr_bytes - 8 * m * len(places)) // (4 * m), _LONGEST_ROW))
         if factor_of is None:

@@ -172,10 +172,8 @@ def result_of(data: Dataset, costs: Floats, **run: Any) -> Result:
     """With the fields that follow from the data and from the history of the cost."""
     result = object.__new__(Result)  # a frozen `__init__` would take a tenth as long as a small fit
     state = vars(result)
-    state.update(
-        _DEFAULTS, cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, _rows=data.shape[0], **run
-    )
-    state.update(loss=data.family.public, had_offset=data.has_offset)
+    state.update(_DEFAULTS, cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, **run)
+    state.update(loss=data.family.public, had_offset=data.has_offset, _rows=data.targets.rows)
     state.update(feature_names=data.names, categories=dict(data.categories))
     result.__post_init__()
     return result

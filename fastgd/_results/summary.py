@@ -90,5 +90,6 @@ def _caption(result: Result, freedom: Floats, level: float) -> tuple[str, str]:
     if result.covariance is None:
         return problem, "no covariance"
     tests = (f"t({each:.8g})" if each < math.inf else "the normal" for each in np.unique(freedom[freedom > 0]))
+    legend = "; - is not determined by the data" * bool(np.isnan(result.covariance.diagonal(0, -2, -1)).any())
     source = " or ".join(tests) or "no degrees of freedom"
-    return problem, f"{result._covariance_kind} covariance, with {100 * level:g}% intervals from {source}"
+    return problem, f"{result._covariance_kind} covariance, with {100 * level:g}% intervals from {source}{legend}"

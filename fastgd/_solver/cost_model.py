@@ -87,6 +87,12 @@ def affords_gram(data: Dataset, passes: float) -> bool:
     return n < m and fits(n + 1, data) and in_passes(of_hessian(data), data) <= passes
 
 
+def affords_gram_of(data: Dataset, columns: int) -> bool:
+    """Whether one Gram matrix of that many of the columns is cheap beside a path."""
+    seconds = of_gram(data, (columns / data.shape[1]) ** 2) + of_factor(columns + 1)
+    return columns < data.shape[0] and fits(columns + 1, data) and in_passes(seconds, data) <= FIRST_HESSIAN
+
+
 def affords_kronecker(data: Dataset) -> bool:
     """Whether the features' whole Gram matrix, and its eigenvectors, are cheap beside passes for every class."""
     size = data.shape[1] + 1

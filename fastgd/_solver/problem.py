@@ -1,7 +1,6 @@
 """From a user's data and options to an `Objective`, and from its θ back to the user's."""
 
 import copy
-import itertools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +11,7 @@ from fastgd._base.forks import cached_property
 from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, column_options, passes
-from fastgd._data.column_options import References, is_level
+from fastgd._data.column_options import NO_LEVELS, References, is_level
 from fastgd._data.targets import one_target
 from fastgd._matrices.kernels.moments import variance
 from fastgd._penalties import ElasticNet, Penalty, Ridge
@@ -51,16 +50,17 @@ class Problem:
         view: the same, centred, so that a timestamp loses no digits to its mean. The intercept takes up the shift.
     """
 
-    def __init__(self, data: Dataset, spec: Specification) -> None:
+    def __init__(self, data: Dataset, spec: Specification, absent: Array = NO_LEVELS) -> None:
+        """`absent` are the levels that no row with weight has, if the data is a fold."""
         self.data, self.spec = data, spec
         lower, upper = spec.bounds or (-math.inf, math.inf)
         allows_zero = spec.bounds is None or (np.all(lower <= 0) and np.all(upper >= 0))
         self.columns = data.occupied_columns() if allows_zero else None
-        self.references = References.of(data, spec.fit_intercept, spec.weights * spec.is_penalised)
-        if self.references.factors:
+        self.references = References.of(data, spec.fit_intercept, spec.weights * spec.is_penalised, absent)
+        if self.references.factors or len(absent):
             column_options.refuse_bounded_references(lower, upper, data, self.references.columns)
             occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
-            self.columns = np.setdiff1d(occupied, self.references.columns, assume_unique=True)
+            self.columns = np.setdiff1d(occupied, np.r_[self.references.columns, absent], assume_unique=True)
             if len(self.columns) == 0:  # the solvers need a column, if only an empty one
                 data, self.columns = data.map(Rows.without_levels, occupied), occupied
         if self.columns is not None:
@@ -157,18 +157,18 @@ class Problem:
         """The columns that contribute most to a separating direction, in words."""
         spreads = np.sqrt(self.view.reduce(passes.squares) / self.view.targets.total_weight)
         moves = self._widened(direction.reshape(self.view.outputs, -1))
-        moves = moves - np.median(moves, axis=0) if len(moves) > 1 else moves.copy()
+        moves = moves - np.median(moves, axis=0) if len(moves) > 1 else moves  # only differences count
         scales = np.where(is_level(self.data), 1.0, self._widened(np.tile(spreads, (len(moves), 1)))[0, 1:])
         rounding = _NEGLIGIBLE * max(abs(moves[:, 1:] * scales).max(), abs(moves[:, 0]).max())
-        for move, span in itertools.product(moves, self.references.factors):
-            # Raising every other level is lowering the reference. Take the way of saying it that moves the fewest.
-            constant, levels = move[np.add(self.references.constant or [-1], 1)], move[np.add(span, 1)]
-            shifts = np.array([[0.0], [np.median(levels)], [-np.median(constant)]])
-            shift = shifts[(abs(np.c_[constant + shifts, levels - shifts]) > rounding).sum(axis=1).argmin(), 0]
-            move[np.add(self.references.constant or [-1], 1)] += shift
-            move[np.add(span, 1)] -= shift
+        moves = np.array([self.references.simplest(move, rounding) for move in moves])
         sizes = abs(moves[:, 1:] * scales).max(axis=0)
         return name_columns(self.data, sizes * (sizes > rounding))
+
+    def constant_columns(self, is_empty: Array) -> str | None:
+        """In words, the columns that only repeat the intercept, among the entries of θ that no row moves."""
+        is_constant = is_empty[: len(self.centre) + 1] * np.r_[0.0, self.centre] != 0
+        is_constant &= is_constant.any() and self.view.reduce(passes.squares) == 0
+        return name_columns(self.data, self._widened(is_constant[None] * 1.0)[0, 1:]) if is_constant.any() else None
 
 
 def name_columns(data: Dataset, sizes: Array) -> str:

@@ -1,5 +1,6 @@
 """Standard errors, against statsmodels and plain NumPy."""
 
+import contextlib
 import pickle
 from unittest import mock
 
@@ -189,7 +190,8 @@ def test_only_what_is_collinear_loses_its_error(extra, unknown, loss, kind):
     plain = np.atleast_2d(model.solve(fit, **REQUESTS[kind]).std_error)
     expected = np.c_[plain, plain[:, :1]]
     expected[:, unknown] = np.nan
-    run = model.solve(fit, np.c_[model.X, extra(model.X)], **REQUESTS[kind])
+    with pytest.warns(match="constant column 3") if unknown == [0, 4] else contextlib.nullcontext():
+        run = model.solve(fit, np.c_[model.X, extra(model.X)], **REQUESTS[kind])
     assert_allclose(np.atleast_2d(run.std_error), expected, rtol=1e-6)
 
 
@@ -302,7 +304,7 @@ def test_each_group_has_the_errors_that_fit_gives_it(loss, weight_type, kind):
         alone = fit(model.X[groups == k], model.y[groups == k], **own)
         assert_allclose(results.std_error[k], alone.std_error, rtol=1e-5, atol=1e-6)
         assert_allclose(column(run, "upper"), column(alone, "upper"), rtol=1e-5, atol=1e-5)
-        assert f"on {(groups == k).sum()} rows" in str(run.summary())
+        assert f"on {(groups == k).sum() - 5 * bool(k == 4 and weight_type)} rows" in str(run.summary())
 
 
 def test_groups_of_classes_have_errors_if_asked():
@@ -340,3 +342,21 @@ def test_a_summary_without_a_covariance_has_estimates_alone():
         "and 50 more in .rows",
     )
     assert_array_equal(column(run, "estimate"), run.theta)
+
+
+def test_a_constant_column_says_why_the_intercept_has_no_error():
+    model = Model.random(M, 2)
+    frame = pd.DataFrame({"Intercept": 1.0, "x": model.X[:, 0]})
+    with pytest.warns(fastgd.ConvergenceWarning, match=r"intercept's.*NaN.*column 'Intercept'.*fit_intercept=False"):
+        assert "not determined" in repr(fit(frame, model.y, covariance="model").summary())
+    assert "not determined" not in repr(fit(frame, model.y, covariance="model", fit_intercept=False).summary())
+
+
+def test_huber_warns_when_its_errors_rest_on_a_few_rows():
+    model = Model.random(M, 2)
+    y, groups = np.c_[model.y, 1e4 * model.y], np.arange(M) % 2
+    fit(model.X, y[:, 0], loss=Huber(), covariance="robust")
+    with pytest.warns(fastgd.ConvergenceWarning, match=r"y's column 1.*too small.*only [34] rows.*delta"):
+        assert fit(model.X, y, loss=Huber(), covariance="robust").converged
+    with pytest.warns(fastgd.ConvergenceWarning, match=r"in 1 of 2 groups, such as 1, .*too small"):
+        fastgd.fit_groups(model.X, y[np.arange(M), groups], groups, loss=Huber(), covariance="robust")

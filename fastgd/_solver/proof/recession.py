@@ -33,22 +33,23 @@ def separating_direction(objective: Objective, terms: Dataset) -> Array | None:
     size = np.count_nonzero(objective.unpenalised)
     if size > _FEW_PARAMETERS:
         try:
-            return _by_projection(objective, terms)
+            falls, rises = objective.penalty.recession()
+            return _by_projection(objective, terms, rises * 1.0 - falls)
         except UndecidedError:
             if not cost_model.fits(int(size), terms):
                 raise
     return _by_linear_programme(objective, terms) if size else None
 
 
-def _by_projection(objective: Objective, terms: Dataset) -> Array | None:
+def _by_projection(objective: Objective, terms: Dataset, side: Array) -> Array | None:
     """Minimise the squares of the margins that have the wrong sign or should be 0, by conjugate gradients.
 
     In the columns' norms, no step lowers the inner product with any separating d, which starts as the sum of d's
-    margins. So the iterate ends in the cone, and shrinks to nothing only if there is no such d.
+    margins. So the iterate ends in the cone, and shrinks to nothing only if there is no such d. `side` is the sign
+    that a bound holds each coefficient to, or 0.
     """
     squares = np.tile(terms.reduce(passes.squares), terms.outputs) * objective.unpenalised
-    falls, rises = objective.penalty.recession()
-    inverse, side = inverse_or_zero(squares), rises * 1.0 - falls
+    inverse = inverse_or_zero(squares)
 
     def violation(point: Array) -> tuple[float, Array, float]:
         """Twice the function, its gradient, and the largest margin. A coefficient's bound is one more term."""
@@ -60,10 +61,14 @@ def _by_projection(objective: Objective, terms: Dataset) -> Array | None:
     total, gradient, top = violation(point)
     direction = earlier = np.zeros_like(point)
     for _ in range(_MAX_STEPS):
-        if point * squares @ point <= _LEAST_EFFECT**2:
+        if (norm := math.sqrt(point * squares @ point)) <= _LEAST_EFFECT:
             return None
-        if math.sqrt(total) <= _LEVEL * top:
+        if top > _LEAST_EFFECT * norm and math.sqrt(total) <= _LEVEL * top:
             return point
+        if max(top, math.sqrt(total)) <= _LEVEL * norm:
+            # It moves no term, so any multiple of it can be added: the bounds that it leaves behind hold nothing back.
+            is_free = side * point * np.sqrt(squares) > _LEAST_EFFECT * norm
+            return _by_projection(objective, terms, side * ~is_free) if is_free.any() else None
         # Polak and Ribière's multiple, kept from being negative.
         beta = max(gradient * inverse @ (gradient - earlier) / (earlier * inverse @ earlier or math.inf), 0.0)
         direction = beta * direction - gradient * inverse

@@ -26,7 +26,7 @@ _NEGLIGIBLE = VANISHED**2  # of the total curvature: a cost that has itself vani
 def separating_multiple(objective: Objective, point: Point) -> Array | None:
     """The unpenalised part of θ, if it classifies every row correctly, so that any multiple of it does better."""
     data = objective.data
-    if not (data.family.saturates and may_separate_all(point.cost, data.targets.total_weight, data.shape[0])):
+    if not (data.family.saturates and may_separate_all(point.cost, data.targets.total_weight, data.targets.rows)):
         return None
     falls, rises = objective.penalty.recession()
     direction = np.where(np.where(point.theta > 0, rises, falls), point.theta, 0.0)
@@ -76,7 +76,7 @@ def direction_from(objective: Objective, hessian: Hessian, point: Point, remaind
 
 def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
     """The data without the terms that have vanished, or are bound to, at a point that was found separated."""
-    params, (weight, mean) = objective.by_output(point.theta), objective.data.targets
+    params, (weight, _, mean) = objective.by_output(point.theta), objective.data.targets
     budget = max(max(4 * tol, VANISHED) * point.cost, _NEGLIGIBLE * weight * mean.sum())
     is_complete = separating_multiple(objective, point) is not None
     threshold = sys.float_info.max if is_complete else _threshold(objective, params, budget)

@@ -133,7 +133,7 @@ class Gram(Newton):
 
     def share_folds(self, objective: Objective, tests: Sequence[Array]) -> "FoldGrams":
         grams = FoldGrams(objective, tests)
-        self.expansion = grams.expansion(objective)
+        self.expansion = Expansion(objective, grams.intercept, *grams.total())
         return grams
 
 
@@ -171,12 +171,11 @@ class FoldGrams:
         is_all_read = data.reduce(_has_weight_throughout, combine=min)
         self.grams = [centred_gram(folds.counted(data, test), self.intercept, is_all_read) for test in tests]
 
-    def expansion(self, objective: Objective, without: int | None = None) -> Expansion:
-        grams = (gram for k, gram in enumerate(self.grams) if k != without)
-        return Expansion(objective, self.intercept, *functools.reduce(add_parts, grams))
+    def total(self, without: int | None = None) -> tuple[Array, float]:
+        return functools.reduce(add_parts, (gram for k, gram in enumerate(self.grams) if k != without))
 
     def equip(self, route: Gram, k: int, objective: Objective) -> None:
-        route.expansion = self.expansion(objective, without=k)
+        route.expansion = Expansion(objective, self.intercept, *self.total(without=k))
 
     def mean_losses(self, k: int, thetas: Array) -> Array | None:
         """On fold k's test rows, if its Gram matrix gives them to eight digits."""

@@ -1,16 +1,23 @@
 """Separable data is reported, with the columns that separate it, and reaches its least cost."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from optima import dummies, either_route, least_cost
 from penalised import Penalised
 from reference import MORE_LOSSES, Model, draw_targets
+from scipy.optimize import linprog
 from sklearn.datasets import load_iris
 
 import fastgd
 from fastgd import fit
+from fastgd._solver.proof import recession
 
 pytestmark = pytest.mark.numerics
 
@@ -101,3 +108,83 @@ def test_a_group_of_zeros_is_separable(loss):
     with pytest.warns(fastgd.ConvergenceWarning, match="separable.*column 2"):
         run = fit(np.c_[model.X, group], np.where(group, 0, model.y), loss=loss)
     assert_allclose(run.theta[:3], fit(model.X[~group], model.y[~group], loss=loss).theta, atol=1e-4)
+
+
+def panel(levels, rows_each=6):
+    level = np.arange(levels * rows_each) // rows_each
+    return pd.DataFrame({"x": np.random.default_rng(0).normal(size=len(level)), "shop": pd.Categorical(level)}), level
+
+
+@pytest.mark.parametrize("levels", [2, 40, 20_000])
+@pytest.mark.parametrize("eventless", [0, 1])
+@pytest.mark.parametrize(("loss", "fit_intercept"), [("poisson", True), ("logistic", True), ("logistic", False)])
+def test_the_one_level_without_events_is_named_at_any_size(levels, eventless, loss, fit_intercept):
+    frame, level = panel(levels)
+    with pytest.warns(fastgd.ConvergenceWarning, match=rf"by column 'shop\[{eventless}\]', so"):
+        run = fit(frame, np.arange(len(level)) % 2 * (level != eventless), loss=loss, fit_intercept=fit_intercept)
+    assert run.status == "separated"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lacking", [None, 0, 7])
+def test_softmax_with_thousands_of_levels(lacking):
+    frame, level = panel(1800)
+    y = np.arange(len(level)) % np.where(level == lacking, 2, 3)
+    frame["x"] += y
+    frame.loc[y == 2, "x"] += 80 * (np.arange(3600 - 2 * (lacking is not None)) == 99)  # vanished, but not separable
+    with pytest.warns(match=rf"column 'shop\[{lacking}\]', so") if lacking is not None else contextlib.nullcontext():
+        assert fit(frame, y, loss="softmax").status == ("optimal" if lacking is None else "separated")
+
+
+@pytest.mark.parametrize(
+    "penalty", [{}, dict(l2=1.0, penalty_weights={"shop": 0}), dict(offset=np.cos(np.arange(7000)))]
+)
+def test_an_identifier_separates(penalty):
+    frame, _ = panel(7000, rows_each=1)
+    with pytest.warns(fastgd.ConvergenceWarning, match="shop"):
+        assert fit(frame, frame.x + np.sin(np.arange(7000)) > 0, loss="logistic", **penalty).status == "separated"
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+def test_a_cost_that_tends_to_0_is_separated(l2):
+    """There are enough unpenalised columns to pass through every positive count."""
+    rng = np.random.default_rng(3)
+    X = np.exp(rng.normal(size=(30, 28))) * 10 ** rng.uniform(-2, 4, 28)
+    y = np.r_[np.zeros(18), rng.integers(1, 5, 12)]
+    X[:, 0] = X[:, 1] * (y == 0) + X[:, 2]
+    with pytest.warns(fastgd.ConvergenceWarning, match="separable"):
+        run = fit(X, y, loss="poisson", l2=l2, penalty_weights=np.arange(28) > 24)
+    assert (run.status, run.n_iter < 60, run.cost < 1e-15) == ("separated", True, True)
+
+
+def is_separable(X, y, loss, lower):
+    """By one linear programme on all the rows."""
+    A = np.c_[np.ones(len(y)), X]
+    if loss == "softmax":
+        gains = np.vstack([np.einsum("ik,ij->ikj", np.eye(3)[y] - other, A).reshape(len(y), -1) for other in np.eye(3)])
+    else:
+        gains = A * (2 * y[:, None] - 1) if loss == "logistic" else np.vstack([-A, A[y > 0]])
+    box = [(-1, 1), *[(-1 if lower is None else 0, 1)] * X.shape[1]] * (gains.shape[1] // A.shape[1])
+    return -linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=box).fun > 1e-7
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::fastgd.ConvergenceWarning")
+@pytest.mark.parametrize("few_parameters", [0, 300], ids=["projection", "null space"])
+@settings(max_examples=120)
+@given(st.integers(0, 10**6), st.sampled_from(["logistic", "poisson", "softmax"]), st.sampled_from([None, None, 0]))
+def test_the_status_is_that_of_a_linear_programme(few_parameters, seed, loss, lower):
+    rng, lower = np.random.default_rng(seed), None if loss == "softmax" else lower
+    m = rng.choice([15, 40, 120])
+    X = np.c_[rng.standard_t(1.5, (m, 2)), dummies(rng.integers(5, size=m)), dummies(rng.geometric(0.6, m))[:, 2:]]
+    y = np.r_[0, 1, draw_targets(rng, np.minimum(3 * X[:, 0], 6) - 1, loss)[2:]].astype(int)
+    with mock.patch.object(recession, "_FEW_PARAMETERS", few_parameters):
+        run = fit(X, y, loss=loss, bounds=(lower, None))
+    assert run.status == ("separated" if is_separable(X, y, loss, lower) else "optimal")
+
+
+def test_a_search_that_cannot_decide_proves_nothing(monkeypatch):
+    monkeypatch.setattr(recession, "_MAX_STEPS", 1)
+    frame, level = panel(6000)
+    with pytest.warns(fastgd.ConvergenceWarning, match="stalled"):
+        assert fit(frame, np.arange(len(level)) % 2 * (level > 0), loss="poisson").status == "stalled"

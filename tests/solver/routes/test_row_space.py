@@ -8,6 +8,7 @@ from optima import assert_least, by_route, least_cost
 from penalised import Penalised
 from reference import LOSSES
 
+from fastgd import fit
 from fastgd._solver.routes import row_space
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.row_space import RowSpace
@@ -40,3 +41,10 @@ def test_the_row_space_turns_to_qr_where_cholesky_has_lost_the_small_features():
     assert type(route.basis) is row_space._QRBasis
     spared = replace(model, X=model.X / np.r_[[1e9] * 3, [1] * 117], penalty_weights=np.arange(120) >= 3)
     assert_least(run, least_cost(spared))
+
+
+def test_an_overflow_in_a_pool_thread_is_an_error_and_no_warning():
+    X = np.random.default_rng(0).normal(size=(200, 8000))
+    X[3, 5000] = 1e200
+    with pytest.raises(ValueError, match="too large"):
+        fit(X, X[:, 0], l2=1.0)
