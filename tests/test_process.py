@@ -93,6 +93,34 @@ process.join()
     assert python(code) == "optimal"
 
 
+OPENMP_USERS = {
+    "numba": "numba.njit(parallel=True)(lambda values: values.sum())(np.ones(9))",
+    "another library": """
+gomp = ctypes.CDLL("libgomp.so.1")
+gomp.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+""",
+    "none": "",
+}
+
+
+@pytest.mark.parametrize("user", OPENMP_USERS)
+def test_a_first_import_after_a_plain_fork_is_serial_only_if_the_parent_had_openmp(python, user):
+    pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
+    code = f"""
+import ctypes, numba, numpy as np, os, signal, warnings
+warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
+{OPENMP_USERS[user]}
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+signal.alarm(600)
+import fastgd
+print(fastgd.fit(*fastgd.datasets.make_problem(100_000, 6)).status, fastgd._jit.threads.available(), flush=True)
+os._exit(0)
+"""
+    child, parent = python(code, NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS=2).splitlines()
+    assert (child, parent) == (f"optimal {2 if user == 'none' else 1}", "optimal 2")
+
+
 def test_a_fork_while_another_thread_compiles(python, tmp_path):
     code = """
 from numba.core import event

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 
 import numba
+import threadpoolctl
 from numba import prange
 
 from fastgd._base.forks import on_fork
@@ -15,6 +16,7 @@ from fastgd._jit.compile import CFunction
 
 SERIAL_WORK = 1 << 16  # below this many elements of X, waking other threads costs more than they save
 NO_TEAM = 0  # the null team: `for_each` runs on the calling thread, and Numba's pool is never started
+_PF_FORKNOEXEC = 0x40
 
 
 def _spread(task: int, job: int, count: int) -> int:
@@ -28,16 +30,20 @@ _TEAM = CFunction(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
 _workqueue_lock = threading.RLock()
 
 
+def _is_a_fork() -> bool:
+    """Linux flags a process that forked and did not exec. Elsewhere, only multiprocessing's workers are known."""
+    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as stat:
+        if int(stat.read().rpartition(b")")[2].split()[6]) & _PF_FORKNOEXEC:
+            return True
+    return multiprocessing.parent_process() is not None and multiprocessing.get_start_method(allow_none=True) == "fork"
+
+
 def _inherited_a_pool() -> bool:
-    """Whether this is a forked worker that first imports fastgd after its parent started Numba's threads."""
-    if multiprocessing.parent_process() is None or multiprocessing.get_start_method(allow_none=True) != "fork":
-        return False
-    with contextlib.suppress(ValueError):
-        return bool(numba.threading_layer())
-    return False
+    """Whether fastgd is first imported in a forked child whose parent, through any library, may have used OpenMP."""
+    return _is_a_fork() and any(pool["user_api"] == "openmp" for pool in threadpoolctl.threadpool_info())
 
 
-# GNU OpenMP kills a forked child at its first parallel loop.
+# GNU OpenMP kills or hangs a forked child at its first parallel loop.
 _forked = _inherited_a_pool()
 
 
