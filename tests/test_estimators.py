@@ -1,5 +1,7 @@
 """The scikit-learn estimators."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ from sklearn import linear_model as sk
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import r2_score, roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
@@ -212,3 +214,65 @@ def test_a_search_routes_the_offset_to_each_fold():
         scores = cross_val_score(estimator, model.X, model.y, cv=2, params={"offset": model.offset})
     estimator.fit(model.X[100:], model.y[100:], offset=model.offset[100:])
     assert scores[0] == pytest.approx(estimator.score(model.X[:100], model.y[:100], offset=model.offset[:100]))
+
+
+@pytest.mark.parametrize("kind", [GLMRegressorCV, GLMClassifierCV])
+def test_groups_reach_the_splitter_directly_or_by_routing(kind):
+    model, groups = Model.random(M, 2, "logistic"), np.arange(M) // 20
+    X, y = model.X, model.y
+    expected = kind(penalties=2, cv=list(GroupKFold(3).split(X, y, groups))).fit(X, y).path_.cv_cost
+    grouped = kind(penalties=2, cv=GroupKFold(3))
+    assert_array_equal(grouped.fit(X, y, groups=groups).path_.cv_cost, expected)
+    with config_context(enable_metadata_routing=True):
+        assert_array_equal(make_pipeline(grouped).fit(X, y, groups=groups)[0].path_.cv_cost, expected)
+        for inner in (grouped, kind(penalties=2)):  # the second leaves the groups to the outer splitter
+            cross_validate(inner, X, y, cv=GroupKFold(2), params={"groups": groups}, error_score="raise")
+    for cv in (3, KFold(3), [(np.arange(200), np.arange(200, M))]):
+        with pytest.raises(ValueError, match="ignore groups"):
+            kind(cv=cv).fit(X, y, groups=groups)
+
+
+class Interrupting:
+    def __array__(self, *_, **__):
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("kind", [GLMRegressor, GLMClassifier, GLMRegressorCV, GLMClassifierCV])
+@pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt, fastgd.ConvergenceWarning])
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_failed_fit_leaves_the_estimator_as_it_was(kind, failure, is_fitted):
+    model, estimator = Model.random(M, 3, "logistic"), kind()
+    frame = pd.DataFrame(model.X, columns=["a", "b", "c"])
+    if is_fitted:
+        estimator.fit(frame[["c", "a"]], model.y)
+    estimator.set_params(max_iter=1, **{"loss": "poisson"} if hasattr(estimator, "loss") else {})
+    before = vars(estimator).copy()
+    weights = {ValueError: -np.ones(M), KeyboardInterrupt: Interrupting()}.get(failure)
+    with warnings.catch_warnings(action="error"), pytest.raises(failure):
+        estimator.fit(frame, model.y, weights)
+    assert vars(estimator).keys() == before.keys()
+    assert all(vars(estimator)[name] is value for name, value in before.items())
+
+
+@pytest.mark.parametrize("classes", [None, 2, 3])
+def test_select_from_model_keeps_or_drops_a_factor_whole(classes):
+    rng = np.random.default_rng(0)
+    idle, used = (pd.Categorical(rng.choice(list("pqrs"), M)) for _ in range(2))
+    frame = pd.DataFrame({"idle": idle, "x": rng.normal(size=M), "used": used, "noise": rng.normal(size=M) / 100})
+    z = 2 * frame["x"] - 4 * (used == "r")
+    estimator, y = (GLMClassifier(l1=9), np.digitize(z, [-1, 1][: classes - 1])) if classes else (GLMRegressor(l1=9), z)
+    selector = SelectFromModel(estimator).set_output(transform="pandas").fit(frame, y)
+    assert list(selector.transform(frame)) == ["x", "used"]
+    assert_allclose(selector.estimator_.coef_.squeeze(), selector.estimator_.result_.coef)
+
+
+def test_advice_names_an_estimator_that_can_serve():
+    X, y = Model.random(M, 2).X, np.arange(M) % 3
+    with pytest.raises(ValueError, match=r"fold 0, .* stratify the folds$"):
+        GLMClassifierCV(cv=[(np.flatnonzero(y != 1), np.flatnonzero(y == 1))]).fit(X, y)
+    with pytest.raises(ValueError, match="use GLMClassifierCV"):
+        GLMRegressorCV(loss="softmax").fit(X, y)
+    with pytest.raises(ValueError, match="MultiOutputRegressor"):
+        GLMRegressorCV().fit(X, X)
+    with pytest.raises(TypeError, match=r"sample_weight holds text: convert it to numbers$"):
+        GLMClassifierCV().fit(X, y, np.full(M, "1"))

@@ -15,7 +15,7 @@ FILES = {
     for path in PACKAGE.rglob("*.py")
 }
 TREES = {module: ast.parse(path.read_text(encoding="utf-8")) for module, path in FILES.items()}
-FACES = ["fastgd.__main__", "fastgd._cli", "fastgd.plot", "fastgd.estimators"]
+FACES = ["fastgd.__main__", "fastgd._cli", "fastgd.plot", "fastgd.estimators", "fastgd._estimator_base"]
 SOLVER = ["routes", "search", "proof", "hessians", "subproblem", "kernels"]
 # Highest first. A module belongs to the first of these that it lies in.
 LAYERS = [

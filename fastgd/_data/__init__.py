@@ -11,8 +11,22 @@ from fastgd._data.targets import totals
 from fastgd._losses import family_of
 
 
+def paired(**values: Any) -> tuple[Any, ...]:
+    """The values, with their rows in one fixed order. Only a Dask shuffle makes that an issue."""
+    if not any(map(kinds.is_lazy, values.values())):
+        return tuple(values.values())
+    from fastgd._data.dask import pairing
+
+    return pairing.paired(values)
+
+
+def computed(value: Any) -> Any:
+    """In memory. Dask can lose a task if it fuses an array that was made from a frame's partitions."""
+    return value.compute(optimize_graph=False) if kinds.is_lazy(value) else value
+
+
 def categories_of(X: Any, sample_weight: Any = None) -> Categories:
-    """The levels that a fit would find."""
+    """The levels that a fit would find. The arguments must be `paired`."""
     if kinds.is_dask_frame(X):
         from fastgd._data.dask.chunked import categories_of
 
@@ -37,11 +51,13 @@ def load(
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
-    if kinds.is_dask(X) or kinds.is_dask_frame(X):
+    X, y, sample_weight, offset = paired(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    if kinds.is_lazy(X):
         from fastgd._data.dask.chunked import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:
+        y, sample_weight, offset = (computed(v) if kinds.is_dask(v) else v for v in (y, sample_weight, offset))
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
     if data.n_targets > 1 and (family.is_coupled or not many):
         if family.is_coupled:

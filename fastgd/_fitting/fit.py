@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from fastgd._base.errors import warn_unconverged
-from fastgd._checks import kinds, options
-from fastgd._data import load
+from fastgd._checks import options
+from fastgd._data import computed, load, paired
 from fastgd._data.passes import MAX_FEATURES
 from fastgd._fitting import many_targets
 from fastgd._fitting.run import PathSolver, StopRules, solve
@@ -71,10 +71,9 @@ def fit(
     """
     rules = StopRules.of(tol, max_iter, callback, progress)
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
-    if kinds.is_dask_frame(clusters):
-        from fastgd._data.dask.partitioned import with_labels_in_memory
-
-        clusters, X, y, sample_weight, offset = with_labels_in_memory(clusters, X, y, sample_weight, offset)
+    if clusters is not None:
+        rows = paired(X=X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters)
+        X, y, sample_weight, offset, clusters = *rows[:-1], computed(rows[-1])
     data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
     spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)

@@ -11,7 +11,7 @@ import numpy as np
 from fastgd._base.errors import warn_unconverged
 from fastgd._base.types import Array
 from fastgd._checks import arrays, options
-from fastgd._data import folds, load
+from fastgd._data import folds, load, paired
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.cross_validation import CrossValidation
 from fastgd._fitting.run import PathSolver, StopRules
@@ -66,6 +66,7 @@ def fit_path(
     if (l1_ratio := options.real("l1_ratio", l1_ratio)) > 1:
         raise ValueError(f"l1_ratio must be between 0 and 1, not {l1_ratio!r}")
     wanted = _read_penalties(penalties)
+    X, y, sample_weight, offset, cv = paired(X=X, y=y, sample_weight=sample_weight, offset=offset, cv=cv)
     data = load(X, y, loss, sample_weight, offset, n_threads)
     spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, True)
     if not np.any(spec.weights):

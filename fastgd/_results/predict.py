@@ -9,7 +9,7 @@ import numpy as np
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, grouping, kinds, options
-from fastgd._data import Rows, passes
+from fastgd._data import Rows, paired, passes
 from fastgd._data.in_memory import as_matrix
 from fastgd._losses import AnyLoss, Family, family_of
 
@@ -30,6 +30,8 @@ class Predictor:
         self._check_classes(offset)
         if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
+        if offset is not None and not kinds.is_dask_frame(X):
+            X, offset = paired(X=X, offset=offset)
         if (z := self._few_scores(X)) is not None:
             return _predictions(family_of(self.loss), z, offset)
         if kinds.is_dask_frame(X):
@@ -44,12 +46,14 @@ class Predictor:
 
     def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
         """Returns a Dask series or frame: an array would lose its alignment with the rows in a shuffle."""
-        from fastgd._data.dask import partitioned
+        from fastgd._data.dask import pairing, partitioned
 
         if not (kinds.is_dask_frame(offset) or np.ndim(offset) == 0):
             raise TypeError(
                 "with a Dask frame, offset must be a number or come from the same table: assign it a column"
             )
+        if kinds.is_dask_frame(offset):
+            pairing.refuse_unpaired(dict(X=X, offset=offset))
         predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
         return partitioned.map_rows(predict, np.empty((0, *self.coef.shape[:-1])), X, offset, 0)
 

@@ -4,7 +4,6 @@ import copy
 import functools
 import itertools
 import math
-import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +27,6 @@ from fastgd._matrices.categorical import unit_costs_of
 from fastgd._matrices.dense import Dense
 
 _FAN_IN = 16  # results merged by each task of the tree reduction
-_UNORDERED = re.compile("^(diskshuffle|p2pshuffle|hashjoinp2p)")  # the tasks whose rows come in no fixed order
 
 
 @dataclass(frozen=True)
@@ -85,15 +83,6 @@ class _Graph:
         return merge(*get_scheduler(cls=Delayed)(cull(tasks, level)[0], level))
 
 
-def in_fixed_order(*values: Any) -> tuple[Any, ...]:
-    """See `partitioned.in_fixed_order`, which needs pandas."""
-    if not any(map(kinds.is_dask_frame, values)):
-        return values
-    from fastgd._data.dask import partitioned
-
-    return partitioned.in_fixed_order(*values)
-
-
 class Chunked(Dataset):
     unit_costs, is_sparse, names, categories, factor_of = Dense.unit_costs, False, None, Dense.categories, None
     _selection: tuple[Any, Array]
@@ -103,14 +92,13 @@ class Chunked(Dataset):
         self.counter = PassCounter()
         self.has_offset = offset is not None
         # Keep references: a cluster releases persisted data as soon as none remain.
-        X, y, weights, offset = self._sources = in_fixed_order(X, y, weights, offset)
+        self._sources = X, y, weights, offset
         if is_frame := kinds.is_dask_frame(X):
             from fastgd._data.dask.partitioned import Partitions
 
             X = Partitions(X)
             pieces, lengths, shape = X.pieces, X.lengths, (sum(X.lengths), *X.sample.shape[1:])
         else:
-            _refuse_separate_shuffles(X, y, weights, offset)
             X = _whole_rows(X)
             pieces, lengths, shape = _pieces(X, fuse=True), X.chunks[0], X.shape
         m, n = self.shape = arrays.matrix_shape(shape)
@@ -183,7 +171,6 @@ class Chunked(Dataset):
 def categories_of(X: Any, weights: Any) -> Categories:
     from fastgd._data.dask.partitioned import Partitions
 
-    X, weights = in_fixed_order(X, weights)
     partitions = Partitions(X)
     return partitions.categories(_pieces(_aligned("sample_weight", weights, partitions.lengths)))
 
@@ -217,17 +204,6 @@ def for_each_chunk(function: Callable[..., Any], y: Any, weights: Any) -> tuple[
     return y, weights, dask.compute(*itertools.starmap(dask.delayed(function), parts))
 
 
-def _refuse_separate_shuffles(*values: Any) -> None:
-    """Arrays that were made one by one from a merged frame each have a shuffle of their own."""
-    graphs = (value.__dask_graph__() for value in values if kinds.is_dask(value))
-    names = ({str(key[0] if isinstance(key, tuple) else key) for key in graph} for graph in graphs)
-    if len({frozenset(filter(_UNORDERED.search, each)) for each in names} - {frozenset()}) > 1:
-        raise ValueError(
-            "these Dask arrays come from separate shuffles of a frame, so their rows do not pair: "
-            "pass the frame's columns themselves, without to_dask_array()"
-        )
-
-
 def _checked_array(name: str, array: Any) -> Any:
     numeric.check_dtype(name, array.dtype)
     return _with_chunk_sizes(array)
@@ -251,7 +227,7 @@ def _aligned(name: str, value: Any, lengths: tuple[int, ...]) -> Any:
     if kinds.is_dask_frame(value):
         from fastgd._data.dask.partitioned import as_numbers
 
-        value = as_numbers(name, *in_fixed_order(value))
+        value = as_numbers(name, value)
     array: Any = _checked_array(name, value) if kinds.is_dask(value) else arrays.as_numbers(name, value)[0]
     if array.ndim == 0:
         return np.asarray(array)

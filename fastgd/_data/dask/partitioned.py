@@ -1,11 +1,6 @@
-"""Dask frames and series, whose partitions become the chunks of a `Chunked`.
-
-A merge or a shuffle leaves the rows of a partition in whatever order its pieces arrive, and Dask's optimiser gives X
-and y a shuffle each. So a shuffled frame is computed once, unoptimised, and kept for all the passes.
-"""
+"""Dask frames and series, whose partitions become the chunks of a `Chunked`."""
 
 import itertools
-import re
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -17,26 +12,8 @@ import pandas as pd
 
 from fastgd._base.columns import Categories
 from fastgd._base.types import Array
-from fastgd._checks import arrays, frames, kinds
+from fastgd._checks import arrays, frames
 from fastgd._data import features
-
-# Dask has no public test for a shuffle, so match the class names of its expressions.
-_SHUFFLE = re.compile("Shuffle|P2P")
-
-
-def in_fixed_order(*values: Any) -> tuple[Any, ...]:
-    """The same values, with each Dask frame's rows in an order that is the same for all, and in every pass."""
-    lazy = {k: value for k, value in enumerate(values) if kinds.is_dask_frame(value)}
-    steps = (step for value in lazy.values() for step in value.expr.lower_completely().walk())
-    if not any(_SHUFFLE.search(kind.__name__) for step in steps for kind in type(step).__mro__):
-        return values
-    # Dask assumes that equal keys mean equal data, so without new keys it could return X from an earlier shuffle.
-    renamed = dask.delayed(lambda piece: piece, pure=False)
-    fresh = [list(map(renamed, each.to_delayed(optimize_graph=False))) for each in lazy.values()]
-    [kept] = dask.persist(fresh, optimize_graph=False)
-    for (k, value), pieces in zip(lazy.items(), kept, strict=True):
-        lazy[k] = dd.from_delayed(pieces, meta=dd.utils.make_meta(value), verify_meta=False)
-    return tuple(lazy.get(k, value) for k, value in enumerate(values))
 
 
 class Partitions:
@@ -70,12 +47,6 @@ def as_labels(y: Any) -> Any:
     partitions = Partitions(y)
     dtype = partitions.sample.to_numpy().dtype if isinstance(getattr(y, "dtype", None), np.dtype) else object
     return partitions.as_array(lambda piece: piece.to_numpy(dtype), dtype)
-
-
-def with_labels_in_memory(labels: Any, *values: Any) -> tuple[Any, ...]:
-    """The labels as a NumPy array, and the other values with their rows in the same order."""
-    labels, *others = in_fixed_order(labels, *values)
-    return labels.compute().to_numpy(), *others
 
 
 def _levels_in(names: list[Hashable], piece: Any, weights: Any, first_row: int) -> dict[Hashable, tuple[Any, Any]]:
