@@ -65,7 +65,7 @@ def _remedy(name: str, column: nw.Series[Any]) -> str:
     if column.dtype.is_temporal():
         return "convert it to a number, such as days since a start"
     if name == "y":
-        return "for class labels use fastgd.estimators.GLMClassifier, or pass each row's class as 0, 1, 2…"
+        return "for class labels use fastgd.estimators.GLMClassifier or GLMClassifierCV, or number them 0, 1, 2…"
     if not name.startswith("X") or column.dtype != nw.String:
         return "convert it to numbers"
     if column.implementation.is_polars():

@@ -20,12 +20,13 @@ _REMEDIES = {
     "m": "durations: convert them to numbers, such as seconds",
     "V": "records: pass a plain numeric array, or a data frame",
 }
-_TEXT = "text: convert it to numbers. Features can be a frame's categorical columns, and GLMClassifier takes labels"
+_FOR_TEXT = {"X": ", or to a frame's categorical columns", "y": ", or use GLMClassifier or GLMClassifierCV"}
 
 
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biufO":
-        raise TypeError(f"{name} holds {_REMEDIES.get(dtype.kind, _TEXT)}")
+        text = f"text: convert it to numbers{_FOR_TEXT.get(name, '')}"
+        raise TypeError(f"{name} holds {_REMEDIES.get(dtype.kind, text)}")
 
 
 def as_array(name: str, value: Any) -> Array:

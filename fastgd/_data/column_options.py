@@ -96,7 +96,7 @@ def bounds(value: Any, data: Dataset) -> tuple[Array | float, Array | float] | N
         return None
     if data.family.is_coupled:
         reason = "bounds cannot hold softmax's coefficients, of which only differences count"
-        raise ValueError(f"{reason}: use loss='logistic'")
+        raise ValueError(f"{reason}: fit two classes at a time, which is loss='logistic'")
     return lower, upper
 
 

@@ -14,6 +14,7 @@ from fastgd._data.column_options import NO_LEVELS, is_level
 from fastgd._data.dataset import Dataset
 from fastgd._data.in_memory import Rows
 from fastgd._data.targets import totals
+from fastgd._losses.softmax import Softmax
 
 
 class Fold(NamedTuple):
@@ -84,7 +85,8 @@ def training(data: Dataset, k: int, fold: Fold) -> Dataset:
     try:
         view.targets = totals(view)
     except ValueError as error:
-        raise ValueError(f"in the training rows of fold {k}, {error}") from error
+        cause = str(error).replace(Softmax.target_advice, "stratify the folds")
+        raise ValueError(f"in the training rows of fold {k}, {cause}") from None
     if view.outputs != data.outputs:
         raise ValueError(f"the training rows of fold {k} lack class {view.outputs}: stratify the folds")
     return view
