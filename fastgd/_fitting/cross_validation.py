@@ -66,11 +66,12 @@ class CrossValidation:
             problem.centre = whole.centre
             self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
         solver = _FoldSolver(problem, self.rules, route, polish=False)
-        without_ridge = np.flatnonzero(whole.penalty(ratio, 1 - ratio).ridge[1 : 1 + whole.view.shape[1]] == 0)
-        solver.is_determined = is_determined or (ratio < 1 and self._determines(k, without_ridge, absent))
+        unpenalised = np.flatnonzero(np.broadcast_to(whole.kept(whole.spec.weights), whole.view.shape[1]) == 0)
+        is_warm = is_determined or self._determines(k, unpenalised, absent)
+        solver.may_tie = ratio == 1 and not is_determined
         warm, rows = sweep(solver, strengths[strengths > 0], ratio, guide if is_determined else ()), None
         for strength in strengths.tolist():
-            if strength == 0 or (outcome := next(warm)).status in ("open", "separated"):
+            if not (is_warm and strength) or (outcome := next(warm)).status in ("open", "separated"):
                 rows = rows or whole.data.resampled(fold.train) or data
                 rows.targets, spec = data.targets, whole.spec._replace(is_penalised=strength > 0)
                 outcome = solve(Problem(rows, spec, absent), self.rules, strength * ratio, strength * (1 - ratio))
@@ -113,26 +114,25 @@ class CrossValidation:
 class _FoldSolver(PathSolver):
     """It gives the status "open" to an optimum that may not be the only one."""
 
-    is_determined = False  # whether the training rows determine the coefficients that have no ridge
+    may_tie = False  # whether a pure lasso may have to choose among columns that the training rows cannot tell apart
 
     def finish(self) -> Outcome:
         outcome = super().finish()
         assert self.search is not None
         is_open = outcome.status == "optimal" and (
-            _may_be_flat(self.search) or not (self.is_determined or _has_no_ties(self.search))
+            _may_be_flat(self.search) or (self.may_tie and _has_ties(self.search))
         )
         return outcome._replace(status="open") if is_open else outcome
 
 
-def _has_no_ties(search: Search) -> bool:
+def _has_ties(search: Search) -> bool:
     """An active set keeps its columns independent, so the optimum is unique if no other could join them for nothing."""
-    objective, point, penalty = search.objective, search.point, search.objective.penalty
-    if penalty.is_smooth or isinstance(search.certificate.hessian, ImplicitHessian):
-        return False
+    point, penalty = search.point, search.objective.penalty
+    if isinstance(search.certificate.hessian, ImplicitHessian):  # which has no active set
+        return True
     (left, right), violation = penalty.derivatives(point.theta), penalty.kkt_violation(point.theta, -point.gradient)
-    rests = (left < right) | (point.theta == 0)
-    slack = 10 * abs(violation[~rests]).max(initial=_TIED)
-    return not objective.by_output(rests & (penalty.ridge == 0) & (violation > -slack))[:, 1:].any()
+    slack = 10 * abs(violation[left == right]).max(initial=_TIED)
+    return bool((violation[left < right] > -slack).any())
 
 
 def _may_be_flat(search: Search) -> bool:
