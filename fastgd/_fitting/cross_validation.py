@@ -67,8 +67,10 @@ class CrossValidation:
             self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
         solver = _FoldSolver(problem, self.rules, route, polish=False)
         unpenalised = np.flatnonzero(np.broadcast_to(whole.kept(whole.spec.weights), whole.view.shape[1]) == 0)
-        is_warm = is_determined or self._determines(k, unpenalised, absent)
         solver.may_tie = ratio == 1 and not is_determined
+        # Once one of two equal columns has met a bound other than 0, both may be in use, and no tie shows.
+        hides_ties = solver.may_tie and not np.isin(problem.limits, (0, -np.inf, np.inf)).all()
+        is_warm = is_determined or (not hides_ties and self._determines(k, unpenalised, absent))
         warm, rows = sweep(solver, strengths[strengths > 0], ratio, guide if is_determined else ()), None
         for strength in strengths.tolist():
             if not (is_warm and strength) or (outcome := next(warm)).status in ("open", "separated"):

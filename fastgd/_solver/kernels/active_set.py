@@ -258,7 +258,8 @@ def _worst_violator(program: QuadraticProgram, space: Workspace, tolerance: floa
             down = slope + (lasso if x > 0.0 else -lasso) if x > program.lower[j] else 0.0
             if max(up, down) > worst_score * program.norms[j] and max(up, down) > 0.0:
                 worst, worst_violation = j, up if up > down else -down
-                worst_score = min(max(up, down) / program.norms[j], 1e300)
+                # A later one must be worse by more than rounding, so that of equal columns the first always enters.
+                worst_score = min(max(up, down) / program.norms[j] * (1 + 1e-9) + tolerance, 1e300)
     return worst, worst_violation
 
 
