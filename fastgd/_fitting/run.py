@@ -87,7 +87,21 @@ def solve(
     if outcome := solve_small(problem, route, rules, l2, init):
         return outcome
     with blas_threads(1), np.errstate(all="ignore"):
-        return PathSolver(problem, rules, route).solve(problem.penalty(l1, l2), init)
+        outcome = PathSolver(problem, rules, route).solve(problem.penalty(l1, l2), init)
+        if outcome.status == "optimal" and problem.centring_limits(outcome.theta, rules.tol * outcome.costs[-1]):
+            return _refined(problem, rules, l1, l2, outcome)
+    return outcome
+
+
+def _refined(problem: Problem, rules: StopRules, l1: float, l2: float, outcome: Outcome) -> Outcome:
+    """The last digits again, on the features as the caller has them. It counts as part of the last iteration."""
+    bare = Problem(problem.data, problem.spec, problem.absent)
+    bare.centre = np.zeros_like(problem.centre)
+    solver = PathSolver(bare, rules._replace(monitor=Monitor(None, False)), choose(Job.of(bare, "in place", l1, l2)))
+    better = solver.solve(bare.penalty(l1, l2), np.atleast_2d(outcome.theta))
+    if better.status != "optimal":
+        return outcome
+    return better._replace(costs=np.r_[outcome.costs[:-1], better.costs[-1]])
 
 
 def solve_small(problem: Problem, route: Route, rules: StopRules, l2: float, init: Array | None) -> Outcome | None:

@@ -15,6 +15,7 @@ from fastgd._data.column_options import NO_LEVELS, References, is_level
 from fastgd._data.targets import one_target
 from fastgd._matrices.kernels.moments import variance
 from fastgd._penalties import ElasticNet, Penalty, Ridge
+from fastgd._solver.kernels.tolerances import score_rounding
 from fastgd._solver.objective import Objective
 
 _NAMED_COLUMNS = 5  # in a warning
@@ -52,7 +53,7 @@ class Problem:
 
     def __init__(self, data: Dataset, spec: Specification, absent: Array = NO_LEVELS) -> None:
         """`absent` are the levels that no row with weight has, if the data is a fold."""
-        self.data, self.spec = data, spec
+        self.data, self.spec, self.absent = data, spec, absent
         lower, upper = spec.bounds or (-math.inf, math.inf)
         allows_zero = spec.bounds is None or (np.all(lower <= 0) and np.all(upper >= 0))
         self.columns = data.occupied_columns() if allows_zero else None
@@ -136,6 +137,17 @@ class Problem:
         params = params.copy() if self.columns is None else params[:, np.r_[0, self.columns + 1]]
         params[:, 0] += params[:, 1:] @ self.centre
         return params
+
+    def centring_limits(self, theta: Array, gap: float) -> bool:
+        """Whether the centred scores round by more than this gap in J, and by far more than the caller's would.
+
+        That happens when the median row is an outlier whose curvature has vanished.
+        """
+        data = self.reduced
+        if not (data.family.saturates and self.spec.fit_intercept):
+            return False
+        centred, own = abs(self.centred(theta)[:, 0]).max(), abs(theta[..., 0]).max()
+        return centred > 4 * (own + 1) and score_rounding(centred**2 * data.targets.mean.sum()) > gap
 
     def private(self, objective: Objective, params: Array) -> Array:
         """The nearest θ of the objective to a user's."""

@@ -10,7 +10,7 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from optima import assert_least, dummies, either_route, least_cost
+from optima import assert_least, dummies, either_route, generally, least_cost
 from penalised import Penalised
 from reference import LOSSES, SCALAR_LOSSES, Model, draw_targets
 
@@ -263,3 +263,11 @@ def test_least_squares_that_is_exact_but_for_the_tables_rounding(digits, solve):
     rest = (high.astype(np.longdouble) - 2 * level + low).astype(float)
     squares = np.linalg.lstsq(np.c_[np.ones(134), year - 1950, level, low], rest)[1][0]
     assert_least(run, squares / 2 / 134, rel=max(2e-10, 10.0 ** (digits - 14)))
+
+
+def test_a_median_row_that_is_an_outlier_without_curvature_costs_no_digits():
+    """The ridge is so light that the one positive count is fitted to rounding."""
+    X, y, weights = np.array([[0.3, 0.1], [-1e8, 0.2]]), np.array([3.0, 0]), np.array([1, 1e4])
+    run = generally(X, y, loss="poisson", sample_weight=weights, l2=1e-12)
+    assert run.converged
+    assert abs(run.predict(X)[0] / 3 - 1) < 1e-15

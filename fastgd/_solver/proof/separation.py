@@ -13,7 +13,6 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
-from fastgd._solver.hessians.dense import Hessian
 from fastgd._solver.kernels.tolerances import RESOLUTION, VANISHED, may_separate_all
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import Certificate, certify
@@ -59,25 +58,30 @@ def recertify(objective: Objective, certificate: Certificate, point: Point, enou
             return certificate._replace(gap=math.inf)
         certificate = certificate._replace(gap=min(certificate.gap + dropped, enough))
     # The separable terms hold no more than the gap. It does no harm to count others with them.
-    return certificate._replace(direction=direction_from(objective, hessian, point, 4 * enough))
+    return certificate._replace(direction=direction_from(objective, point, 4 * enough))
 
 
-def has_no_cost_left(hessian: Hessian, point: Point) -> bool:
+def _no_cost(data: Dataset) -> float:
+    """Σ w·y is about the total curvature."""
+    return _NEGLIGIBLE * data.targets.total_weight * data.targets.mean.sum()
+
+
+def has_no_cost_left(objective: Objective, point: Point) -> bool:
     """Where the cost tends to 0, no gap is ever small beside it."""
-    return hessian.rows.family.saturates and point.cost <= _NEGLIGIBLE * hessian.squares[0]
+    return objective.data.family.saturates and point.cost <= _no_cost(objective.data)
 
 
-def direction_from(objective: Objective, hessian: Hessian, point: Point, remainder: float) -> Array | None:
+def direction_from(objective: Objective, point: Point, remainder: float) -> Array | None:
     """A separating direction among the terms that have no more than this left to lose."""
-    threshold = max(remainder, VANISHED * point.cost, _NEGLIGIBLE * hessian.squares[0])
+    threshold = max(remainder, VANISHED * point.cost, _no_cost(objective.data))
     terms = objective.data.map(_marked, objective.by_output(point.theta), threshold)
     return separating_direction(objective, terms) if terms.reduce(_count_marked) else None
 
 
 def unvanished(objective: Objective, point: Point, tol: float) -> Dataset:
     """The data without the terms that have vanished, or are bound to, at a point that was found separated."""
-    params, (weight, _, mean) = objective.by_output(point.theta), objective.data.targets
-    budget = max(max(4 * tol, VANISHED) * point.cost, _NEGLIGIBLE * weight * mean.sum())
+    params = objective.by_output(point.theta)
+    budget = max(max(4 * tol, VANISHED) * point.cost, _no_cost(objective.data))
     is_complete = separating_multiple(objective, point) is not None
     threshold = sys.float_info.max if is_complete else _threshold(objective, params, budget)
     return objective.data if threshold is None else objective.data.map(_without_vanished, params, threshold)

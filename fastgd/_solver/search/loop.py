@@ -109,7 +109,7 @@ class Search:
             if (direction := separation.separating_multiple(objective, point)) is not None:
                 self.certificate = Certificate(point.cost, hessian, direction=direction)
                 return "separated"
-            if not self._has_vanished and separation.has_no_cost_left(hessian, point):
+            if not self._has_vanished and separation.has_no_cost_left(objective, point):
                 self._has_vanished = True
                 if self._is_separated(hessian, point.cost):
                     return "separated"
@@ -174,7 +174,7 @@ class Search:
     def _is_separated(self, hessian: Hessian, remainder: float) -> bool:
         """Without a bound on the gap. A direction is proof enough that there is no optimum to reach."""
         with contextlib.suppress(UndecidedError):
-            direction = separation.direction_from(self.objective, hessian, self.point, remainder)
+            direction = separation.direction_from(self.objective, self.point, remainder)
             self.certificate = Certificate(self.point.cost, hessian, direction=direction)
             return direction is not None
         return False

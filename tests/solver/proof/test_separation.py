@@ -145,16 +145,18 @@ def test_an_identifier_separates(penalty):
         assert fit(frame, frame.x + np.sin(np.arange(7000)) > 0, loss="logistic", **penalty).status == "separated"
 
 
-@pytest.mark.parametrize("l2", [0, 1])
-def test_a_cost_that_tends_to_0_is_separated(l2):
+@pytest.mark.parametrize(("l2", "fit_intercept"), [(0, True), (0, False), (1, True)])
+def test_a_cost_that_tends_to_0_is_separated(l2, fit_intercept):
     """There are enough unpenalised columns to pass through every positive count."""
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(1)
     X = np.exp(rng.normal(size=(30, 28))) * 10 ** rng.uniform(-2, 4, 28)
-    y = np.r_[np.zeros(18), rng.integers(1, 5, 12)]
+    y = np.r_[np.zeros(18), 1000 * rng.integers(1, 5, 12)]
     X[:, 0] = X[:, 1] * (y == 0) + X[:, 2]
     with pytest.warns(fastgd.ConvergenceWarning, match="separable"):
-        run = fit(X, y, loss="poisson", l2=l2, penalty_weights=np.arange(28) > 24)
-    assert (run.status, run.n_iter < 60, run.cost < 1e-15) == ("separated", True, True)
+        run = fit(
+            X, y, loss="poisson", l2=l2, penalty_weights=np.arange(28) > 24, fit_intercept=fit_intercept, offset=30
+        )
+    assert (run.status, run.n_iter < 60, run.cost < 1e-12) == ("separated", True, True)
 
 
 def is_separable(X, y, loss, lower):
