@@ -18,6 +18,7 @@ INACTIVE, ACTIVE, FLAT = 0.0, 1.0, 2.0
 # resolves only the root of what the rows do.
 GRAM_PIVOT, _ROOT_PIVOT = math.sqrt(LEAST_EIGENVALUE), RESOLUTION
 _GRAM_FLOOR, _ROOT_FLOOR = GRAM_PIVOT / 100, _ROOT_PIVOT / 100  # about √(50ε) and 5ε: the least pivots that show at all
+_SUSPECT_PIVOT = 100 * GRAM_PIVOT  # a smaller one is checked against its own rounding, which takes another solve
 _NEGLIGIBLE_MOVE = 10 * RESOLUTION  # of an active coefficient in an exchange, relative to the entering one's
 
 
@@ -104,11 +105,26 @@ def _project(program: QuadraticProgram, space: Workspace, j: int) -> float:
 
 
 @linked
+def _pivot_rounding(program: QuadraticProgram, space: Workspace) -> float:
+    """Of the last column projected. It grows with the multiples of the active columns that cancel in its remainder."""
+    keep_small()
+    multiples, cancelled = space.work[1, : space.rank[0]], 0.0
+    for k in range(len(multiples)):
+        multiples[k] = space.work[0, k]
+    _solve_upper(space.factor, multiples)
+    for k in range(len(multiples)):
+        cancelled += abs(multiples[k]) * program.norms[space.order[k]]
+    return (_ROOT_FLOOR if len(program.root) else _GRAM_FLOOR) * cancelled
+
+
+@linked
 def _append(program: QuadraticProgram, space: Workspace, j: int, direction: float) -> bool:
     """Make j active, about to move in this direction, unless it depends on the active ones."""
     keep_small()
     count, pivot = space.rank[0], _project(program, space, j)
     if not pivot > (_ROOT_PIVOT if len(program.root) else GRAM_PIVOT) * program.norms[j]:
+        return False
+    if pivot < _SUSPECT_PIVOT * program.norms[j] and pivot <= _pivot_rounding(program, space):
         return False
     for k in range(count):
         space.factor[k, count] = space.work[0, k]

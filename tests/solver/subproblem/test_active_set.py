@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import lsq_linear
 
+import fastgd
 from fastgd._solver.subproblem.active_set import ActiveSet
 
 
@@ -117,3 +118,14 @@ def test_one_solver_serves_a_run_of_penalties_with_exact_zeros():
         inverted = solver.solve(np.ones(25))
         assert_allclose((squares.matrix @ inverted + ridge * inverted)[face], 1)
     assert not theta.any()
+
+
+def test_rounding_does_not_admit_a_dependent_column_beside_nearly_dependent_ones():
+    """Rows that have all but vanished make the active columns ill-conditioned. With more columns than rows, one more
+    would then add an enormous step along the null space."""
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(20, 60)) * 10 ** rng.uniform(-2, 1, 60), rng.gamma(2, size=20) * (np.arange(20) % 2)
+        with pytest.warns(fastgd.ConvergenceWarning, match="separable"):
+            run = fastgd.fit(X, y, loss=fastgd.Tweedie(1.2), l1=1.0, penalty_weights=np.arange(60) > 50)
+        assert abs(run.coef * X).max() < 1e5
