@@ -177,8 +177,10 @@ def _canonical(options: dict[str, Any]) -> list[Any]:
 
 def kind_of(value: Any) -> Any:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
+    if (kind := type(value)) is tuple:
+        return tuple([kind_of(item) for item in value])
     if isinstance(value, np.ndarray):
-        return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    if hasattr(value, "varying"):  # a named tuple's type is fixed, except for its `varying` members
-        return type(value), kind_of(value.varying)
-    return tuple(map(kind_of, value)) if type(value) is tuple else type(value)
+        flags = value.flags
+        return value.dtype.char, value.ndim, flags.c_contiguous, flags.writeable
+    # A named tuple's type is fixed, apart from the fields that it lists as `varying`.
+    return (kind, kind_of(value.varying)) if isinstance(value, tuple) and hasattr(kind, "varying") else kind

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastgd._base.arithmetic import clip
 from fastgd._base.types import Array
 
 
@@ -69,13 +70,13 @@ class Penalty(abc.ABC):
         return float(np.divide(dual, slope, out=np.zeros_like(dual), where=slope != 0).max(initial=0.0))
 
     def nearest_subgradient(self, theta: Array, dual: Array) -> Array:
-        return np.clip(dual, *self.derivatives(theta))
+        return clip(dual, *self.derivatives(theta))
 
     def gap(self, theta: Array, dual: Array, rounding: Array) -> float:
         """`conjugate_gap`, after moving the dual point by up to its `rounding` towards the subdifferential."""
         subgradient = self.nearest_subgradient(theta, dual)
         excess = dual - subgradient
-        return self.conjugate_gap(theta, subgradient + (excess - np.clip(excess, -rounding, rounding)))
+        return self.conjugate_gap(theta, subgradient + (excess - clip(excess, -rounding, rounding)))
 
     def take(self, entries: Array) -> Self:
         return type(self)(*(values[entries] for values in vars(self).values()))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgd._base.arithmetic import clip
 from fastgd._base.types import Array
 from fastgd._penalties.base import Penalty
 
@@ -12,7 +13,7 @@ _KINK = np.array([np.inf, 0.0])  # where a piece ends, without a kink on that si
 
 
 def _shrunk(values: Array, threshold: Array) -> Array:
-    return values - np.clip(values, -threshold, threshold)
+    return values - clip(values, -threshold, threshold)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class ElasticNet(Penalty):
 
     def conjugate_gap(self, theta: Array, dual: Array) -> float:
         excess = _shrunk(dual, self.lasso)
-        best = self.feasible(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0))
+        best = self.feasible(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0))
         if not np.isfinite(best).all():
             return math.inf
         # Grouped so that nothing large cancels where the two have one sign.
@@ -56,7 +57,7 @@ class ElasticNet(Penalty):
         return unpenalised & (self.lower == -np.inf), unpenalised & (self.upper == np.inf)
 
     def feasible(self, theta: Array) -> Array:
-        return np.minimum(np.maximum(theta, self.lower), self.upper)
+        return clip(theta, self.lower, self.upper)
 
     def _piece(self, point: Array) -> tuple[Array, Array]:
         """The ends of the interval around each coefficient on which its penalty is smooth."""
@@ -71,7 +72,7 @@ class ElasticNet(Penalty):
 
     def truncated(self, theta: Array, step: Array, guide: Array) -> Array:
         low, high = self._piece(theta + guide)
-        return np.clip(step, low - theta, high - theta)
+        return clip(step, low - theta, high - theta)
 
     def kkt_violation(self, theta: Array, dual: Array) -> Array:
         return super().kkt_violation(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)

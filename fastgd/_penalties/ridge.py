@@ -21,7 +21,7 @@ class Ridge(Penalty):
 
     def conjugate_gap(self, theta: Array, dual: Array) -> float:
         excess = dual - self.ridge * theta
-        return float(np.divide(excess, self.ridge, out=np.zeros_like(excess), where=excess != 0) @ excess) / 2
+        return float(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0) @ excess) / 2
 
     def recession(self) -> tuple[Array, Array]:
         return self.ridge == 0, self.ridge == 0

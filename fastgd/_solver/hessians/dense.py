@@ -21,6 +21,7 @@ from fastgd._solver.subproblem.base import Solver
 # Gives every row with a slope some curvature, without which its slope could not shift. It moves a step by about `tol`.
 LEAST_DAMPING = 1e-10
 _OUTLIERS_SHARE = 100  # the most by which outliers may loosen the tolerance. Ordinary heavy tails stay below it.
+_SCALE_ROWS = 1024  # enough to estimate the capped losses well within that factor
 
 
 class RoundingScales(NamedTuple):
@@ -28,7 +29,7 @@ class RoundingScales(NamedTuple):
 
     negative_losses: float = 0.0  # Σ w·max(−loss, 0)
     offset_squares: float = 0.0  # Σ w·curvature·offset²
-    winsorised_losses: float = math.inf  # Σ w·|loss|, with far outliers capped
+    winsorised_losses: float = math.inf  # about Σ w·|loss|, with far outliers capped
 
 
 @dataclass(eq=False)
@@ -87,10 +88,11 @@ class Hessian(abc.ABC):
         """The diagonal, as far as the rows have confirmed it."""
         return self.diagonal if self.checked_diagonal is None else self.checked_diagonal
 
-    def check_diagonal(self, squares: Array) -> None:
-        """`squares` are the features' own, weighted by all the outputs' curvatures."""
-        self.checked_diagonal = np.fmin(self.objective.by_output(abs(self.diagonal)), squares).ravel()
-        self._last_squared = None, 0.0
+    def check_diagonal(self) -> None:
+        if self.checked_diagonal is None and not self.is_from_rows:
+            squares = self.rows.reduce(_squares, self.objective.by_output(self.theta), self.damping)
+            self.checked_diagonal = np.fmin(self.objective.by_output(abs(self.diagonal)), squares).ravel()
+            self._last_squared = None, 0.0
 
     def rounding(self, point: Point) -> float:
         """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
@@ -187,12 +189,15 @@ def rounding_scales(rows: Rows, z: Array, damping: float) -> tuple[float, float,
     if rows.offset is not None:
         curvature = family.curvature(z, rows.y, damping)
         offset_squares = rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
+    if not family.is_trusted:
+        negative = rows.weighted(np.maximum(-family.tabulate(z[0], rows.y)[0], 0.0)).sum()
     if family.has_linear_tails or (rows.offset is not None and family.saturates and not family.is_coupled):
-        losses, slopes, curvatures = family.tabulate(z[0], rows.y)
-        negative, live = rows.weighted(np.maximum(-losses, 0.0)).sum(), rows.live_rows()
-        median = np.median(abs(losses[live[:: len(live) // 1024 + 1]])) if len(live) else 0.0
-        caps = np.where(curvatures > 0, np.inf, tolerances.FAR_OUTLIER * (median + np.square(slopes)))
-        winsorised = rows.weighted(np.minimum(abs(losses), caps)).sum()
+        live, weights = rows.live_rows(), rows.weights_or_ones()
+        few = live[:: len(live) // _SCALE_ROWS + 1]
+        losses, slopes, curvatures = abs(family.tabulate(z[0, few], rows.y[few]))
+        typical = np.sort(losses)[len(few) // 2 :][:1] + np.square(slopes)
+        capped = np.where(curvatures > 0, losses, np.minimum(losses, tolerances.FAR_OUTLIER * typical))
+        winsorised = capped @ weights[few] * weights.sum() / (weights[few].sum() or 1.0)
     return negative, offset_squares, winsorised
 
 
@@ -204,6 +209,11 @@ def weighted_by_curvature(rows: Rows, params: Array, damping: float) -> Rows:
 def curvature_weighted(rows: Rows, z: Array, damping: float) -> Rows:
     """With one output, the rows whose Gram matrix is the Hessian at these scores."""
     return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping).sum(axis=0)))
+
+
+def _squares(rows: Rows, params: Array, damping: float) -> Any:
+    """The Hessian's diagonal, summed over the outputs."""
+    return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.slabs(len(params)))
 
 
 def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:

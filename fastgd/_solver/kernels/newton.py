@@ -246,30 +246,47 @@ def _newton_step(work: Work) -> float:
 
 
 @linked
-def _duality_gap(work: Work, residual_norm: float) -> float:
-    """The dual point shifts each slope by its row's term of H·step. What that leaves of the gradient is measured."""
+def _ridge_gap(work: Work, rounding: float) -> float:
+    """Of the gradient, beyond this rounding on unit-norm columns. It is infinite where there is no ridge."""
     keep_small()
-    rows, stride, gap, size = work.rows, work.stride, 0.0, 0.0
-    shifts, weighted = rows + pointwise.SHIFT * stride, rows + pointwise.PROBE * stride
-    _fill(shifts, work.m, 0.0)
-    _combine(work, work.step, shifts)
-    linear_losses, scale = full(0.0), full(0.0)
-    for i in range(0, work.m, LANES):
-        weight, curvature = read(work.weights, i), read(work.curvatures, i)
-        write(shifts, i, read(shifts, i) * curvature)
-        write(weighted, i, read(shifts, i) * weight)
-        loss, slope = read(rows, pointwise.LOSS * stride + i), read(rows, pointwise.SLOPE * stride + i)
-        linear_losses += where(weight > 0.0, where(curvature > 0.0, 0.0, weight * loss), 0.0)
-        scale += where(weight > 0.0, weight * slope * slope, 0.0)
-    if total(linear_losses) > tolerances.FAR_OUTLIER * total(scale):  # they would swamp the tolerance
-        return math.inf
-    _add_products(work, work.p, weighted, intp(0), work.m, work.gradient)
-    for j in range(work.p):
-        size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
-    rounding = RESOLUTION * residual_norm + tolerances.STEP_ROUNDING * size
+    gap = 0.0
     for j in range(work.p):
         residual = abs(work.gradient[j]) - rounding * math.sqrt(work.diagonal[j] + work.ridge[j])
         gap += residual * residual / (2 * work.ridge[j]) if residual > 0.0 else 0.0
+    return gap
+
+
+@linked
+def _duality_gap(work: Work, residual_norm: float, enough: float, vanished: float) -> float:
+    """The dual point shifts each slope by its row's term of H·step. What that leaves of the gradient is measured.
+
+    The slopes themselves may do, but they could hide separation if any row's loss is below `vanished`.
+    """
+    keep_small()
+    rows, stride, size = work.rows, work.stride, 0.0
+    linear_losses, scale, has_vanished = full(0.0), full(0.0), full(0.0)
+    for i in range(0, work.m, LANES):
+        weight, slope = read(work.weights, i), read(rows, pointwise.SLOPE * stride + i)
+        loss = weight * read(rows, pointwise.LOSS * stride + i)
+        linear_losses += where(weight > 0.0, where(read(work.curvatures, i) > 0.0, 0.0, loss), 0.0)
+        scale += where(weight > 0.0, weight * slope * slope, 0.0)
+        has_vanished += where(loss < vanished, weight, 0.0)
+    if total(linear_losses) > tolerances.FAR_OUTLIER * total(scale):  # they would swamp the tolerance
+        return math.inf
+    gap = _ridge_gap(work, RESOLUTION * residual_norm)
+    if gap <= enough and total(has_vanished) == 0.0:
+        return gap
+
+    shifts, weighted = rows + pointwise.SHIFT * stride, rows + pointwise.PROBE * stride
+    _fill(shifts, work.m, 0.0)
+    _combine(work, work.step, shifts)
+    for i in range(0, work.m, LANES):
+        write(shifts, i, read(shifts, i) * read(work.curvatures, i))
+        write(weighted, i, read(shifts, i) * read(work.weights, i))
+    _add_products(work, work.p, weighted, intp(0), work.m, work.gradient)
+    for j in range(work.p):
+        size += abs(work.step[j]) * math.sqrt(work.diagonal[j])
+    gap = _ridge_gap(work, RESOLUTION * residual_norm + tolerances.STEP_ROUNDING * size)
     pointwise.write_gaps(work.loss, work.state, rows, stride, work.m)
     for i in range(work.m):
         gap += work.weights[i] * rows[pointwise.GAP * stride + i]
@@ -340,7 +357,8 @@ def solve_groups(task: Task, records: Array, memory: Array, stride: int) -> None
             if decrement <= enough and tolerances.is_polished(decrement, last_decrement, cost, rounding):
                 # A singular Hessian may hide a separating direction, if any row's loss has vanished.
                 if not (saturates and deficiency > 0.0 and _separation(work, task)[1] <= VANISHED * cost + enough):
-                    gap = _duality_gap(work, tolerances.residual_norm(cost, rounding))
+                    vanished = 100 * RESOLUTION * cost * saturates  # which the gradient's rounding could hide
+                    gap = _duality_gap(work, tolerances.residual_norm(cost, rounding), enough, vanished)
                     status = OPTIMAL if gap <= enough or (cost <= enough and not saturates) else UNPROVEN
                 break
 

@@ -18,8 +18,8 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._data.dataset import add_parts
-from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales, weighted_by_curvature
-from fastgd._solver.kernels.tolerances import STEP_ROUNDING
+from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales
+from fastgd._solver.kernels.tolerances import RESOLUTION, STEP_ROUNDING
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import FailedProof
 
@@ -38,10 +38,8 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
     It may lower the Hessian's `allowed_gap`, by checking what that rests on against the rows.
     """
     family, penalty, rows = objective.data.family, objective.penalty, hessian.rows
-    then, now = objective.by_output(hessian.theta), objective.by_output(point.theta)
-    if not hessian.is_from_rows and hessian.checked_diagonal is None:
-        hessian.check_diagonal(rows.reduce(_squares, then, hessian.damping))
     if family.is_trusted and point.cost <= enough:
+        hessian.check_diagonal()
         return Certificate(point.cost, hessian)
     found = hessian.solver(penalty).dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
     if isinstance(found, FailedProof):
@@ -51,18 +49,28 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
     def penalty_gap(dual: Array) -> float:
         norms, residual_norm = np.sqrt(hessian.squares + penalty.ridge), hessian.residual_norm(point)
         step_norm = min(abs(step) @ norms, abs(point.theta) @ norms + residual_norm)
-        return penalty.gap(point.theta, dual, (resolution * residual_norm + 2 * STEP_ROUNDING * step_norm) * norms)
+        gap = penalty.gap(point.theta, dual, (resolution * residual_norm + 2 * STEP_ROUNDING * step_norm) * norms)
+        return math.inf if math.isnan(gap) else gap
 
-    if (gap := penalty_gap(dual)) <= enough:
-        if family.is_quadratic and hessian.share == 1:
-            change = -dual - point.gradient if hessian.is_from_rows else rows.reduce(passes.gram_product, step)
-            gap = abs(step @ change) / 2
-        else:
-            arguments = then, now, objective.by_output(step), hessian.damping, not hessian.is_from_rows
-            gap, change, scales = rows.reduce(_shift_rows, *arguments)
-            hessian.scales = RoundingScales(*scales)
-        gap += penalty_gap(dual if hessian.is_from_rows else -(point.gradient + change.ravel() * objective.free))
-    return Certificate(math.inf if math.isnan(gap) else gap, hessian, step)
+    if (gap := penalty_gap(dual)) > enough:
+        return Certificate(gap, hessian, step)
+    if family.is_quadratic and hessian.share == 1:
+        change = -dual - point.gradient if hessian.is_from_rows else rows.reduce(passes.gram_product, step)
+        rows_gap = abs(step @ change) / 2
+    else:
+        stack = map(objective.by_output, (hessian.theta, point.theta, step))
+        rows_gap, change, scales = rows.reduce(_shift_rows, *stack, hessian.damping, not hessian.is_from_rows)
+        hessian.scales = RoundingScales(*scales)
+    if not hessian.is_from_rows:
+        change = change.ravel() * objective.free
+        dual = -(point.gradient + change)
+        # By Cauchy and Schwarz, H·step bounds the norms from below. That usually saves a pass to measure them.
+        least_norms = abs(change) / (math.sqrt(abs(step @ change)) or math.inf)
+        gap = penalty.gap(point.theta, dual, RESOLUTION * math.sqrt(2 * hessian.magnitude(point)) * least_norms)
+        if not gap + rows_gap <= enough - hessian.rounding(point):
+            hessian.check_diagonal()
+            gap = penalty_gap(dual)
+    return Certificate(math.inf if math.isnan(gap + rows_gap) else gap + rows_gap, hessian, step)
 
 
 def shifted_slopes(rows: Rows, then: Array, now: Array, step: Array, damping: float) -> tuple[Array, Array]:
@@ -81,13 +89,10 @@ def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float
 
     def sums(slab: Rows) -> tuple[Any, ...]:
         z, shift = shifted_slopes(slab, then, now, step, damping)
-        gaps = slab.family.conjugate_gap(z, slab.y, shift)
-        gap = slab.weighted(gaps if slab.sampling_weight is None else gaps / slab.sampling_weight).sum()
-        change = passes.transposed(slab, slab.weighted(shift)) if is_checked else 0.0
+        # A sample's weights already count the rows that each stands for.
+        weight = 1.0 if slab.sampling_weight is None else slab.sampling_weight
+        gap = slab.weighted(slab.family.conjugate_gap(z, slab.y, shift) / weight).sum()
+        change = passes.transposed(slab, slab.weighted(shift / weight)) if is_checked else 0.0
         return float(gap), change, rounding_scales(slab, z, damping)
 
     return functools.reduce(add_parts, map(sums, rows.slabs(len(now))))
-
-
-def _squares(rows: Rows, params: Array, damping: float) -> Any:
-    return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.slabs(len(params)))

@@ -62,7 +62,7 @@ class LbfgsMemory:
             return plain
 
         def embedded(values: Array) -> Array:
-            whole = np.zeros_like(theta)
+            whole = np.zeros(theta.shape)
             whole[free] = values
             return whole
 

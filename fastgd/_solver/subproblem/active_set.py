@@ -62,7 +62,7 @@ class ActiveSet(Solver):
         return self._space.step.copy()
 
     def solve(self, vector: Array) -> Array:
-        part, result = vector[self._active], np.zeros_like(vector)
+        part, result = vector[self._active], np.zeros(vector.shape)
         kernel.solve_on_active(self._space, part)
         result[self._active] = part
         return result

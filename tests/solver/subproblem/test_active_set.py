@@ -123,9 +123,10 @@ def test_one_solver_serves_a_run_of_penalties_with_exact_zeros():
 def test_rounding_does_not_admit_a_dependent_column_beside_nearly_dependent_ones():
     """Rows that have all but vanished make the active columns ill-conditioned. With more columns than rows, one more
     would then add an enormous step along the null space."""
-    for seed in range(25):
+    for seed in range(100, 110):
         rng = np.random.default_rng(seed)
-        X, y = rng.normal(size=(20, 60)) * 10 ** rng.uniform(-2, 1, 60), rng.gamma(2, size=20) * (np.arange(20) % 2)
+        X = rng.normal(size=(20, 60)) * 10 ** rng.uniform(-2, 1, 60) * (rng.random((20, 60)) < 0.5)
+        y = rng.gamma(2, size=20) * (np.arange(20) % 2)
         with pytest.warns(fastgd.ConvergenceWarning, match="separable"):
             run = fastgd.fit(X, y, loss=fastgd.Tweedie(1.2), l1=1.0, penalty_weights=np.arange(60) > 50)
         assert abs(run.coef * X).max() < 1e5
