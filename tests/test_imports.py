@@ -16,16 +16,11 @@ FILES = {
 }
 TREES = {module: ast.parse(path.read_text(encoding="utf-8")) for module, path in FILES.items()}
 FACES = ["fastgd.__main__", "fastgd._cli", "fastgd.plot", "fastgd.estimators", "fastgd._estimator_base"]
-SOLVER = ["routes", "search", "proof", "hessians", "subproblem", "kernels"]
-# Highest first. A module belongs to the first of these that it lies in.
-LAYERS = [
-    *FACES,
-    *(f"fastgd.{name}" for name in ("_ladder", "datasets", "_fitting", "_results", "_inference")),
-    *(f"fastgd._solver.{name}" for name in SOLVER),
-    *(
-        f"fastgd.{name}"
-        for name in ("_solver", "_data", "_matrices", "_penalties", "_losses", "_checks", "_jit", "_base")
-    ),
+SOLVER = ["_solver.routes", "_solver.search", "_solver.proof", "_solver.hessians", "_solver.subproblem", "_solver"]
+BELOW = ["_solver.kernels", "_data", "_matrices", "_penalties", "_losses", "_checks", "_jit", "_base"]
+# Highest first. A module belongs to the innermost of these that it lies in.
+LAYERS = FACES + [
+    f"fastgd.{name}" for name in ("_ladder", "datasets", "_fitting", "_results", "_inference", *SOLVER, *BELOW)
 ]
 
 
@@ -45,7 +40,9 @@ def imports(module):
 
 def depth(module):
     """`fastgd` itself lies beneath the faces, which use it as a user would."""
-    return len(FACES) - 0.5 if module == "fastgd" else [lies_in(module, layer) for layer in LAYERS].index(True)
+    if module == "fastgd":
+        return len(FACES) - 0.5
+    return LAYERS.index(max((layer for layer in LAYERS if lies_in(module, layer)), key=len))
 
 
 EDGES = [(module, imported) for module in FILES for imported in imports(module)]

@@ -55,7 +55,7 @@ def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_sep
         rank = Information(objective, np.zeros_like(theta)).rank
         objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
     information = Information(objective, theta)
-    rows = problem.data.targets.total_weight if request.counts_copies else problem.data.targets.rows
+    rows = problem.data.targets.total_weight if request.counts_copies else float(problem.data.targets.rows)
     middle = _meat(objective, request, theta, information, rows, rank if is_separated else information.rank)
 
     # Uncentring the factor, and not the product, keeps the variance of a far intercept from cancelling.

@@ -183,4 +183,4 @@ def kind_of(value: Any) -> Any:
         flags = value.flags
         return value.dtype.char, value.ndim, flags.c_contiguous, flags.writeable
     # A named tuple's type is fixed, apart from the fields that it lists as `varying`.
-    return (kind, kind_of(value.varying)) if isinstance(value, tuple) and hasattr(kind, "varying") else kind
+    return (kind, kind_of(value.varying)) if hasattr(value, "varying") else kind

@@ -226,7 +226,7 @@ def test_bad_input_is_named(changes, message):
     ids=["gradient_descent", "fit_path", "fit_groups", "GLMRegressorCV"],
 )
 def test_what_cannot_serve_many_targets_names_what_can(solver):
-    with pytest.raises(ValueError, match=r"3 columns.*fit, normal_equation or GLMRegressor"):
+    with pytest.raises(ValueError, match=r"3 columns.*(fit, normal_equation or GLMRegressor|MultiOutputRegressor)"):
         solver(X0, Y0)
 
 

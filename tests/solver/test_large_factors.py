@@ -86,7 +86,7 @@ def test_more_levels_than_16_bits_can_number():
 def test_one_hot_runs_in_a_sparse_matrix_are_found():
     frame, model = table(20_000, (40, 0, 6, 3), "logistic", l2=1.0)
     X = np.column_stack([one_hot(frame)[:, 1:-1], np.ones(20_000)])  # some rows now have no level
-    compact = Sparse.of(scipy.sparse.csr_array(X)).compact()
+    compact = Sparse.of(scipy.sparse.csr_array(X)).compact(None)
     assert isinstance(compact, Coded)
     assert np.array_equal(compact.dense_rows(np.arange(20_000)), X)
     run = model.solve(fastgd.fit, scipy.sparse.csr_array(X))

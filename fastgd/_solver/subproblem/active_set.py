@@ -78,10 +78,12 @@ class ActiveSet(Solver):
         support = np.flatnonzero(((theta != 0) | (lasso == 0)) & (lower < theta) & (theta < upper) & (self._norms > 0))
         if len(support) < _WORTH_LAPACK:
             return
-        norms = self._norms[support]
+        # Later columns are scaled a little smaller, so that of equal ones the first is the pivot, whatever the rounding.
+        handicap = 1 + 1e-9 * np.arange(len(support))
+        norms = self._norms[support] * handicap
         scaled = self.hessian.matrix[np.ix_(support, support)] / norms
         scaled /= norms[:, None]
-        np.fill_diagonal(scaled, 1.0)
+        np.fill_diagonal(scaled, handicap**-2)
         factor, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=kernel.GRAM_PIVOT**2, lower=True, overwrite_a=True)
         chosen = pivots[:rank] - 1
         self._space.rank[0], self._space.order[:rank] = rank, support[chosen]
