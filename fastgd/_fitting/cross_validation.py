@@ -55,11 +55,8 @@ class CrossValidation:
     def _path(self, k: int, strengths: Array, guide: list[Array]) -> Iterator[Outcome]:
         whole, ratio, fold = self.problem, self.l1_ratio, self.splits[k]
         data = folds.training(whole.data, k, fold)
-        absent, strengths = (
-            folds.absent_levels(data),
-            strengths * data.targets.total_weight / whole.data.targets.total_weight,
-        )
-        problem = Problem(data, whole.spec, absent)
+        strengths = strengths * data.targets.total_weight / whole.data.targets.total_weight
+        problem = Problem(data, whole.spec, absent := folds.absent_levels(data))
         route: Any = choose(Job.of(problem, "path", ratio, 1 - ratio))
         is_determined = self._determines(k, np.arange(whole.view.shape[1]), absent)
         if self.grams and is_determined and np.array_equal(problem.columns, whole.columns):  # type: ignore[arg-type]

@@ -23,7 +23,7 @@ from fastgd._solver.routes.base import Job, Optima, Route
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.search.loop import Search
 
-_MOST_UNREPORTED_ITERATIONS = 1000
+_MOST_UNREPORTED_ITERATIONS = 1000  # as `fit`'s own default
 _ADVICE = {
     "max_iter": "fit has not proved the optimum after {n_iter} iterations: raise max_iter, loosen tol, or add l2",
     "stalled": "fit stalled short of a proven optimum: add l2, drop nearly collinear columns, or loosen tol. "

@@ -12,7 +12,7 @@ from fastgd._data import Rows
 from fastgd._inference.information import MAX_CONDITION, fewest_curved_rows
 from fastgd._inference.request import CovarianceRequest
 
-_BATCH_ELEMENTS = 1 << 17
+_BATCH_ELEMENTS = 1 << 17  # of X, which then stay in cache
 
 
 def estimate_regular(

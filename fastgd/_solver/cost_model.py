@@ -12,7 +12,7 @@ FACTOR_ENTRY = 1e-9  # times p², for each change to an active set
 
 # Policy, in those seconds.
 BRIEF_PASS = 3 * CALL  # a few shorter passes gain less from threads than idle threads cost the work between them
-SMALL = 5e-3  # a problem whose Hessian takes no longer is solved to rounding
+SMALL = 5e-3  # a problem whose Hessian takes at most this is solved to rounding
 QUICK, LAST_RESORT = 0.3, 10.0  # a Hessian is always affordable within the first, and after a failure within the second
 # Policy, in passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5

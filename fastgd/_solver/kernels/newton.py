@@ -23,7 +23,7 @@ from fastgd._solver.kernels.tolerances import ARMIJO, LEAST_EIGENVALUE, RESOLUTI
 
 STATUSES = ("", "optimal", "separated")
 UNPROVEN, OPTIMAL, SEPARATED = range(len(STATUSES))
-MAX_ITERATIONS = 40
+MAX_ITERATIONS = 40  # a vanishing term falls by e at each step, so this reaches below ε
 # A group's record: its span of the ordered rows, what became of it, its history, and then θ.
 FIRST, ROWS, STATUS, ITERATIONS, COSTS = range(5)
 THETA = COSTS + MAX_ITERATIONS + 1

@@ -20,7 +20,7 @@ from fastgd._solver.search.loop import Search
 _FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
 _MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
 _WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place costs the same however few they are
-_MAX_SAMPLE_ITERATIONS = 30
+_MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample would never end
 _STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
 
 

@@ -78,7 +78,7 @@ class ActiveSet(Solver):
         support = np.flatnonzero(((theta != 0) | (lasso == 0)) & (lower < theta) & (theta < upper) & (self._norms > 0))
         if len(support) < _WORTH_LAPACK:
             return
-        # Later columns are scaled a little smaller, so that of equal ones the first is the pivot, whatever the rounding.
+        # Later columns are scaled slightly down, so that of equal ones the first is the pivot, whatever the rounding.
         handicap = 1 + 1e-9 * np.arange(len(support))
         norms = self._norms[support] * handicap
         scaled = self.hessian.matrix[np.ix_(support, support)] / norms
