@@ -65,11 +65,9 @@ def assert_dropped(case, solver, m, **options):
     found = replace(case, y=y).solve(solver, sample_weight=weights, **options)
     expected = kept.solve(solver, sample_weight=kept.weights, **options)
     for run, other in zip(*(each if solver is fit_path else [each] for each in (found, expected)), strict=True):
-        assert (run.status, run.categories, run.l1) == (
-            other.status,
-            other.categories,
-            pytest.approx(other.l1, rel=1e-5),
-        )
+        assert (run.categories, run.l1) == (other.categories, pytest.approx(other.l1, rel=1e-5))
+        # Within bounds, a fit that all but interpolates may stall, as rounding decides.
+        assert run.status == other.status or ("bounds" in case.options and max(run.cost, other.cost) < 1e-12)
         assert f" on {m:,} rows" in repr(run.summary())
         if run.status != "separated":
             assert run.cost == pytest.approx(other.cost, rel=1e-6, abs=1e-12)
