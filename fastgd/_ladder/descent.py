@@ -130,6 +130,8 @@ def gradient_descent(
         variant=variant,
         learning_rate=float(descent.state["learning_rate"]),
         feature_scaling=scaled,
+        _momentum=momentum,
+        _batch_size=batch * (batch < m),
     )
     if result.status != "diverged":
         _warn_if_unconverged(result, bool(grad_tol or cost_tol), descent.state["cost_scale"])
@@ -175,7 +177,7 @@ def cost_and_gradient(
 def _evaluate(data: Dataset, engine: variants.Engine, theta: Array, l2: float) -> tuple[float, Array]:
     """The cost and gradient at `theta`, from a descent of zero steps."""
     descent = Descent(data, engine, theta, Scaling.identity(data.shape[1]), l2=l2)
-    descent.advance(1)
+    descent.evaluate()
     gradient = descent.gradient
     gradient[:, 1:] += l2 * theta[:, 1:]
     cost = np.inf if descent.status == "overflowed" else float(descent.state["cost"])

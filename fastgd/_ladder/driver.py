@@ -21,7 +21,7 @@ _MAX_PATH_SLICE_VALUES = 1 << 22  # values of θ recorded in a slice
 
 
 class Stepping(NamedTuple):
-    """What a run spent on its steps, apart from its setup."""
+    """What a run spent on evaluating the cost and its gradient, apart from its setup."""
 
     seconds: float
     passes: int
@@ -75,9 +75,18 @@ class Descent:
         """Run to the end, and return the status."""
         began, passes = time.perf_counter(), self.data.counter.passes
         status = self._run_in_slices(monitor, record_path, epochs)
+        self._log(began, passes)
+        return status
+
+    def evaluate(self) -> None:
+        """Only at the start."""
+        began, passes = time.perf_counter(), self.data.counter.passes
+        self.advance(1)
+        self._log(began, passes)
+
+    def _log(self, began: float, passes: int) -> None:
         if (log := STEPPING_LOG.get()) is not None:
             log.append(Stepping(time.perf_counter() - began, self.data.counter.passes - passes, self.evaluations))
-        return status
 
     def _run_in_slices(self, monitor: Monitor, record_path: bool, epochs: "Epochs | None") -> str:
         most = min(_MAX_SLICE, int(self.state["max_iter"]) + 1)

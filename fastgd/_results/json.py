@@ -21,6 +21,7 @@ from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
 _FIRST_VERSION = 2  # the earliest format that was written as JSON
+_ADDED_IN = {"_momentum": 3, "_batch_size": 3}  # the first format to have each later field
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
@@ -46,8 +47,11 @@ def read(text: Any, newest: int, statuses: Collection[str]) -> dict[str, Any]:
     if version > newest:
         raise ValueError(f"this Result has format {version}, from a newer fastgd: upgrade to open it")
 
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, field in _FIELDS.items():
+        if version < _ADDED_IN.get(name, 0):
+            fields[name] = None
+            continue
         if (key := name.lstrip("_")) not in document:
             raise _damaged(key, "is missing")
         try:
@@ -58,7 +62,7 @@ def read(text: Any, newest: int, statuses: Collection[str]) -> dict[str, Any]:
         raise _damaged("status", "is not one that a run ends with")
     _check_shapes(fields)
     _check_values(fields)
-    return fields
+    return fields | {"format_version": newest}
 
 
 def _damaged(key: str, fault: str) -> ValueError:
@@ -87,7 +91,7 @@ def _check_shapes(fields: dict[str, Any]) -> None:
 
 
 def _check_values(fields: dict[str, Any]) -> None:
-    amounts = ("l1", "l2", "seconds", "learning_rate", "n_iter", "n_passes", "_rows")
+    amounts = ("l1", "l2", "seconds", "learning_rate", "n_iter", "n_passes", "_rows", "_momentum", "_batch_size")
     is_possible = {name: 0 <= (fields[name] or 0) < math.inf for name in amounts}
     for name in ("theta", "path", "cost", "cost_history"):  # even a run that diverged is finite throughout
         is_possible[name] = fields[name] is None or bool(np.isfinite(fields[name]).all())
@@ -256,7 +260,7 @@ _FIELDS = {
     **dict.fromkeys(("variant", "_covariance_kind"), _optional(_exactly(str))),
     "status": _exactly(str),
     "loss": _Field(_write_loss, _read_loss),
-    "learning_rate": _optional(_FLOAT),
+    **dict.fromkeys(("learning_rate", "_momentum"), _optional(_FLOAT)),
     "feature_scaling": _optional(_exactly(bool)),
     "feature_names": _optional(_Field(_write_labels, _read_labels)),
     # As pairs, since a key in JSON can only be text.
@@ -264,5 +268,5 @@ _FIELDS = {
         lambda categories: [[_write_label(name), _write_labels(levels)] for name, levels in categories.items()],
         lambda pairs: {_read_label(name): _read_labels(levels) for name, levels in pairs},
     ),
-    "_rows": _optional(_exactly(int)),
+    **dict.fromkeys(("_rows", "_batch_size"), _optional(_exactly(int))),
 }

@@ -36,8 +36,8 @@ class Stored:
         self.__post_init__()
 
 
-# The pickle and JSON format. Raise it when a field is added, and give older pickles a value in `Result.__setstate__`.
-FORMAT_VERSION = 2
+# The pickle and JSON format. Raise it when a field is added. Older files open with None in that field.
+FORMAT_VERSION = 3
 
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
 
@@ -103,10 +103,13 @@ class Result(Stored):
     _covariance_kind: str | None = None
     _degrees_of_freedom: Floats | None = None
     _rows: int | None = None
+    # For the legends of plots.
+    _momentum: float | None = None
+    _batch_size: int | None = None  # 0 for all the rows
     format_version: int = FORMAT_VERSION
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        added: dict[str, Any] = dict.fromkeys(("covariance", "_covariance_kind", "_degrees_of_freedom", "_rows"))
+        added = {name: None for name, default in _DEFAULTS.items() if default is None}
         super().__setstate__(added | {"categories": {}} | state)
 
     @property

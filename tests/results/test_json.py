@@ -153,9 +153,10 @@ def test_every_field_is_needed_and_checked():
 
 
 @pytest.mark.parametrize(("suffix", "load"), [("json", Result.from_json), ("pickle", pickle.loads)])
-def test_stored_files_open_whole(suffix, load):
-    run, fresh = load((STORED / f"result-format-2.{suffix}").read_bytes()), fitted()
-    assert set(vars(run)) == set(vars(fresh))
+@pytest.mark.parametrize("version", range(2, Result.format_version + 1))
+def test_stored_files_open_whole(suffix, load, version):
+    run, fresh = load((STORED / f"result-format-{version}.{suffix}").read_bytes()), fitted()
+    assert (set(vars(run)), run.format_version) == (set(vars(fresh)), fresh.format_version)
     assert_allclose(run.predict(FRAME), fresh.predict(FRAME))
     assert_allclose(run.covariance, fresh.covariance)
     assert str(run.summary()) == str(fresh.summary())
