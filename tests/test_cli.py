@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 
 import numpy as np
 import pytest
@@ -58,7 +59,9 @@ class TestCommands:
         )
         report = json.loads((tmp_path / "profile.json").read_text())
         assert {point["seconds_per_iter"] is not None for point in report["points"]} == {measured}
-        assert ("n^" in capsys.readouterr().out) == measured
+        title, _, row = capsys.readouterr().out.splitlines()[:3]
+        assert re.fullmatch(r"With [\d,]+ samples, \d+ threads?, C order, float64:", title)
+        assert (row.count("n^"), row.endswith("n^1")) == (1 + measured, True)
         assert (tmp_path / "profile.png").read_bytes().startswith(b"\x89PNG")
 
     @pytest.mark.slow
@@ -78,6 +81,8 @@ class TestCommands:
             "compare --threads 1.5",
             "compare --variants fast",
             "compare --loss poisson --variants gram",
+            "compare --plot bars.txt",
+            "compare --plot absent/bars.png",
             "profile --budget nan",
         ],
     )
@@ -93,6 +98,7 @@ class TestAUsersLoop:
     def files(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored
+        (tmp_path / "names.py").write_text(f"{inspect.getsource(descend)}_first = second = descend")
         chatty = "def lost(X, y, theta, *_):\n    print('hello')\n    return theta * float('nan')\n"
         (tmp_path / "json.py").write_text(f"print('hello')\n{inspect.getsource(descend)}{chatty}")
         (tmp_path / "broken.py").write_text("\n1 / 0\n")
@@ -104,6 +110,17 @@ class TestAUsersLoop:
         rows = [(row["variant"], row["speedup"] is None) for row in json.loads(out)["rows"]]
         assert rows == [("gram", False), ("descend", False), ("lost", True)]
         assert "fastgd: warning: lost is not finite" in err
+
+    @pytest.mark.slow
+    def test_loops_keep_the_names_that_were_typed_and_are_plotted(self, capsys, tmp_path):
+        loops = ["--loop=names.py:_first", "--loop=names.py:second"]
+        main(["compare", "--shape=200x3", "--variants=blocked", *loops, "--json", "--plot=bars.svg"])
+        assert [row["variant"] for row in json.loads(capsys.readouterr().out)["rows"]] == [
+            "blocked",
+            "_first",
+            "second",
+        ]
+        assert "_first: " in (tmp_path / "bars.svg").read_text(encoding="utf-8")
 
     @pytest.mark.slow
     def test_profile(self, capsys):

@@ -66,11 +66,14 @@ def test_the_ladder_stands_apart_from_the_solver():
 
 
 def test_compiled_code_lies_only_where_the_caches_key_looks():
-    makers = r"njit|jit|intrinsic|register_jitable|Kernel|CFunction|helper|reduction|linked|inlined"
-    compiles = re.compile(rf"(?<![\w.])(numba\.)?({makers}|overload)\(|@(numba\.)?({makers})\b")
-    found = {
-        module for module, tree in TREES.items() if compiles.search(re.sub(r'(?s)""".*?"""', "", ast.unparse(tree)))
-    }
+    makers = r"njit|jit|intrinsic|register_jitable|overload|Kernel|CFunction|helper|reduction|linked"
+
+    def compiles(node):
+        used = [node.func, *node.args[:1]] if isinstance(node, ast.Call) else []
+        used += [each for each in getattr(node, "decorator_list", []) if ast.unparse(each) != "overload"]  # typing's
+        return any(re.fullmatch(rf"(numba\.)?({makers})", ast.unparse(each)) for each in used)
+
+    found = {module for module, tree in TREES.items() if any(map(compiles, ast.walk(tree)))}
     assert len(found) > 30
     assert [module for module in found if not set(module.split(".")) & set(COMPILED_FOLDERS)] == []
 

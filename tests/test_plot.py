@@ -1,5 +1,7 @@
 """The plots draw what was computed."""
 
+import pickle
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -30,12 +32,54 @@ def descend(model, rate=0.3, **options):
     )
 
 
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
 def test_a_diverged_run_does_not_flatten_the_others():
     model = Model.random(50, 1)
     good, bad = descend(model), descend(model, 5.0)
     ax = plot.cost(good, bad)
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["α = 0.3", "α = 5 (diverged)"]
+    assert legend_of(ax) == ["α = 0.3", "α = 5 (diverged)"]
     assert good.cost_history[0] < ax.get_ylim()[1] < 5 * good.cost_history[0]
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        (dict(momentum=0.5), ["no momentum", "momentum 0.5"]),
+        (dict(batch_size=10), ["all rows", "batches of 10"]),
+        (dict(feature_scaling=True), ["unscaled", "scaled"]),
+        (dict(init=[1.0, 2.0]), ["from (0, 0)", "from (1, 2)"]),
+        ({}, ["run 1", "run 2"]),
+    ],
+)
+def test_a_legend_says_what_differs(option, words):
+    model = Model.random(50, 1)
+    runs = [pickle.loads(pickle.dumps(descend(model, **options))) for options in ({}, option)]
+    assert legend_of(plot.cost(*runs)) == [f"α = 0.3, {each}" for each in words]
+
+
+def test_a_step_crosses_its_contour_at_a_right_angle():
+    model = Model.random(50, 1)
+    ax = plot.contour(model.X, model.y, descend(model, 0.01))
+    ax.figure.canvas.draw()
+    origin, across, up = ax.transData.transform([(0, 0), (1, 0), (0, 1)])
+    assert (across - origin)[0] == pytest.approx((up - origin)[1])
+    assert "optimum" in legend_of(ax)
+    [mark] = (each for each in ax.collections if each.get_label() == "optimum")
+    assert model.gap(np.array(mark.get_offsets()[0])) < 1e-9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_the_window_round_a_lone_fit_is_wide(seed):
+    X, y = fastgd.datasets.make_problem(40, 1, seed=seed)
+    run = fastgd.fit(X, y)
+    ax = plot.contour(X, y, run)
+    for (low, high), value in zip((ax.get_xlim(), ax.get_ylim()), run.theta, strict=True):
+        assert low < value < high
+        assert high - low > np.abs(run.theta).max()
 
 
 def test_the_fitted_curve_is_the_prediction():
@@ -80,17 +124,19 @@ def test_the_comparison_has_a_bar_for_each_variant():
 
 @pytest.mark.slow
 def test_the_roofline_has_each_rung_under_its_roof():
-    def mine(X, y, theta, learning_rate, iterations):
+    def _mine(X, y, theta, learning_rate, iterations):
         return Model(X, y).path(learning_rate, iterations)[-1]
 
     model = Model.random(2000, 6)
-    ax = plot.roofline(model.solve(fastgd.compare, variants=["vectorized", "blocked", "gram", mine], max_iter=3))
+    ax = plot.roofline(model.solve(fastgd.compare, variants=["vectorized", "blocked", "gram", _mine], max_iter=3))
     vectorized, blocked, gram, loop, roof = ax.lines
     assert blocked.get_xdata() == pytest.approx(2 * vectorized.get_xdata())
     assert blocked.get_xdata() == pytest.approx([4 * 6 / (8 * 7)])
     for rung in (vectorized, blocked):
         assert rung.get_ydata() <= np.interp(rung.get_xdata(), *roof.get_data()) * (1 + 1e-9)
-    assert (gram.get_xdata() > blocked.get_xdata(), loop.get_label()) == (True, "mine")
+    assert gram.get_xdata() > blocked.get_xdata()
+    assert (loop.get_xdata(), loop.get_fillstyle()) == (blocked.get_xdata(), "none")
+    assert legend_of(ax)[-1].startswith("_mine: ")
     with pytest.raises(ValueError, match=r"plot\.comparison"):
         plot.roofline(model.solve(fastgd.compare, scipy.sparse.csr_array(model.X)))
 

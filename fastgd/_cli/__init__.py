@@ -53,6 +53,12 @@ def _names(choices: Sequence[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def _kernel(text: str) -> Any:
+    if text not in fastgd.VARIANTS and ":" not in text and not text.endswith(".py"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(fastgd.VARIANTS)}, or FILE.py:FUNCTION")
+    return text if text in fastgd.VARIANTS else load_loop(text)
+
+
 def _parser() -> _Parser:
     description = "Gradient descent at memory speed. With no command, fit some real data."
     parser = _Parser(prog="fastgd", description=description)
@@ -79,11 +85,18 @@ def _parser() -> _Parser:
     flag("--order", choices=("C", "F"), default="C", help="X by rows or by columns (default: %(default)s)")
     flag("--threads", type=_positive(int), help="the most to use (default: all)")
     flag("--iterations", type=_positive(int), default=10, help="in each run (default: %(default)s)")
+    flag("--plot", type=Path, metavar="FILE", help="also save the bars and the roofline, as PNG, PDF or SVG")
 
     flag = command("profile", commands.profile, "see how each variant's time grows")
     flag("--sweeps", type=_names(SWEEPS), default=SWEEPS, help=f"some of {','.join(SWEEPS)} (default: all)")
     flag("--budget", type=_positive(float), default=60.0, metavar="SECONDS", help="apart from compiling (default: 60)")
     flag("--output", type=Path, default="fastgd-profile", metavar="FOLDER", help="for the files (default: %(default)s)")
+
+    show = subparsers.add_parser("show", help="print a kernel or its machine code", description=commands.show.__doc__)
+    show.set_defaults(run=commands.show)
+    show.add_argument("kernel", type=_kernel, help=f"one of {', '.join(fastgd.VARIANTS)}, or FILE.py:FUNCTION")
+    show.add_argument("--asm", action="store_true", help="print the machine code of its innermost loops")
+    show.add_argument("--parallel", action="store_true", help="print Numba's report of the loops that it threaded")
 
     command("info", commands.info, "show versions, threads, the cache and SIMD widths")
     return parser

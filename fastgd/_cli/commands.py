@@ -6,15 +6,18 @@ import json
 import math
 import sys
 from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fastgd
 from fastgd._base.text import format_table
-from fastgd._data import load
+from fastgd._data import Dataset, load
 from fastgd._jit.compile import NOTICE
 from fastgd._ladder.profiling import machine, sweeps
+from fastgd._ladder.profiling import show as kernels
 from fastgd._ladder.profiling.compare import BUSY, COLUMNS, compare_announcing, format_seconds
 from fastgd._ladder.profiling.contenders import resolve_variants
 from fastgd._results.progress import progress_bar_class
@@ -25,11 +28,13 @@ def _announce(variant: str) -> None:
     NOTICE.expect(f"compiling {variant}...")
 
 
-def _entries(chosen: Namespace) -> sweeps.Entries:
-    """The rungs asked for, or all that take the loss, and then the user's loops."""
-    data = load(*make_problem(8, 1, loss=chosen.loss), chosen.loss)
-    rungs = dict(resolve_variants(chosen.variants, data, batched=False))
-    return resolve_variants([*rungs, *chosen.loop], data, batched=False)
+def _sample(chosen: Namespace) -> Dataset:
+    return load(*make_problem(8, 1, loss=chosen.loss), chosen.loss)
+
+
+def _rungs(chosen: Namespace) -> list[str]:
+    """Those asked for, or all that take the loss."""
+    return list(dict(resolve_variants(chosen.variants, _sample(chosen), batched=False)))
 
 
 def demo(_: Namespace) -> None:
@@ -52,13 +57,16 @@ def demo(_: Namespace) -> None:
 
 def compare(chosen: Namespace) -> None:
     """Run the same descent in each variant on synthetic data, check that they agree, and time them."""
+    save_plot = chosen.plot and _comparison_saver(chosen.plot)
     X, y = make_problem(*chosen.shape, loss=chosen.loss, dtype=chosen.dtype, order=chosen.order)
     # Safe for these features, whose scale is known, so that no time goes on finding a rate.
     rate = 0.1 / (1 + X.shape[1] / len(X))
     settings = dict(loss=chosen.loss, learning_rate=rate, n_threads=chosen.threads)
-    variants = [function or name for name, function in _entries(chosen)] if chosen.loop else chosen.variants
+    variants = [*_rungs(chosen), *chosen.loop] if chosen.loop else chosen.variants
     with contextlib.redirect_stdout(sys.stderr):  # what a loop prints must not spoil the JSON
         comparison = compare_announcing(_announce, X, y, variants, chosen.iterations, settings)
+    if save_plot:
+        save_plot(comparison)
     if not chosen.json:
         print(comparison)
         return
@@ -68,10 +76,38 @@ def compare(chosen: Namespace) -> None:
     _print_json({"problem": problem, "floor_seconds": comparison.floor_seconds, "busy": comparison.busy, "rows": rows})
 
 
+def _comparison_saver(path: Path) -> Callable[[fastgd.Comparison], None]:
+    """Whatever would stop the figure from being saved is refused now, before the timing."""
+    if not importlib.util.find_spec("matplotlib"):
+        raise ValueError("--plot needs Matplotlib: install fastgd[plot]")
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 5.2), layout="constrained")
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes() or not path.parent.is_dir():
+        raise ValueError(f"--plot needs a file such as ladder.png or ladder.pdf, in a folder that exists, not {path}")
+
+    def save(comparison: fastgd.Comparison) -> None:
+        bars, roofs = figure.subplots(1, 2)
+        fastgd.plot.comparison(comparison, ax=bars)
+        fastgd.plot.roofline(comparison, ax=roofs)
+        figure.savefig(path, dpi=110)
+
+    return save
+
+
+def show(chosen: Namespace) -> None:
+    """Print the source of a variant's kernel, or of your own jitted loop, or what the compiler made of it."""
+    subject = kernels.of_variant(chosen.kernel) if isinstance(chosen.kernel, str) else kernels.of_loop(*chosen.kernel)
+    NOTICE.expect("compiling it afresh, to see what the compiler does...")
+    parts = [subject.machine_code] * chosen.asm + [subject.parallel_report] * chosen.parallel
+    print("\n\n".join(part().rstrip() for part in parts or [subject.source]))
+
+
 def profile(chosen: Namespace) -> None:
     """Time an iteration of each variant as the problem changes, and fit how it grows with the samples and the features.
     Points that would overrun the budget are skipped. Writes profile.json, and with Matplotlib profile.png."""
-    entries, names = _entries(chosen), list(dict.fromkeys(chosen.sweeps))
+    entries = resolve_variants([*_rungs(chosen), *chosen.loop], _sample(chosen), batched=False)
+    names = list(dict.fromkeys(chosen.sweeps))
     chosen.output.mkdir(parents=True, exist_ok=True)
     bar = progress_bar_class()(total=sweeps.count_settings(names), unit="problem", disable=None)
     with bar, contextlib.redirect_stdout(sys.stderr):
@@ -96,6 +132,7 @@ def profile(chosen: Namespace) -> None:
     print("Each time is one iteration, in the best round, and - is over budget.")
     print(f"  spread: {COLUMNS['spread'].meaning}, at the row's worst")
     print("  growth: the power of the size that the row's last three times follow")
+    print("  expected: the power that counting operations gives. Overheads lower it, and leaving a cache raises it")
     print(f"The files are in {chosen.output}.")
     if report["busy"]:
         print(BUSY)
@@ -105,14 +142,16 @@ def _sweep_table(report: dict[str, Any], sweep: str) -> str:
     points = [point for point in report["points"] if point["sweep"] == sweep]
     values = list(dict.fromkeys(point[sweep] for point in points))
     symbol = {"samples": "m", "features": "n"}.get(sweep)
-    table = [[sweep, *map(str, values), "spread", "growth" if symbol else ""]]
+    table = [[sweep, *map(str, values), "spread", *["growth", "expected"] * bool(symbol)]]
     for variant, exponents in report["exponents"].items():
         own, exponent = [point for point in points if point["variant"] == variant], exponents.get(sweep)
         times = [COLUMNS["seconds_per_iter"].cell(point["seconds_per_iter"]) for point in own]
         spread = max((point["spread"] for point in own if point["spread"] is not None), default=None)
-        growth = "" if exponent is None else f"{symbol}^{round(exponent, 1) + 0.0}"
-        table.append([variant, *times, COLUMNS["spread"].cell(spread), growth])
-    return format_table(table)
+        growth = "-" if exponent is None else f"{symbol}^{round(exponent, 1) + 0.0}"
+        expected = report["expected_exponents"].get(variant, {}).get(sweep)
+        powers = [growth, "-" if expected is None else f"{symbol}^{expected}"] * bool(symbol)
+        table.append([variant, *times, COLUMNS["spread"].cell(spread), *powers])
+    return f"With {', '.join(sweeps.held_fixed(points, sweep))}:\n{format_table(table)}"
 
 
 def info(chosen: Namespace) -> None:

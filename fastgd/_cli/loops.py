@@ -1,4 +1,4 @@
-"""`--loop FILE.py:FUNCTION`: a user's own descent, from their file."""
+"""`FILE.py:FUNCTION`: a user's own descent, from their file."""
 
 import contextlib
 import importlib.util
@@ -7,10 +7,10 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 from types import ModuleType
 
-from fastgd._ladder.profiling.contenders import Function, describe
+from fastgd._ladder.profiling.contenders import Named, describe
 
 
-def load_loop(text: str) -> Function:
+def load_loop(text: str) -> Named:
     file, _, name = text.rpartition(":")
     if not (file.endswith(".py") and name.isidentifier()):
         raise ArgumentTypeError(f"{text!r} is not FILE.py:FUNCTION, such as mine.py:descend")
@@ -20,7 +20,7 @@ def load_loop(text: str) -> Function:
     if not callable(function := getattr(module, name, None)):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise ArgumentTypeError(f"{file} has no function {name}; it defines {', '.join(own) or 'none'}")
-    return function
+    return Named(name, function)
 
 
 def _import(path: Path) -> ModuleType:

@@ -81,11 +81,6 @@ def linked(function: Function) -> Function:
     return register_jitable(**HELPER_OPTIONS | {"forceinline": False})(function)
 
 
-def inlined(function: Function) -> Function:
-    """Paste `function` into its callers before typing, so that its `prange` loops follow the caller's options."""
-    return numba.njit(inline="always")(function)
-
-
 @intrinsic
 def keep_small(typing: Any) -> Any:
     """Ask the compiler not to unroll or vectorise the calling function. For bookkeeping, whose loops are short, that
@@ -110,8 +105,12 @@ class Kernel:
 
     def address(self, *args: Any) -> int:
         """For `call_kernel`, with arguments of exactly these types."""
-        [compiled] = self._dispatcher(args).overloads.values()
+        compiled = self.compiled(*args)
         return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    def compiled(self, *args: Any) -> Any:
+        [result] = self._dispatcher(args).overloads.values()
+        return result
 
     def _dispatcher(self, args: tuple[Any, ...]) -> Any:
         kind = kind_of(args)
@@ -122,7 +121,7 @@ class Kernel:
         return self._compiled[kind]
 
     def assembly(self, *args: Any) -> str:
-        return _assembly(self.function, self.options, tuple(map(numba.typeof, args)))
+        return assembly(afresh(self.function, self.options, tuple(map(numba.typeof, args))))
 
     def _compile(self, args: tuple[Any, ...], kind: Hashable) -> Any:
         dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _canonical(self.options)))
@@ -131,10 +130,26 @@ class Kernel:
         return dispatcher
 
 
-def parallel_and_serial(function: Callable[..., Any]) -> dict[bool, Kernel]:
-    """Both builds of a function with `prange` sums, keyed by `parallel`. A forked child needs the serial one."""
-    options = {"fastmath": REORDER_SUMS, "_nrt": True}
-    return {parallel: Kernel(function, parallel=parallel, **options) for parallel in (True, False)}
+class Twins:
+    """Runs a function that carries `@njit(parallel=True)`: as it is on threads, and otherwise as its serial twin.
+
+    Both are cached as a `Kernel` is. The twin spares small work the thread pool, which a forked child cannot use.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher, options = dispatcher, {"_nrt": True} | dispatcher.targetoptions
+        del options["nopython"]
+        self.parallel = Kernel(dispatcher.py_func, **options | {"parallel": True})
+        self.serial = Kernel(dispatcher.py_func, **options | {"parallel": False})
+        self._known: set[Hashable] = set()
+
+    def on_threads(self, *args: Any) -> None:
+        if (kind := kind_of(args)) not in self._known:
+            with compiling():  # so that the function's own `signatures` and `inspect_asm` describe what runs
+                if (compiled := self.parallel.compiled(*args)).signature.args not in self.dispatcher.overloads:
+                    self.dispatcher.add_overload(compiled)
+            self._known.add(kind)
+        self.dispatcher(*args)
 
 
 class CFunction:
@@ -159,15 +174,19 @@ class CFunction:
         return compiled
 
     def assembly(self) -> str:
-        return _assembly(self.function, self.options, self.signature.args)
+        return assembly(afresh(self.function, self.options, self.signature.args))
 
 
-def _assembly(function: Callable[..., Any], options: dict[str, Any], argument_types: tuple[Any, ...]) -> str:
-    """The machine code, compiled afresh because Numba cannot show cached code."""
+def afresh(function: Callable[..., Any], options: dict[str, Any], argument_types: tuple[Any, ...]) -> Any:
+    """A dispatcher that has just compiled the function, because Numba cannot show code that came from the cache."""
     with compiling():
-        dispatcher = numba.njit(**options)(function)
+        dispatcher = numba.jit(**options)(function)
         dispatcher.compile(argument_types)
-        return dispatcher.inspect_asm(argument_types)
+    return dispatcher
+
+
+def assembly(dispatcher: Any) -> str:
+    return dispatcher.inspect_asm(dispatcher.signatures[0])
 
 
 def _canonical(options: dict[str, Any]) -> list[Any]:

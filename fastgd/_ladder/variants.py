@@ -1,7 +1,7 @@
 """Dispatch over the variants: which can serve a request, and how each is set up."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from fastgd._checks import options
 from fastgd._data import Dataset, Rows, passes
 from fastgd._data.passes import MAX_FEATURES, centred_gram
 from fastgd._jit import threads
+from fastgd._jit.compile import Twins
 from fastgd._ladder.learning_rate import Design
 from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, step, vectorized
 from fastgd._ladder.rungs.samples import Samples, with_inlined_loss
@@ -23,18 +24,28 @@ from fastgd._matrices.kernels.plan import make_plan
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
 
-# (trial point, its gradient, run): steps until the run stops or has used its evaluations.
-Descend = Callable[[Array, Array, Run], None]
+_TWINS = {rung: Twins(rung.descend) for rung in (naive, refactored, interchanged)}
 
 
 @dataclass
 class Engine:
     """A variant, ready to run on some data."""
 
-    descend: Descend
+    kernel: Callable[..., None]  # (data, trial point, its gradient, run, *rest): steps until the run or its slice ends
+    data: Any
     passes: int  # over X, for each evaluation, unless the data counts them itself
+    rest: tuple[Any, ...] = ()
+    threading: Callable[[], AbstractContextManager[Any]] = nullcontext
+    output: int | slice = 0  # most kernels take one, and so get flat vectors
     loss: LossHandle | None = None
     design: Design | None = None  # if the variant knows it without reading X
+
+    def arguments(self, theta: Array, gradient: Array, run: Run) -> tuple[Any, ...]:
+        return self.data, theta[self.output], gradient[self.output], run, *self.rest
+
+    def descend(self, theta: Array, gradient: Array, run: Run) -> None:
+        with self.threading():
+            self.kernel(*self.arguments(theta, gradient, run))
 
 
 def why_unsupported(variant: str, data: Dataset, batched: bool = False) -> str | None:
@@ -66,7 +77,7 @@ def choose(variant: Any, data: Dataset, iterations: int = 0, batched: bool = Fal
 
 def prepare(variant: str, data: Dataset) -> Engine:
     if not isinstance(data, Rows):
-        return Engine(partial(_descend_from_python, data), passes=0)
+        return Engine(_descend_from_python, data, passes=0, output=slice(None))
     return _PREPARE[variant](data)
 
 
@@ -74,16 +85,6 @@ def _descend_from_python(data: Dataset, theta: Array, gradient: Array, run: Run)
     while step.running(run):
         losses, gradient[:] = data.reduce(passes.evaluate, theta.copy())
         step.advance_from_python(run, losses)
-
-
-def _bind(kernel: Any, data: Any, *rest: Any, threading: Any = nullcontext, output: int | slice = 0) -> Descend:
-    """Every rung is `kernel(data, theta, gradient, run, ...)`. Most handle one `output`, so get 1-D vectors."""
-
-    def descend(theta: Array, gradient: Array, run: Run) -> None:
-        with threading():
-            kernel(data, theta[output], gradient[output], run, *rest)
-
-    return descend
 
 
 def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
@@ -95,43 +96,42 @@ def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     return kind(X, y, weights, offset[0], family.is_quadratic, *loss), loss
 
 
+def _with_prange(rung: Any, rows: Rows, reads: int, *rest: Array) -> Engine:
+    (samples, loss), twins, workers = _samples(rows), _TWINS[rung], passes.thread_count(rows)
+    kernel = twins.on_threads if workers > 1 else twins.serial
+    return Engine(kernel, samples, reads, rest, partial(threads.running_on, workers), loss=loss)
+
+
 def _triple_loop(rung: Any, rows: Rows) -> Engine:
-    (samples, loss), count = _samples(rows), passes.thread_count(rows)
-    descend = _bind(rung.descend[count > 1], samples, threading=partial(threads.running_on, count))
-    return Engine(descend, rows.shape[1] + 2, loss)
+    return _with_prange(rung, rows, rows.shape[1] + 2)
 
 
 def _vectorized(rows: Rows) -> Engine:
-    (samples, loss), count = _samples(rows), passes.thread_count(rows)
-    work = [np.empty(length, samples.X.dtype) for length in rows.shape]
-    return Engine(_bind(vectorized.descend, samples, *work, threading=partial(threads.blas_threads, count)), 2, loss)
-
-
-def _chunked(rung: Any, data: Any, count: int, *rest: Any) -> Descend:
-    return _bind(rung.descend, data, *rest, threading=partial(threads.running_on, count), output=slice(None))
+    (samples, loss), limit = _samples(rows), partial(threads.blas_threads, passes.thread_count(rows))
+    work = tuple(np.empty(length, samples.X.dtype) for length in rows.shape)
+    return Engine(vectorized.descend, samples, 2, work, limit, loss=loss)
 
 
 def _interchanged(rows: Rows) -> Engine:
-    (samples, loss), count = _samples(rows), passes.thread_count(rows)
-    plan = make_plan(rows.matrix.footprint, 1, threads.team_of(count))
-    return Engine(_chunked(interchanged, samples, count, plan), 1, loss)
+    """In the slabs and chunks that `blocked` would take."""
+    plan, m = make_plan(rows.matrix.footprint, 1, threads.NO_TEAM), rows.shape[0]
+    steps = np.minimum(np.arange(len(plan.sums) + 1) * plan.chunk_rows, plan.slab_rows)
+    edges = np.minimum(np.arange(0, m, plan.slab_rows)[:, None] + steps, m)
+    return _with_prange(interchanged, rows, 1, edges, plan.sums[:, 0])
 
 
 def _blocked(rows: Rows) -> Engine:
-    data = passes.blocked_data(rows)
-    plan, count = passes.blocked_plan(rows, rows.outputs)
-    theta = rows.zero_theta()
-    address = blocked_pass.evaluate.address(data, plan, theta, theta)
-    return Engine(_chunked(blocked, data, count, plan, address), 1, data.loss)
+    data, (plan, count), theta = passes.blocked_data(rows), passes.blocked_plan(rows, rows.outputs), rows.zero_theta()
+    rest = plan, blocked_pass.evaluate.address(data, plan, theta, theta)
+    return Engine(blocked.descend, data, 1, rest, partial(threads.running_on, count), slice(None), data.loss)
 
 
 def _gram(rows: Rows) -> Engine:
     level = float(rows.targets.mean[0]) - (0.0 if rows.offset is None else float(np.median(rows.offset)))
     centre = np.concatenate([[0.0], rows.typical_row(), [level]])
     matrix = centred_gram(rows.centred_on(centre[1:-1]), level)[0]
-    work: Array = np.empty(len(matrix))
     design = Design.from_gram(centre[1:-1], matrix[:-1, :-1])
-    return Engine(_bind(gram.descend, matrix, centre, work), 0, design=design)
+    return Engine(gram.descend, matrix, 0, (centre, np.empty(len(matrix))), design=design)
 
 
 _PREPARE: dict[str, Callable[[Rows], Engine]] = {

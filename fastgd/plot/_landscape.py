@@ -1,25 +1,31 @@
 """The cost as a landscape over two parameters, and the paths that descend it."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fastgd._base.errors import ConvergenceWarning
 from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._data import load, passes
+from fastgd._fitting.fit import fit
 from fastgd._results.predict import Predictor
 from fastgd._results.result import Result
 from fastgd.plot._runs import padded, read_points, scatter
-from fastgd.plot._style import COLOURS, axes, plt, styled
+from fastgd.plot._style import COLOURS, GREY, axes, plt, styled
 
 _GRID = 70  # points along each axis
 _LEVELS = 16  # contour bands
+_SIDES = np.array([1.15, 1.0])  # of the window
+_MOST_ELONGATION = 20  # of a bowl that is drawn with one scale on both axes
 _STEPS_OF_A_DIVERGED_RUN = 4  # only its first steps are drawn
 
 
 class _Landscape:
-    """J over the last two parameters. With two features and an intercept, θ₀ is held where the best run ended."""
+    """J over the last two parameters. With two features and an intercept, θ₀ is held at its optimum."""
 
     def __init__(self, X: Any, y: Any, results: Sequence[Result], sample_weight: Any, offset: Any) -> None:
         if not results:
@@ -42,17 +48,34 @@ class _Landscape:
         self.names = ["θ₀ (intercept)", "θ₁", "θ₂"][best.coef.size - 1 :][:2]
 
         self.paths = [_path(result)[:, -2:] for result in results]
-        seen = np.concatenate(self.paths)
-        low, high = seen.min(axis=0), seen.max(axis=0)
-        if best.status != "diverged":  # extend the view beyond the minimum
-            end = best.theta[-2:]
-            low, high = np.minimum(low, (3 * end - high) / 2), np.maximum(high, (3 * end - low) / 2)
-        self.grid = np.meshgrid(*(np.linspace(*padded(*ends, 0.12), _GRID) for ends in zip(low, high, strict=True)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # separable data have no optimum to mark
+            problem: dict[str, Any] = dict(
+                loss=best.loss, l1=best.l1, l2=best.l2, sample_weight=sample_weight, offset=offset
+            )
+            least = fit(X, y, fit_intercept=best.fit_intercept, progress=False, **problem)
+        self.anchor, self.has_optimum = least if least.converged else best, least.converged
+        # The bowl is narrower along a feature with larger values. Past some ratio, one scale would show only a line.
+        sizes = np.sqrt(self.data.reduce(passes.squares)[-2:] / self.data.targets.total_weight)
+        self.has_one_scale = not sizes.all() or sizes.max() <= _MOST_ELONGATION * sizes.min()
+        middle, radii = self._window(np.ones(2) if self.has_one_scale else sizes)
+        self.grid = np.meshgrid(*np.linspace(middle - radii, middle + radii, _GRID).T)
         points = np.stack(self.grid, axis=-1).reshape(-1, 2)
         self.heights = np.ma.masked_invalid(self.costs(points).reshape(_GRID, _GRID))
 
+    def _window(self, units: Array) -> tuple[Array, Array]:
+        """Its centre and half its sides, which are in a fixed ratio in these units. It goes some way past the end."""
+        end = (self.anchor.theta if self.anchor.status != "diverged" else self.paths[0][0])[-2:]
+        seen = np.vstack([*self.paths, end])
+        if all(len(path) == 1 for path in self.paths):  # show the ground that a descent from 0 would cover
+            seen = np.vstack([seen, np.zeros(2)])
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        low, high = np.minimum(low, (3 * end - high) / 2), np.maximum(high, (3 * end - low) / 2)
+        radius = 1.15 * ((high - low) / 2 * units / _SIDES).max()
+        return (low + high) / 2, (radius if radius > 1e-9 * math.sqrt(abs(self.anchor.cost)) else 1.0) * _SIDES / units
+
     def costs(self, points: Array) -> Array:
-        thetas = np.tile(np.r_[self.best.intercept, self.best.coef], (len(points), 1))
+        thetas = np.tile(np.r_[self.anchor.intercept, self.anchor.coef], (len(points), 1))
         thetas[:, -2:] = points
         losses = np.array([self.data.reduce(passes.evaluate, theta[None])[0] for theta in thetas])
         penalties = self.best.l2 / 2 * np.square(thetas[:, 1:]) + self.best.l1 * abs(thetas[:, 1:])
@@ -67,6 +90,12 @@ class _Landscape:
         ax.contour(*self.grid, self.heights, levels=levels[1:], colors="#888888", linewidths=0.4)
         ax.figure.colorbar(filled, ax=ax, label="cost J(θ)", format="%.3g")
         ax.set(xlabel=self.names[0], ylabel=self.names[1], xlim=self.grid[0][0, [0, -1]], ylim=self.grid[1][[0, -1], 0])
+        if self.has_one_scale:  # so that a plain step crosses its contour at a right angle
+            ax.set_aspect("equal")
+        else:
+            ax.set_title("the axes have different scales", loc="right", fontsize="small", color=GREY)
+        if self.has_optimum:
+            ax.scatter(*self.anchor.theta[-2:], s=130, marker="+", color="black", label="optimum", zorder=3)
 
 
 def _path(result: Result) -> Array:
@@ -86,7 +115,7 @@ def contour(
     sample_weight: Any = None,
     offset: Any = None,
 ) -> Any:
-    """The cost's contours, with each run's path. Pass the `sample_weight` and `offset` that the runs had."""
+    """The cost's contours, its optimum and each run's path. Pass the `sample_weight` and `offset` of the runs."""
     runs = list(styled(results, labels))
     landscape, ax = _Landscape(X, y, results, sample_weight, offset), axes(ax)
     landscape.draw_contours(ax)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._results.path import PenaltyPath
-from fastgd.plot._style import COLOURS, GREY, axes
+from fastgd.plot._style import COLOURS, GREY, axes, legend, literal
 
 _NAMED, _MAX_LINES = len(COLOURS) - 1, 300  # coefficients in the legend, and drawn in all
 
@@ -24,8 +24,9 @@ def path(path: PenaltyPath, *, ax: Any = None) -> Any:
         names = [f"{name}, class {k}" for k in range(len(first.coef)) for name in names]
     sizes, marker = abs(coef).max(axis=0), "." if len(path) < 10 else None
     order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MAX_LINES)]
+    named = []
     for j, colour in zip(order[:_NAMED], COLOURS, strict=False):
-        ax.plot(penalties, coef[:, j], color=colour, marker=marker, label=names[j].replace("$", r"\$"), zorder=3)
+        named += ax.plot(penalties, coef[:, j], color=colour, marker=marker, label=literal(names[j]), zorder=3)
     ax.plot(penalties, coef[:, order[_NAMED:]], color=GREY, linewidth=0.6, alpha=0.5)
     ax.axhline(0, color=GREY, linewidth=0.6)
     if penalties[-1] > 0:
@@ -36,8 +37,9 @@ def path(path: PenaltyPath, *, ax: Any = None) -> Any:
     ax.set(xlabel="penalty λ", ylabel="coefficient")
     if path.cv_cost is not None:
         _draw_held_out(ax, path, path.cv_cost)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize="small")
+        named += ax.lines[-2:]
+    if named:
+        legend(ax, named, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize="small")
     return ax
 
 

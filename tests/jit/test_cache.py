@@ -98,7 +98,9 @@ def test_only_compiled_sources_are_in_the_key(run, package):
 
 
 def test_an_edit_to_any_file_that_compiles_or_that_such_a_file_imports_changes_the_key(package):
-    compiles = re.compile(r"\b(njit|intrinsic)\b|^from fastgd._jit.compile import .*(Kernel|helper|linked)", re.M)
+    compiles = re.compile(
+        r"(import .*|numba\.)(njit|intrinsic)\b|^from fastgd._jit.compile import .*(Kernel|helper|linked)", re.M
+    )
     files = {path for path in package.rglob("*.py") if compiles.search(path.read_text(encoding="utf-8"))}
     assert len(files) > 30
     for path in list(files):  # a constant that is imported is frozen into the machine code

@@ -1,5 +1,8 @@
 """Each variant reads X in any layout, precision and alignment."""
 
+import importlib
+
+import numba
 import numpy as np
 import pytest
 from kernel_checks import check_pass
@@ -25,3 +28,14 @@ def test_alignment_changes_nothing(order, dtype, variant):
 @pytest.mark.parametrize("variant", fastgd.VARIANTS)
 def test_every_variant_reads_float32_in_place(variant):
     check_pass((67, 5), "F, float32", "squared", True, variant)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["naive", "refactored", "interchanged"])
+def test_a_prange_rung_runs_as_itself_on_threads_and_as_its_twin_on_one(variant):
+    X, y = fastgd.datasets.make_problem(40_000, 19, loss="logistic")
+    steps = dict(variant=variant, loss="logistic", learning_rate=0.1, max_iter=2, grad_tol=0)
+    serial, threaded = (fastgd.gradient_descent(X, y, n_threads=count, **steps) for count in (1, 2))
+    assert_allclose(threaded.theta, serial.theta, rtol=0 if variant == "interchanged" else 1e-10)
+    kernel = importlib.import_module(f"fastgd._ladder.rungs.{variant}").descend
+    assert kernel.signatures or numba.config.NUMBA_NUM_THREADS == 1

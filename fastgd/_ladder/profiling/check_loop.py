@@ -1,6 +1,6 @@
 """Checks a user's loop against `blocked`, and diagnoses common mistakes when they disagree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -11,11 +11,14 @@ from fastgd._checks import options
 from fastgd._data import Dataset, Rows
 from fastgd._ladder.descent import cost_and_gradient
 from fastgd._ladder.profiling.contenders import Function, Loop, Rung
+from fastgd._ladder.profiling.races import find_race
 
 _AGREEMENT = {8: 1e-6, 4: 1e-3}  # tolerance on θ, relative to its largest entry, by X's itemsize
 # A wrong loop may still converge to the optimum, so it is also checked after these steps, at 1/10 of the tolerance.
 _FIRST_STEPS, _FIRST_STRICTNESS = (1, 2), 10
 _OBJECTIVE = ("loss", "l2", "sample_weight", "offset", "n_threads")
+
+_RACE_REMEDY = "sum into a plain variable, which prange shares out safely, or give each chunk of samples its own sums"
 
 Step = Callable[[Array], Array]
 
@@ -71,27 +74,32 @@ class LoopChecker:
 
     def find_mismatch(self, loop: Loop, final: Array) -> str | None:
         """What is wrong with a loop that ended at `final`, if anything."""
+        if place := find_race(loop.function):
+            return f"{loop.name} has a data race {place}; {_RACE_REMEDY}"
         for steps in sorted({min(steps, self.iterations) for steps in (*_FIRST_STEPS, self.iterations)}):
             theta = final if steps == self.iterations else loop.descend(steps)
             strictness = _FIRST_STRICTNESS if steps in _FIRST_STEPS else 1
             if not agree(theta, self.path[steps], self.X.itemsize, strictness):
                 distance = deviation(theta, self.path[steps])
                 found = f"is {distance:.1e} away from blocked" if distance < np.inf else "is not finite"
-                return f"{loop.name} {found} after {steps} step{'s' * (steps > 1)}: {self._diagnose(theta, steps)}"
+                is_race = agree(loop.descend(steps, n_threads=1), self.path[steps], self.X.itemsize, strictness)
+                cause = f"it has a data race, as it is right on one thread; {_RACE_REMEDY}" if is_race else None
+                cause = cause or self._diagnose(theta, steps)
+                return f"{loop.name} {found} after {steps} step{'s' * (steps > 1)}: {cause}"
         return None
 
     def _diagnose(self, theta: Array, steps: int) -> str:
         """Replay the descent with each common mistake, and name the one that reproduces `theta`."""
-        ends = {mistake: self._replay(step, steps) for mistake, step in self._mistakes().items()}
-        nearest = min(ends, key=lambda mistake: deviation(theta, ends[mistake]))
-        if np.isfinite(ends[nearest]).all() and agree(theta, ends[nearest], self.X.itemsize, _FIRST_STRICTNESS):
+        ends = [(mistake, self._replay(step, steps)) for mistake, step in self._mistakes()]
+        nearest, end = min(ends, key=lambda pair: deviation(theta, pair[1]))
+        if np.isfinite(end).all() and agree(theta, end, self.X.itemsize, _FIRST_STRICTNESS):
             return nearest
         unseen = [name for name in ("sample_weight", "offset") if self.settings.get(name) is not None]
         unseen += [name for name, usual in (("l2", 0), ("loss", "squared")) if self.settings.get(name, usual) != usual]
         reminder = f"; the function is not passed {' or '.join(unseen)}, so must apply the same itself"
         return f"none of the usual slips gives its answer{reminder * bool(unseen)}"
 
-    def _mistakes(self) -> dict[str, Step]:
+    def _mistakes(self) -> Iterator[tuple[str, Step]]:
         objective: dict[str, Any] = {name: self.settings[name] for name in _OBJECTIVE if name in self.settings}
         places = np.arange(self.path.shape[-1])
 
@@ -100,9 +108,25 @@ class LoopChecker:
                 return theta
             return theta - scale * self.rate * moving * cost_and_gradient(theta, self.X, self.y, **objective)[1]
 
+        def without_zeroing(share: Any) -> Step:
+            """This share of each step stays in the sums, and so is taken again."""
+            last = np.zeros(self.path[0].shape)
+
+            def stale_step(theta: Array) -> Array:
+                last[:] = step(theta) - theta + share * last
+                return theta + last
+
+            return stale_step
+
+        # What is left over has been divided in place by m, or multiplied by α too, or neither.
+        for share in (1.0, 1 / len(self.y), self.rate / len(self.y)):
+            for stale in (True, places > 0, places == 0):
+                unzeroed = "its gradient is not zeroed between steps; start every sum from 0 in each iteration"
+                yield unzeroed, without_zeroing(share * stale)
+
         doubled = partial(step, scale=2)
         in_turn = "take every derivative at the same θ, and only then move the parameters"
-        return {
+        others: dict[str, Step] = {
             f"its update is not simultaneous, as each parameter moves before the next one's derivative; {in_turn}": (
                 lambda theta: reduce(step, (places == j for j in places), theta)
             ),
@@ -119,6 +143,7 @@ class LoopChecker:
             "its sign is flipped; the error is h(x) − y, and the step is subtracted": partial(step, scale=-1),
             "its steps are twice too long; the cost is half the mean squared error, so the 2 cancels": doubled,
         }
+        yield from others.items()
 
     @np.errstate(all="ignore")
     def _replay(self, step: Step, steps: int) -> Array:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -23,6 +23,17 @@ Function = Callable[..., Any]
 USAGE = "(X, y, theta, learning_rate, iterations)"
 
 
+class Named(NamedTuple):
+    """A user's function, and what they call it. `njit(f)` has the `__name__` of f, whatever it is assigned to."""
+
+    name: str
+    function: Function
+
+    @classmethod
+    def of(cls, function: Function) -> "Named":
+        return cls(getattr(getattr(function, "func", function), "__name__", type(function).__name__), function)
+
+
 def resolve_variants(variants: Any, data: Dataset, batched: bool) -> list[tuple[str, Function | None]]:
     """Each contender's name, with its function if it is a user's. By default, every rung that applies."""
     if variants is None:
@@ -33,9 +44,10 @@ def resolve_variants(variants: Any, data: Dataset, batched: bool) -> list[tuple[
     taken = [item for item in items if isinstance(item, str)]
     entries: list[tuple[str, Function | None]] = []
     for item in items:
-        if callable(item):
-            taken.append(base := getattr(getattr(item, "func", item), "__name__", type(item).__name__))
-            entries.append((base if taken.count(base) == 1 else f"{base} ({taken.count(base)})", item))
+        if callable(item) or isinstance(item, Named):
+            base, function = item if isinstance(item, Named) else Named.of(item)
+            taken.append(base)
+            entries.append((base if taken.count(base) == 1 else f"{base} ({taken.count(base)})", function))
         else:
             name = options.choice("each of variants that is not a function", item, ladder.VARIANTS)
             entries.append((ladder.choose(name, data, batched=batched), None))
@@ -55,6 +67,7 @@ class Rung:
         return self.run(max_iter=iterations).theta
 
     def time_run(self, iterations: int) -> RunTimes:
+        """A rung also evaluates where it ends, and at 0 if it starts elsewhere. A loop need not, so neither counts."""
         log: list[Stepping] = []
         token = STEPPING_LOG.set(log)
         try:
@@ -63,7 +76,8 @@ class Rung:
             STEPPING_LOG.reset(token)
         stepping = log[-1]
         self.passes = round(stepping.passes / stepping.evaluations)
-        return RunTimes(seconds, seconds - stepping.seconds, stepping.seconds / stepping.evaluations)
+        setup, each = seconds - sum(entry.seconds for entry in log), stepping.seconds / stepping.evaluations
+        return RunTimes(setup + each * max(stepping.evaluations - 1, 1), setup, each)
 
 
 class Loop:
@@ -78,8 +92,8 @@ class Loop:
         # Copies, since a function compiled for a signature of its own would refuse read-only views.
         self._originals, self._data = (X, y), (X.copy(order="K"), y.copy())
 
-    def descend(self, iterations: int) -> Array:
-        answer = self._call(iterations)[0]
+    def descend(self, iterations: int, n_threads: int | None = None) -> Array:
+        answer = self._call(iterations, n_threads)[0]
         for name, original, copy in zip("Xy", self._originals, self._data, strict=True):
             if not np.array_equal(original, copy):
                 raise ValueError(f"{self.name} writes to {name}, so its runs would differ: make it work on a copy")
@@ -107,9 +121,9 @@ class Loop:
             longer = self._call(iterations)[1]
         return RunTimes(seconds, min(setup, seconds), max(longer - setup, longer / 2) / iterations)
 
-    def _call(self, iterations: int) -> tuple[Any, float]:
+    def _call(self, iterations: int, n_threads: int | None = None) -> tuple[Any, float]:
         try:
-            with _thread_limit(self.n_threads), np.errstate(all="ignore"):  # a buggy loop may overflow
+            with _thread_limit(n_threads or self.n_threads), np.errstate(all="ignore"):  # a buggy loop may overflow
                 return with_seconds(self.function, *self._data, self.start.copy(), self.rate, iterations)
         except Exception as error:
             file = getattr(getattr(self.function, "__code__", None), "co_filename", None)

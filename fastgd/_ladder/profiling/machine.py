@@ -1,7 +1,6 @@
 """Versions, CPU, threads and cache, and the SIMD width of the compiled hot loops."""
 
 import platform
-import re
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
@@ -12,16 +11,10 @@ import numpy as np
 
 from fastgd._base.version import __version__
 from fastgd._jit import cache, threads
+from fastgd._ladder.profiling.machine_code import simd_bits
 from fastgd._losses import BUILT_IN
 from fastgd._matrices.dense import Dense
 from fastgd._matrices.kernels import crossproduct
-
-# Packed floating-point arithmetic, by the width of its registers: x86's, and then Arm's.
-_PACKED = {
-    512: r"(add|mul|fmadd\d+)pd\s.*%zmm",
-    256: r"(add|mul|fmadd\d+)pd\s.*%ymm",
-    128: r"(add|mul|fmadd\d+)pd\s.*%xmm|f(add|mul|mla)(\.2d\s|\s+v\d+\.2d)",
-}
 
 
 def describe() -> dict[str, Any]:
@@ -37,11 +30,6 @@ def describe() -> dict[str, Any]:
         "threading_layer": numba.threading_layer(),
         "cache": {"folder": folder and str(folder), "kernels": cached},
     }
-
-
-def simd_bits(assembly: str) -> int:
-    """The widest vectors that this code computes with, or 0 if it is scalar."""
-    return next((bits for bits, pattern in _PACKED.items() if re.search(pattern, assembly)), 0)
 
 
 def hot_loops() -> Iterator[tuple[str, int]]:

@@ -14,6 +14,7 @@ from fastgd._jit import threads
 from fastgd._ladder.profiling.check_loop import LoopChecker
 from fastgd._ladder.profiling.contenders import Function, Rung
 from fastgd._ladder.profiling.timing import Contender, Timings, time_rounds
+from fastgd._ladder.variants import VARIANTS
 from fastgd.datasets import make_problem
 
 SWEEPS = ("samples", "features", "threads", "order", "dtype")
@@ -23,6 +24,12 @@ _FITTED_POINTS = 3  # sizes used to fit a growth exponent
 _RUNS_PER_POINT, _SECONDS_PER_POINT, _SECONDS_PER_ELEMENT = 6, 0.1, 4e-8
 _DEFAULT_UNIT_COST = 1e-9  # seconds for a unit of work, until a rung has been timed
 _MOSTLY_OVERHEAD_SECONDS = 5e-4  # a shorter run is too brief to estimate a loop's speed
+
+# From counting an iteration's operations: m·n² in the triple loops, n² in `gram`, and m·n in the others.
+_EXPONENTS = {
+    "samples": dict.fromkeys(VARIANTS, 1) | {"gram": 0},
+    "features": dict.fromkeys(VARIANTS, 1) | {"naive": 2, "refactored": 2, "gram": 2},
+}
 
 Entries = Sequence[tuple[str, Function | None]]
 
@@ -91,7 +98,9 @@ def profile(
     flat = [point for sweep in points.values() for point in sweep]
     sizes = [sweep for sweep in sweeps if sweep in ("samples", "features")]
     exponents = {name: {sweep: growth_exponent(flat, sweep, name) for sweep in sizes} for name, _ in entries}
-    return {"loss": loss, "points": flat, "exponents": exponents, "busy": 4 * sum(busy_flags) > len(busy_flags)}
+    expected = {name: {sweep: _EXPONENTS[sweep][name] for sweep in sizes} for name, function in entries if not function}
+    busy = 4 * sum(busy_flags) > len(busy_flags)
+    return {"loss": loss, "points": flat, "exponents": exponents, "expected_exponents": expected, "busy": busy}
 
 
 @contextlib.contextmanager
@@ -137,6 +146,14 @@ def _time(entries: Entries, setting: Setting, loss: str) -> Timings:
     for contender in contenders:
         contender.descend(1)  # compiles
     return time_rounds(contenders, _ITERATIONS, threads.count_for(X.size, setting.threads), 0.0, None)
+
+
+def held_fixed(points: Sequence[dict[str, Any]], sweep: str) -> list[str]:
+    """In words, what the sweep does not change."""
+    point = next(point for point in points if point["sweep"] == sweep)
+    words = dict(samples="{:,} samples", features="{} features", threads="{} thread" + "s" * (point["threads"] > 1))
+    words.update(order="{} order", dtype="{}")
+    return [text.format(point[name]) for name, text in words.items() if name != sweep]
 
 
 def curve(points: Sequence[dict[str, Any]], sweep: str, variant: str) -> list[tuple[Any, float]]:

@@ -5,12 +5,15 @@ the gradient is part of (AᵀA)v. So once the Gram matrix AᵀA is formed, for m
 is. X and y are centred first, or their means would swamp the rest of AᵀA.
 """
 
+from functools import partial
+
 from fastgd._base.types import Array
 from fastgd._jit.compile import REORDER_SUMS, Kernel
 from fastgd._ladder.rungs.step import Run, advance, running
 
 
-def _descend(gram: Array, theta: Array, gradient: Array, run: Run, centre: Array, v: Array) -> None:
+@partial(Kernel, fastmath=REORDER_SUMS)
+def descend(gram: Array, theta: Array, gradient: Array, run: Run, centre: Array, v: Array) -> None:
     """`gram` is the weighted AᵀA, after `centre` was subtracted from each row of A. `v` is work space."""
     while running(run):
         v[0], v[-1] = theta[0] - centre[-1], -1.0
@@ -27,6 +30,3 @@ def _descend(gram: Array, theta: Array, gradient: Array, run: Run, centre: Array
             if j < len(theta):
                 gradient[j] = product + centre[j] * gradient[0] if j else product
         advance(run, 0.0 if squares < 0.0 else squares / 2)  # rounding can take an exact fit below zero
-
-
-descend = Kernel(_descend, fastmath=REORDER_SUMS)

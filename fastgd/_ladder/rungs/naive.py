@@ -7,10 +7,10 @@ Read literally, each of the n + 1 sums evaluates the hypothesis afresh, and a hy
 m·n² work, and with the cost it reads X n + 2 times. Compiling and threading it cannot fix that.
 """
 
-from numba import prange
+from numba import njit, prange
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import parallel_and_serial, reduction
+from fastgd._jit.compile import reduction
 from fastgd._ladder.rungs.samples import Samples, allow_ctrl_c, loss_and_error, offset, weighted
 from fastgd._ladder.rungs.step import Run, review, running
 
@@ -32,7 +32,8 @@ def error(theta: Array, data: Samples, i: int) -> float:
     return loss_and_error(data, i, h(theta, data, i))[1]
 
 
-def _descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
+@njit(parallel=True, fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
+def descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
     m, n = data.X.shape
     while running(run):  # iterations
         for j in range(n + 1):  # parameters
@@ -54,6 +55,3 @@ def _descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
         # Every sum was taken at the old θ. Only now do the parameters move, all together.
         for j in range(n + 1):
             theta[j] -= alpha / m * sums[j]
-
-
-descend = parallel_and_serial(_descend)

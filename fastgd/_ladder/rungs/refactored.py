@@ -6,16 +6,16 @@ compiler inlines it all again, so the tidier code does the same work.
 
 from typing import Any
 
-from numba import prange
+from numba import njit, prange
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import inlined, parallel_and_serial, reduction
+from fastgd._jit.compile import reduction
 from fastgd._ladder.rungs.naive import error, h
 from fastgd._ladder.rungs.samples import Samples, allow_ctrl_c, loss_and_error
 from fastgd._ladder.rungs.step import Run, review, running
 
 
-@inlined
+@njit(inline="always")  # pasted into its caller, whose threads its `prange` then uses
 def sum_over_samples(term: Any, theta: Array, data: Samples, j: int) -> float:
     total = 0.0
     for i in prange(len(data.y)):
@@ -34,13 +34,14 @@ def cost_term(theta: Array, data: Samples, i: int, _: int) -> float:
     return loss_and_error(data, i, h(theta, data, i))[0]
 
 
-@inlined
+@njit(inline="always")
 def update(theta: Array, sums: Array, step: float) -> None:
     for j in range(len(theta)):
         theta[j] -= step * sums[j]
 
 
-def _descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
+@njit(parallel=True, fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
+def descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
     m = len(data.y)
     while running(run):
         for j in range(len(theta)):
@@ -48,6 +49,3 @@ def _descend(data: Samples, theta: Array, sums: Array, run: Run) -> None:
             allow_ctrl_c(data)
         alpha = review(run, sum_over_samples(cost_term, theta, data, 0), m)
         update(theta, sums, alpha / m)
-
-
-descend = parallel_and_serial(_descend)

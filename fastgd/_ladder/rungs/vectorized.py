@@ -4,6 +4,8 @@ Keeping the residuals r computes each hypothesis once, so the work falls from mÂ
 its own: X comes from memory twice, and r goes out to memory and back in between.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fastgd._base.types import Array
@@ -12,7 +14,8 @@ from fastgd._ladder.rungs.samples import Samples, loss_and_error, offset
 from fastgd._ladder.rungs.step import Run, advance, running
 
 
-def _descend(data: Samples, theta: Array, gradient: Array, run: Run, per_sample: Array, per_feature: Array) -> None:
+@partial(Kernel, _nrt=True)
+def descend(data: Samples, theta: Array, gradient: Array, run: Run, per_sample: Array, per_feature: Array) -> None:
     """The two work vectors have X's dtype, as BLAS demands."""
     while running(run):
         for j in range(len(per_feature)):
@@ -31,6 +34,3 @@ def _descend(data: Samples, theta: Array, gradient: Array, run: Run, per_sample:
         for j in range(len(per_feature)):
             gradient[j + 1] = per_feature[j]
         advance(run, losses)
-
-
-descend = Kernel(_descend, _nrt=True)

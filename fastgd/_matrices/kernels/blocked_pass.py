@@ -10,53 +10,14 @@ Every stage prefetches part of the next block, to overlap memory access with com
 chunks of blocks. The chunks depend on the shape alone, so the sums are the same on any number of threads.
 """
 
-from typing import Any
-
 from fastgd._base.types import Array
 from fastgd._jit.calls import check_signals, for_each
-from fastgd._jit.compile import Kernel, helper, inlined, keep_small, linked
+from fastgd._jit.compile import Kernel, helper, keep_small, linked
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total, zero_tile
 from fastgd._losses.kernels.forms import Block, call_block
 from fastgd._matrices.kernels.plan import PassData, Plan
 from fastgd._matrices.kernels.stages import call_stage
-
-
-@inlined
-def sum_over_chunks(task: Any, data: Any, plan: Plan, theta: Array, gradient: Array) -> float:
-    """Return Σ w·loss, and write its gradient. `task(chunk, data, plan, theta, slab)` adds to `plan.sums[chunk]`."""
-    keep_small()
-    sums = plan.sums
-    chunks, outputs, width = sums.shape
-    for k in range(outputs):
-        for j in range(1, theta.shape[1]):
-            plan.coef[k, j - 1] = theta[k, j]
-    slab = 0
-    while slab < len(data.y):  # `range` divides to find its length, which is measurable on tiny data
-        if slab > 0:
-            check_signals()
-        for_each(plan.team, chunks, task, (data, plan, theta, slab))
-        slab += plan.slab_rows
-    for chunk in range(1, chunks):
-        for k in range(outputs):
-            for j in range(0, width, LANES):
-                add_to(sums, (0, k, j), load(sums, (chunk, k, j)))
-    for k in range(outputs):
-        gradient[k, 0] = sums[0, k, -2]
-        for j in range(1, theta.shape[1]):
-            gradient[k, j] = sums[0, k, j - 1]
-    return sums[0, 0, -1]
-
-
-@inlined
-def begin_chunk(chunk: int, data: Any, plan: Plan, slab: int) -> tuple[int, int]:
-    """The chunk's first row and the row after its last. In the first slab, this clears its sums."""
-    if slab == 0:
-        for k in range(plan.sums.shape[1]):
-            for j in range(0, plan.sums.shape[2], LANES):
-                store(plan.sums, (chunk, k, j), full(0.0))
-    first = slab + chunk * plan.chunk_rows
-    return first, min(min(first + plan.chunk_rows, slab + plan.slab_rows), len(data.y))
 
 
 @helper
@@ -93,12 +54,17 @@ def _sum(slopes: Array, count: int) -> float:
 
 
 @linked
-def _sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -> None:
+def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
     _, y, weights, offset, _, loss = data
     scores, sums = plan.scores[chunk], plan.sums[chunk]
     outputs, block_rows = scores.shape
-    stop, last = begin_chunk(chunk, data, plan, slab)
+    if slab == 0:
+        for k in range(outputs):
+            for j in range(0, sums.shape[1], LANES):
+                store(sums, (k, j), full(0.0))
+    stop = slab + chunk * plan.chunk_rows
+    last = min(min(stop + plan.chunk_rows, slab + plan.slab_rows), len(y))
     while stop < last:
         start, stop = stop, min(stop + block_rows, last)
 
@@ -124,4 +90,25 @@ def _sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) 
 
 @Kernel
 def evaluate(data: PassData, plan: Plan, theta: Array, gradient: Array) -> float:
-    return sum_over_chunks(_sum_chunk, data, plan, theta, gradient)
+    """Return Σ w·loss, and write its gradient."""
+    keep_small()
+    sums = plan.sums
+    chunks, outputs, width = sums.shape
+    for k in range(outputs):
+        for j in range(1, theta.shape[1]):
+            plan.coef[k, j - 1] = theta[k, j]
+    slab = 0
+    while slab < len(data.y):  # `range` divides to find its length, which is measurable on tiny data
+        if slab > 0:
+            check_signals()
+        for_each(plan.team, chunks, sum_chunk, (data, plan, theta, slab))
+        slab += plan.slab_rows
+    for chunk in range(1, chunks):
+        for k in range(outputs):
+            for j in range(0, width, LANES):
+                add_to(sums, (0, k, j), load(sums, (chunk, k, j)))
+    for k in range(outputs):
+        gradient[k, 0] = sums[0, k, -2]
+        for j in range(1, theta.shape[1]):
+            gradient[k, j] = sums[0, k, j - 1]
+    return sums[0, 0, -1]

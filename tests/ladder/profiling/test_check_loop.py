@@ -84,6 +84,39 @@ def test_a_slip_is_named(stages, scale, words, loss):
     assert "disagrees" in str(outcome)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("divides_in_place", [False, True])
+def test_a_gradient_that_is_not_zeroed_is_named(divides_in_place):
+    def mine(X, y, theta, learning_rate, iterations):
+        sums = 0 * theta
+        for _ in range(iterations):
+            sums += len(y) * Model(X, y).gradient(theta)
+            theta -= learning_rate * sums / len(y)
+            sums /= len(y) if divides_in_place else 1
+        return theta
+
+    with pytest.warns(UserWarning, match="after 2 steps: its gradient is not zeroed"):
+        MODEL.solve(fastgd.compare, variants=[mine], learning_rate=0.05)
+
+
+@pytest.mark.slow
+def test_a_race_is_named_even_if_no_threads_collide():
+    @numba.njit(parallel=True)
+    def mine(X, y, theta, learning_rate, iterations):
+        for _ in range(iterations):
+            sums = 0 * theta
+            for i in numba.prange(len(y)):
+                error = theta[0] + theta[1] * X[i, 0] - y[i]
+                sums[0] += error
+                sums[1] += error * X[i, 0]
+            theta -= learning_rate / len(y) * sums
+        return theta
+
+    with pytest.warns(UserWarning, match=r"data race at line \d+, where every thread writes to sums\[0\]"):
+        [row] = fastgd.compare(MODEL.X[:, :1].copy(), MODEL.y, variants=[mine], n_threads=1).rows
+    assert not row["agrees"]
+
+
 def test_a_slip_is_caught_even_if_it_reaches_the_optimum():
     with pytest.warns(UserWarning, match="simultaneous"):
         [row] = Model.random(300, 3).solve(fastgd.compare, variants=[in_stages(range(4))], max_iter=60).rows

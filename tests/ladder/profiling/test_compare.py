@@ -31,6 +31,13 @@ def test_the_rows_make_a_frame_and_a_table():
     assert outcome._repr_html_().count("<tr>") == 7
 
 
+@pytest.mark.parametrize("init", ["zeros", "random"])
+def test_a_rung_is_charged_as_many_evaluations_as_a_loop(init):
+    model = Model.random(300, 2)
+    times = contenders.Rung("blocked", model.X, model.y, dict(learning_rate=0.1, init=init)).time_run(10)
+    assert times.seconds == pytest.approx(times.setup_seconds + 10 * times.seconds_per_iter)
+
+
 def test_the_table_and_the_manual_share_a_legend():
     text = str(fastgd.Comparison([], "", None))
     manual = (Path(__file__).parents[3] / "docs" / "ladder.md").read_text(encoding="utf-8")

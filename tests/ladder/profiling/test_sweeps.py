@@ -23,6 +23,7 @@ def test_profile_shares_its_budget_among_the_sweeps(monkeypatch):
     assert 4 < clock.now <= 12
     assert all(len(sweeps.curve(report["points"], sweep, "blocked")) >= 1 for sweep in sweeps.SWEEPS)
     assert any(point["seconds_per_iter"] is None for point in report["points"])
+    assert report["expected_exponents"] == dict(naive=dict(samples=1, features=2), blocked=dict(samples=1, features=1))
 
 
 def test_growth_exponents_come_from_the_largest_sizes_measured():
