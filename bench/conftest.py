@@ -93,6 +93,25 @@ def race(benchmark, full):
     return run
 
 
+@pytest.fixture
+def in_turns(race, full):
+    """Records the best of some `compare` runs. Its contenders take turns, so small gains survive a machine's drift."""
+
+    def run(group, X, y, repeats, **options):
+        def best(outcomes):
+            each_row = list(zip(*(outcome.rows for outcome in outcomes), strict=True))
+            assert all(row["agrees"] for rows in each_row for row in rows)
+            rows = [min(rows, key=lambda row: row["seconds"]) for rows in each_row]
+            return dict(rows=rows, floor=min(outcome.floor_seconds for outcome in outcomes))
+
+        def work():
+            return [fastgd.compare(X, y, max_iter=20 if full else 2, **options) for _ in range(repeats if full else 1)]
+
+        race(group, "all", work, best, once=True)
+
+    return run
+
+
 @pytest.fixture(scope="module")
 def contest(rows, full, request):
     """A case's contest. The last is kept, since its contenders follow one another."""

@@ -1,5 +1,6 @@
 """The tables and charts of gradient descent, and of what any call costs: threads, start-up, memory and Dask."""
 
+import itertools
 from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
@@ -42,21 +43,40 @@ def descent(results):
 
 
 def ladder(results):
-    [(shape, case)] = results.suite("ladder").items()
-    slowest, floor = case["naive"]["seconds"], case["floor"]["seconds"] * (case["naive"]["iterations"] + 1)
-    rungs = [dict(case[name], variant=name, speedup=slowest / case[name]["seconds"]) for name in fastgd.VARIANTS]
-    title = f"{case['naive']['iterations']} iterations of least squares on {shape}"
+    [(shape, case)] = results.suite("ladder in turns").items()
+    rungs, iterations = case["all"]["rows"], 20
+    title = f"{iterations} iterations of least squares on {shape}"
     ax = fastgd.plot.comparison(fastgd.Comparison(rungs, title, None))
-    ax.axvline(floor, color=GREY, linestyle=":", label="reading X once an iteration", zorder=0)
+    ax.axvline(
+        case["all"]["floor"] * iterations, color=GREY, linestyle=":", label="reading X once an iteration", ymin=1 / 6
+    )
     ax.legend(loc="lower right", frameon=False)
     ax.figure.set_size_inches(7, 3.2)
     ax.figure.savefig(IMAGES / "ladder.png", dpi=110)
-    for rung in rungs:
-        passes = rung["passes"] // (rung["iterations"] + 1)  # the start is evaluated too
-        rung.update(passes_per_iter=passes, floor_share=floor / rung["seconds"] if passes else None)
+    reads = [iterations * rung["passes_per_iter"] or 2 for rung in rungs]  # `gram` forms XᵀX, and the final cost
+    gains = [
+        [times(reads[k - 1] / reads[k]), times(rungs[k - 1]["seconds"] / rungs[k]["seconds"])] if k else ["-", "-"]
+        for k in range(len(rungs))
+    ]
     keys = "passes_per_iter", "floor_share", "seconds", "speedup"
-    rows = [[f"`{rung['variant']}`", *(COLUMNS[key].cell(rung[key]) for key in keys)] for rung in rungs]
-    return results.page("ladder", table([title, *(COLUMNS[key].title for key in keys)], rows))
+    rows = [
+        [f"`{rung['variant']}`", *(COLUMNS[key].cell(rung[key]) for key in keys), *gain]
+        for rung, gain in zip(rungs, gains, strict=True)
+    ]
+    head = [title, *(COLUMNS[key].title for key in keys), "gain predicted", "gain measured"]
+    return results.page("ladder in turns", table(head, rows))
+
+
+def climb(results):
+    cases = {shape: case["all"] for shape, case in results.suite("climb in turns").items()}
+    *ideas, _ = (row["variant"] for row in next(iter(cases.values()))["rows"])
+    columns = [[*ideas, "`blocked` itself", "the floor"]]
+    for case in cases.values():
+        each = [row["seconds_per_iter"] for row in case["rows"]]
+        shares = [round(100 * (before - after) / (each[0] - each[-1])) for before, after in itertools.pairwise(each)]
+        columns += [map(format_seconds, [*each, case["floor"]]), ["", *(f"{s}%".replace("-", "−") for s in shares), ""]]
+    head = ["a logistic pass", *(title for shape in cases for title in (shape, "share of the gain"))]
+    return results.page("climb in turns", table(head, zip(*columns, strict=True)))
 
 
 def threads(results):
@@ -129,4 +149,4 @@ to {far["peak_bytes"] / 1e9:.2f} GB.
 {results.measured("Dask")}, as two worker processes."""
 
 
-TABLES = [ladder, iteration, dtype, descent, threads, startup, memory, dask]
+TABLES = [ladder, climb, iteration, dtype, descent, threads, startup, memory, dask]

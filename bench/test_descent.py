@@ -50,15 +50,20 @@ def test_thousand_iterations(race, rows, size, contender):
 @pytest.mark.parametrize("contender", [*fastgd.VARIANTS, "floor"])
 def test_ladder(race, rows, contender):
     X, y, iterations = *problem(rows(500_000), 50), 20
-    group, facts = f"ladder: {label(*X.shape)}", dict(iterations=iterations)
-    if contender == "floor":
-        race(group, contender, floor_reader(X, y), functools.partial(np.testing.assert_allclose, X.sum() + y.sum()))
+    group = f"ladder: {label(*X.shape)}"
+    if contender == "floor":  # once for each evaluation that a rung makes
+        read = functools.partial(floor_reader(X, y), iterations + 1)
+        race(group, contender, read, functools.partial(np.testing.assert_allclose, X.sum() + y.sum()))
         return
     expected = numpy_loop(X, y, iterations)
 
     def check(result):
         np.testing.assert_allclose(result.theta, expected, atol=1e-10)
-        return dict(passes=result.n_passes)
 
     steps = dict(variant=contender, learning_rate=RATE, max_iter=iterations, grad_tol=0)
-    race(group, contender, lambda: fastgd.gradient_descent(X, y, **steps), check, **facts)
+    race(group, contender, lambda: fastgd.gradient_descent(X, y, **steps), check)
+
+
+def test_ladder_in_turns(in_turns, rows):
+    X, y = problem(rows(500_000), 50)
+    in_turns(f"ladder in turns: {label(*X.shape)}", X, y, 1, learning_rate=RATE)
