@@ -18,7 +18,7 @@ _AGREEMENT = {8: 1e-6, 4: 1e-3}  # tolerance on θ, relative to its largest entr
 _FIRST_STEPS, _FIRST_STRICTNESS = (1, 2), 10
 _OBJECTIVE = ("loss", "l2", "sample_weight", "offset", "n_threads")
 
-_RACE_REMEDY = "sum into a plain variable, which prange shares out safely, or give each chunk of samples its own sums"
+_RACE_REMEDY = "split the samples into chunks, give each chunk an array of sums, and add those up after the prange"
 
 Step = Callable[[Array], Array]
 

@@ -23,8 +23,9 @@ def find_race(function: Any) -> str | None:
             except (OSError, SyntaxError):  # typed at a prompt, or a lambda within a longer line
                 continue
             aliases = {"prange"} | {name for name, value in _named(each.py_func).items() if value is numba.prange}
-            for target in (target for loop in _parallel_loops(tree, aliases) for target in _shared_writes(loop)):
-                return f"at line {first + target.lineno - 1}, where every thread writes to {ast.unparse(target)}"
+            if targets := [target for loop in _parallel_loops(tree, aliases) for target in _shared_writes(loop)]:
+                places = " and ".join(dict.fromkeys(map(ast.unparse, targets)))
+                return f"at line {first + targets[0].lineno - 1}, where every thread writes to {places}"
     return None
 
 

@@ -132,7 +132,7 @@ def _annotated(lines: list[str]) -> str:
         for line, count in zip(lines, counts, strict=True)
     ]
     tally = sorted(collections.Counter(filter(None, counts)).items(), reverse=True)
-    parts = (f"{times} of {count} number{'s' if count > 1 else ' (scalar)'}" for count, times in tally)
+    parts = (f"{times} on {f'{count} numbers' if count > 1 else '1 number'} at a time" for count, times in tally)
     return "\n".join([*text, f"# arithmetic instructions: {', '.join(parts)}"])
 
 

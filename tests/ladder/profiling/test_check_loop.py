@@ -112,7 +112,9 @@ def test_a_race_is_named_even_if_no_threads_collide():
             theta -= learning_rate / len(y) * sums
         return theta
 
-    with pytest.warns(UserWarning, match=r"data race at line \d+, where every thread writes to sums\[0\]"):
+    with pytest.warns(
+        UserWarning, match=r"data race at line \d+, where every thread writes to sums\[0\] and sums\[1\]"
+    ):
         [row] = fastgd.compare(MODEL.X[:, :1].copy(), MODEL.y, variants=[mine], n_threads=1).rows
     assert not row["agrees"]
 
