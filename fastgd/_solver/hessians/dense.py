@@ -184,10 +184,10 @@ def scores_at(rows: Rows, params: Array) -> Array:
     return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, params)[0]
 
 
-def rounding_scales(rows: Rows, z: Array, damping: float) -> tuple[float, float, float]:
+def rounding_scales(rows: Rows, z: Array) -> tuple[float, float, float]:
     family, negative, offset_squares, winsorised = rows.family, 0.0, 0.0, math.inf
     if rows.offset is not None:
-        curvature = family.curvature(z, rows.y, damping)
+        curvature = family.curvature(z, rows.y, 0.0)  # damping would give a far offset a weight that it does not have
         offset_squares = rows.weighted(np.where(curvature > 0, curvature * np.square(rows.offset), 0.0)).sum()
     if not family.is_trusted:
         negative = rows.weighted(np.maximum(-family.tabulate(z[0], rows.y)[0], 0.0)).sum()
@@ -231,7 +231,7 @@ def _hessian(rows: Rows, params: Array, damping: float) -> tuple[Array, tuple[fl
         for first in used:
             for second in used:
                 blocks[first, :, second] += direction[first] * direction[second] * gram
-    return blocks.reshape(params.size, -1), rounding_scales(rows, z, damping)
+    return blocks.reshape(params.size, -1), rounding_scales(rows, z)
 
 
 @np.errstate(all="ignore")

@@ -95,7 +95,7 @@ def _summary(rows: Rows, params: Array, damping: float, whole: bool) -> tuple[An
         curvatures, coupling = slab.family.coupling(z, slab.y, damping, slab.weights_or_ones())
         traces.append(slab.weighted(curvatures.sum(axis=0)))
         sums = passes.transposed(slab, slab.weighted(curvatures) if whole else traces[-1][None])
-        return coupling, sums, rounding_scales(slab, z, damping)
+        return coupling, sums, rounding_scales(slab, z)
 
     coupling, sums, scales = functools.reduce(add_parts, map(summary, rows.slabs(len(params))))
     curved = replace(rows, weights=np.concatenate(traces))

@@ -110,4 +110,4 @@ class _Complement(Solver):
 @np.errstate(all="ignore")
 def _blocks(rows: Rows, params: Array, damping: float) -> tuple[Array, Array, Any]:
     z = scores_at(rows, params)
-    return *passes.split_gram(curvature_weighted(rows, z, damping)), rounding_scales(rows, z, damping)
+    return *passes.split_gram(curvature_weighted(rows, z, damping)), rounding_scales(rows, z)

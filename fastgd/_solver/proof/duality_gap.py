@@ -93,6 +93,6 @@ def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float
         weight = 1.0 if slab.sampling_weight is None else slab.sampling_weight
         gap = slab.weighted(slab.family.conjugate_gap(z, slab.y, shift) / weight).sum()
         change = passes.transposed(slab, slab.weighted(shift / weight)) if is_checked else 0.0
-        return float(gap), change, rounding_scales(slab, z, damping)
+        return float(gap), change, rounding_scales(slab, z)
 
     return functools.reduce(add_parts, map(sums, rows.slabs(len(now))))

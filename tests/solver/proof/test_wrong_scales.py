@@ -82,5 +82,6 @@ def test_a_fill_value_under_a_loss_of_ones_own_or_in_an_offset(l1):
     model, loss = Model.random(100, 3, "logistic", l1=l1), fastgd.Loss(log_cosh)
     near, far = (fit(model.X, np.r_[each, model.y[1:]], loss=loss, l1=l1) for each in (100, 1e35))
     assert not far.converged or abs(far.theta - near.theta).max() < 1e-4
-    near, far = (model.solve(fit, offset=np.r_[(1 - 2 * model.y[0]) * each, np.zeros(99)]) for each in (100, 1e35))
-    assert not far.converged or abs(far.theta - near.theta).max() < 1e-4
+    sizes = 100, *np.geomspace(1e33, 1e60, 20)  # how far the search is damped when it gets there depends on rounding
+    near, *others = (model.solve(fit, offset=np.r_[(1 - 2 * model.y[0]) * each, np.zeros(99)]) for each in sizes)
+    assert all(abs(far.theta - near.theta).max() < 1e-4 for far in others if far.converged)
