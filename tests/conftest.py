@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fastgd._fitting import repeats
+
 os.environ["MPLBACKEND"] = "Agg"
 pytest.register_assert_rewrite("kernel_checks", "optima")
 
@@ -33,6 +35,12 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_repeats():
+    """So that a test which steers the route is not served by what an earlier one left."""
+    repeats._known.clear()
 
 
 @pytest.fixture

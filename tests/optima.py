@@ -8,6 +8,7 @@ import pytest
 from fastgd import fit
 from fastgd._solver import cost_model
 from fastgd._solver.routes.choose import choose
+from fastgd._solver.search.loop import Search
 
 
 def assert_optimal(model, tolerance=2e-10, **options):
@@ -21,6 +22,12 @@ def assert_optimal(model, tolerance=2e-10, **options):
 def generally(X, y, **options):
     """A callback keeps `fit` off the compiled route."""
     return fit(X, y, callback=lambda state: False, **options)
+
+
+def compiled(model, X=None, solve=fit, **options):
+    """Fails if the general solver is called on."""
+    with mock.patch.object(Search, "__init__", side_effect=AssertionError("the compiled route gave up")):
+        return model.solve(solve, X, **options)
 
 
 either_route = pytest.mark.parametrize("solve", [fit, generally])

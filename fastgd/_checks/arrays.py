@@ -43,6 +43,10 @@ def check_column_shape(name: str, shape: tuple[Any, ...], m: int) -> None:
 def as_column(name: str, value: Any, m: int) -> Array:
     array = as_numbers(name, value)[0]
     check_column_shape(name, array.shape, m)
+    return _flat(array, m)
+
+
+def _flat(array: Array, m: int) -> Array:
     column = np.ascontiguousarray(array.reshape(m), np.float64)
     return read_only(column if column.flags.aligned else column.copy())
 
@@ -56,7 +60,8 @@ def count_targets(shape: tuple[Any, ...], m: int) -> int:
 def as_targets(value: Any, m: int) -> tuple[Array, Names]:
     """(m,), or for many targets a (targets, m) view, of any dtype and order, with their names."""
     array, names = as_numbers("y", value)
-    return (as_column("y", array, m), None) if count_targets(array.shape, m) == 1 else (read_only(array.T), names)
+    is_one = array.shape == (m,) or count_targets(array.shape, m) == 1
+    return (_flat(array, m), None) if is_one else (read_only(array.T), names)
 
 
 def as_weights(value: Any, m: int) -> Array:

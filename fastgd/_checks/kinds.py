@@ -26,9 +26,9 @@ def is_dask_frame(value: Any) -> bool:
 
 
 def is_lazy(value: Any) -> bool:
-    return value is not None and (is_dask(value) or is_dask_frame(value))
+    return value is not None and type(value) is not np.ndarray and (is_dask(value) or is_dask_frame(value))
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is certainly not a data frame, which can be decided without importing Narwhals."""
-    return isinstance(value, np.ndarray | list | tuple | numbers.Number)
+    return isinstance(value, (np.ndarray, list, tuple, numbers.Number))

@@ -10,7 +10,7 @@ import numpy as np
 
 def real(name: str, value: Any, *, positive: bool = False, below: float = math.inf) -> float:
     """A finite number that is not negative."""
-    if _is_number(value) and (0 < value < below or (value == 0 and not positive)):
+    if (type(value) is float or _is_number(value)) and (0 < value < below or (value == 0 and not positive)):
         return float(value)
     limits = f"{'above 0' if positive else 'of at least 0'} and {f'below {below:g}' if below < math.inf else 'finite'}"
     raise (ValueError if _is_number(value) else TypeError)(f"{name} must be a number {limits}, not {value!r}")
@@ -18,7 +18,7 @@ def real(name: str, value: Any, *, positive: bool = False, below: float = math.i
 
 def integer(name: str, value: Any, *, least: int) -> int:
     """A whole number, which may be written as a float like 1e6. Capped at 2⁶², to fit an int64."""
-    if _is_number(value) and least <= value < math.inf and value % 1 == 0:
+    if (type(value) is int or _is_number(value)) and least <= value < math.inf and value % 1 == 0:
         return min(int(value), 2**62)
     kind = ValueError if _is_number(value) else TypeError
     raise kind(f"{name} must be a whole number of at least {least}, not {value!r}")
@@ -29,7 +29,7 @@ def _is_number(value: Any) -> bool:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

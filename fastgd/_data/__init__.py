@@ -51,13 +51,15 @@ def load(
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
-    X, y, sample_weight, offset = paired(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    if kinds.is_lazy(X):
+    if has_lazy := any(map(kinds.is_lazy, (X, y, sample_weight, offset))):
+        X, y, sample_weight, offset = paired(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    if has_lazy and kinds.is_lazy(X):
         from fastgd._data.dask.chunked import Chunked
 
         data = Chunked(X, y, sample_weight, offset, family, n_threads)
     else:
-        y, sample_weight, offset = (computed(v) if kinds.is_dask(v) else v for v in (y, sample_weight, offset))
+        if has_lazy:
+            y, sample_weight, offset = (computed(v) if kinds.is_dask(v) else v for v in (y, sample_weight, offset))
         data = Rows.of(X, y, sample_weight, offset, family, n_threads)
     if data.n_targets > 1 and (family.is_coupled or not many):
         if family.is_coupled:

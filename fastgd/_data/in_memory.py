@@ -24,6 +24,8 @@ _SLAB_SCORES = 1 << 18  # scores held at a time, when there are several outputs
 
 
 def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
+    if type(X) is np.ndarray:
+        return Dense(arrays.as_numbers("X", X)[0]), None
     if kinds.is_sparse(X):
         from fastgd._matrices.sparse import Sparse  # deferred: imports SciPy
 
@@ -58,7 +60,7 @@ class Rows(Dataset):
     first_row: int = 0
     whole: Rows | None = None  # the parent, if this is a subset of its columns
     counter: PassCounter = field(default_factory=PassCounter)
-    targets: Targets = field(default_factory=lambda: Targets(0.0, 0, ABSENT))
+    targets: Targets = Targets(0.0, 0, ABSENT)  # noqa: RUF009 (it is immutable)
     target_names: Names = None
 
     def __post_init__(self) -> None:

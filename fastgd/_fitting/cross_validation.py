@@ -5,28 +5,33 @@ use the whole data's path as a guide, and under least squares share its Gram mat
 other rows, and each θ that may not be the only optimum is found again from a cold start.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from fastgd._base.arithmetic import inverse_or_zero
+from fastgd._base.arithmetic import inverse_or_zero, slices
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, folds, passes
 from fastgd._data.folds import Fold
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.run import Outcome, PathSolver, StopRules, solve
+from fastgd._results.progress import Monitor, Tally
+from fastgd._results.result import Result
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import weighted_by_curvature
 from fastgd._solver.hessians.implicit import ImplicitHessian
+from fastgd._solver.kernels import state
+from fastgd._solver.kernels.state import OPEN, OPTIMAL, UNPROVEN
 from fastgd._solver.problem import Problem
-from fastgd._solver.routes.base import Job, Route
+from fastgd._solver.routes.base import Batch, Job, Route, Solutions, new_jobs
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.least_squares import FoldGrams
 from fastgd._solver.search.loop import Search
 
 _SCORES_AT_A_TIME = 1 << 21  # 16 MB
+_LISTED_ROWS = 1 << 21  # of the folds that are solved together
 _UNSEEN = 1e-8  # a Gram matrix's eigenvalue that counts as 0, on the whole data's scale: 100 times LEAST_EIGENVALUE
 _TIED = 1e-9  # a KKT condition that is met this narrowly, relative to λ, is met with equality
 
@@ -34,31 +39,87 @@ _TIED = 1e-9  # a KKT condition that is met this narrowly, relative to λ, is me
 class CrossValidation:
     def __init__(self, problem: Problem, route: Route, splits: list[Fold], l1_ratio: float, rules: StopRules) -> None:
         """`route` is that of the whole data's path."""
-        self.problem, self.splits, self.l1_ratio, self.rules = problem, splits, l1_ratio, rules
+        self.problem, self.splits, self.l1_ratio, self.route = problem, splits, l1_ratio, route
+        self.rules = rules._replace(monitor=Monitor(None, False))
         self.grams: FoldGrams | None = None
-        if splits and folds.are_a_partition(splits):
+        if not route.most_rows and folds.are_a_partition(splits):
             self.grams = route.share_folds(problem.objective(problem.penalty(0.0, 0.0)), [fold.test for fold in splits])
         self._whole_grams: dict[int, Array] = {}
 
-    def held_out_costs(self, strengths: Array, guide: list[Array], ticks: Iterator[None], advice: list[str]) -> Array:
+    def held_out_costs(
+        self, route: Route, strengths: Array, guide: Sequence[Result], tally: Tally, advice: list[str]
+    ) -> Array:
         """`guide` is the whole data's path. What a fold should warn of is added to `advice`."""
-        costs = np.empty((len(self.splits), len(strengths)))
-        for k, fold in enumerate(self.splits):
-            thetas = []
-            for outcome in self._path(k, strengths, guide):
+        status, costs = np.full(shape := (len(self.splits), len(strengths)), UNPROVEN), np.empty(shape)
+        for first, found in self._solve_compiled(route, strengths[strengths > 0]):
+            ks = first + np.arange(len(self.splits))[found.jobs]
+            status[ks, found.penalties], costs[ks, found.penalties] = (
+                found.whole(state.STATUS),
+                found.records[..., state.HELD_OUT],
+            )
+            tally.add(int(np.count_nonzero(found.whole(state.STATUS) == OPTIMAL)))
+        for k in range(len(self.splits)):
+            if (losses := self._in_closed_form(k)) is not None:
+                costs[k, : len(losses)], status[k, np.flatnonzero(np.isfinite(losses))] = losses, OPTIMAL
+                tally.add(int(np.count_nonzero(status[k] == OPTIMAL)))
+        for k in np.flatnonzero((status != OPTIMAL).any(axis=1)).tolist():
+            left, thetas = np.flatnonzero(status[k] != OPTIMAL), []
+            is_cold = bool(np.all((status[k, left] == OPEN) | (strengths[left] == 0)))
+            for outcome in self._path(k, strengths[left], [guide[i].theta for i in left.tolist()], is_cold):
                 thetas.append(self.problem.centred(outcome.theta))
                 advice += [f"in fold {k}, {outcome.advice}"] if outcome.advice else []
-                next(ticks)
-            costs[k] = self._mean_losses(k, fold, np.array(thetas))
+                tally.add(1)
+            costs[k, left] = self._mean_losses(k, self.splits[k], np.array(thetas))
         return costs
 
-    def _path(self, k: int, strengths: Array, guide: list[Array]) -> Iterator[Outcome]:
+    def _in_closed_form(self, k: int) -> Array | None:
+        """If the whole data's route has one. The fold must weigh its penalty as they do, and test all that it omits."""
+        data, (train, test) = self.problem.data, self.splits[k]
+        is_shared = self.route.spectrum and not self.problem.spec.standardize
+        if not (is_shared and test.max() == 1 and np.array_equal(train, test == 0)):
+            return None
+        share = folds.training(data, k, self.splits[k]).targets.total_weight / data.targets.total_weight
+        return self.route.spectrum.held_out_losses(test > 0, share) if share < 1 else None
+
+    def _solve_compiled(self, route: Route, strengths: Array) -> Iterator[tuple[int, Solutions]]:
+        """Each fold is a job, on its own rows alone. With the solutions comes the fold that their first job is."""
+        data: Any = self.problem.reduced
+        rules = self.rules
+        if not (route.most_rows and len(strengths)):
+            return
+        penalties, every = strengths[:, None] * (self.l1_ratio, 1 - self.l1_ratio), np.arange(data.shape[0])
+        for part in slices(len(self.splits), _LISTED_ROWS // data.shape[0] + 1):
+            spans, targets = [], []
+            for k, fold in enumerate(self.splits[part], part.start):
+                targets.append(folds.training(data, k, fold).targets)
+                spans += [np.repeat(every, counts) for counts in fold]
+                _refuse_weightless(k, data.weights is None or data.weights[spans[-1]].any())
+            lengths = np.array(list(map(len, spans)))
+            firsts = lengths.cumsum() - lengths
+            jobs = new_jobs(firsts[::2], lengths[::2], len(targets))
+            jobs[:, state.TEST_FIRST], jobs[:, state.TEST_ROWS] = firsts[1::2], lengths[1::2]
+            jobs[:, state.MULTIPLE] = [each.total_weight / data.targets.total_weight for each in targets]
+            starts = data.family.link(np.transpose([each.mean for each in targets])).T
+            batch = Batch(
+                data,
+                self.problem.spec,
+                penalties,
+                rules.tol,
+                rules.max_iter,
+                jobs,
+                starts,
+                False,
+                np.concatenate(spans),
+            )
+            yield from ((part.start, found) for found in route.solve_batch(batch))
+
+    def _path(self, k: int, strengths: Array, guide: list[Array], is_cold: bool) -> Iterator[Outcome]:
         whole, ratio, fold = self.problem, self.l1_ratio, self.splits[k]
         data = folds.training(whole.data, k, fold)
         strengths = strengths * data.targets.total_weight / whole.data.targets.total_weight
         problem = Problem(data, whole.spec, absent := folds.absent_levels(data))
         route: Any = choose(Job.of(problem, "path", ratio, 1 - ratio))
-        is_determined = self._determines(k, np.arange(whole.view.shape[1]), absent)
+        is_determined = not is_cold and self._determines(k, np.arange(whole.view.shape[1]), absent)
         if self.grams and is_determined and np.array_equal(problem.columns, whole.columns):  # type: ignore[arg-type]
             problem.centre = whole.centre
             self.grams.equip(route, k, problem.objective(problem.penalty(0.0, 0.0)))
@@ -67,7 +128,7 @@ class CrossValidation:
         solver.may_tie = ratio == 1 and not is_determined
         # Once one of two equal columns has met a bound other than 0, both may be in use, and no tie shows.
         hides_ties = solver.may_tie and not np.isin(problem.limits, (0, -np.inf, np.inf)).all()
-        is_warm = is_determined or (not hides_ties and self._determines(k, unpenalised, absent))
+        is_warm = is_determined or (not (is_cold or hides_ties) and self._determines(k, unpenalised, absent))
         warm, rows = sweep(solver, strengths[strengths > 0], ratio, guide if is_determined else ()), None
         for strength in strengths.tolist():
             if not (is_warm and strength) or (outcome := next(warm)).status in ("open", "separated"):
@@ -105,9 +166,13 @@ class CrossValidation:
         if self.grams and (means := self.grams.mean_losses(k, stack[:, 0])) is not None:
             return means
         losses, weight = folds.counted(self.problem.view, fold.test).reduce(_losses, stack)
-        if weight == 0:
-            raise ValueError(f"the test rows of fold {k} have no weight")
+        _refuse_weightless(k, weight > 0)
         return np.where(np.isnan(losses), np.inf, losses) / weight
+
+
+def _refuse_weightless(k: int, has_weight: Any) -> None:
+    if not has_weight:
+        raise ValueError(f"the test rows of fold {k} have no weight")
 
 
 class _FoldSolver(PathSolver):

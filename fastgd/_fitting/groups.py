@@ -17,12 +17,11 @@ from fastgd._inference.request import CovarianceRequest
 from fastgd._losses import AnyLoss
 from fastgd._matrices.dense import Dense
 from fastgd._results.groups import GroupResults
-from fastgd._results.progress import Monitor
-from fastgd._solver.kernels.newton import STATUSES
+from fastgd._results.progress import Monitor, Tally
+from fastgd._solver.kernels.state import ITERATIONS, PASSES, STATUS, STATUSES
 from fastgd._solver.problem import Problem, Specification
-from fastgd._solver.routes.base import Job, Solutions
+from fastgd._solver.routes.base import Batch, Job, Solutions, new_jobs
 from fastgd._solver.routes.choose import choose
-from fastgd._solver.routes.compiled import Groups
 
 _OWN_FIELDS = ("theta", "cost", "cost_history", "n_iter", "n_passes", "status", "_rows", "format_version")
 
@@ -68,9 +67,15 @@ def fit_groups(
 
     fits = _Fits(data, spec, *grouping.rows_by_group(codes, len(labels)), monitor)
     with monitor:
-        job = Job.of(Problem(data, spec), "fit", l1, l2, True)._replace(least_rows=int(np.diff(fits.spans).min()))
-        means = np.bincount(codes, data.weighted(data.y)) / weights
-        choose(job).solve_groups(Groups(data, fits.order, fits.spans, means, fits.record_batch), spec, l2, *rules[:2])
+        firsts, sizes = fits.spans[:, 0], np.diff(fits.spans)[:, 0]
+        route = choose(Job.of(Problem(data, spec), "fit", l1, l2, True)._replace(least_rows=int(sizes.min())))
+        if len(chosen := np.flatnonzero(sizes <= route.most_rows)):
+            with np.errstate(all="ignore"):  # a group may lack a class
+                starts = data.family.link(data.family.group_sums(data.y, data.weights, codes, data.outputs) / weights)
+            jobs, starts = new_jobs(firsts[chosen], sizes[chosen], len(chosen)), starts.T[chosen]
+            batch = Batch(data, spec, np.array([(l1, l2)]), rules.tol, rules.max_iter, jobs, starts, order=fits.order)
+            for found in route.solve_batch(batch):
+                fits.record_batch(chosen[found.jobs], found)
         for k in np.flatnonzero(fits.status == "").tolist():
             data.refuse_non_finite()  # while the rows have their numbers
             try:
@@ -119,15 +124,16 @@ class _Fits:
         self.lengths = np.zeros(count, np.intp)
         self.histories: list[tuple[Array, Array]] = []  # some groups, and their costs end to end
         self.caveats: dict[int, str | None] = {}
-        self.done = 0
+        self.tally = Tally(monitor, count)
 
     def record_batch(self, batch: Array, found: Solutions) -> None:
-        self.theta[batch] = found.theta[:, not self.spec.fit_intercept :]
-        self.status[batch] = np.array(STATUSES)[found.status]
-        self.lengths[batch] = lengths = np.where(self.status[batch] == "", 0, found.iterations + 1)
-        costs = found.costs[np.arange(found.costs.shape[1]) < lengths[:, None]]
+        self.theta[batch] = self.rows.public_theta(found.theta[:, 0], self.spec.fit_intercept)
+        status, iterations, self.passes[batch] = (found.whole(field)[:, 0] for field in (STATUS, ITERATIONS, PASSES))
+        self.status[batch], lengths = np.array(STATUSES)[status], np.where(status, iterations + 1, 0)
+        self.lengths[batch] = lengths
+        costs = found.costs[:, 0, : lengths.max()][np.arange(lengths.max()) < lengths[:, None]]
         self.histories.append((np.repeat(batch, lengths), costs))
-        self._count(int(np.count_nonzero(lengths)))
+        self.tally.add(int(np.count_nonzero(lengths)))
 
     def rows_of(self, k: int) -> Dataset:
         group = self.rows.take(self.order[slice(*self.spans[k])])
@@ -140,7 +146,7 @@ class _Fits:
         self.theta[k], self.status[k], self.passes[k] = outcome.theta, outcome.status, outcome.n_passes
         self.lengths[k] = len(outcome.costs)
         self.histories.append((np.full(len(outcome.costs), k), outcome.costs))
-        self._count(1)
+        self.tally.add(1)
 
     def covariances(self, request: CovarianceRequest, tol: float) -> Covariance:
         count, size = len(self.theta), self.theta[0].size
@@ -155,10 +161,6 @@ class _Fits:
             found = estimate(self.rows_of(k), self.spec, own, self.theta[k], self.status[k], tol)
             matrices[k], freedom[k], _, self.caveats[k] = found
         return Covariance(matrices, freedom, request.kind)
-
-    def _count(self, done: int) -> None:
-        self.done += done
-        self.monitor.show(self.done, None, len(self.spans))
 
     def results(self, labels: Array, l1: float, l2: float, covariances: Covariance | None) -> GroupResults:
         owners, costs = map(np.concatenate, zip(*self.histories, strict=True))

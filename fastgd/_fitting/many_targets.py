@@ -12,7 +12,7 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Dataset
 from fastgd._data.targets import name_target, one_target
-from fastgd._fitting.run import Outcome, PathSolver, StopRules, proven_outcomes, solve_small
+from fastgd._fitting.run import Outcome, PathSolver, StopRules, compiled_outcome, proven_outcomes
 from fastgd._inference.covariance import Covariance, estimate
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
@@ -20,7 +20,7 @@ from fastgd._results.progress import Monitor
 from fastgd._results.result import State
 from fastgd._solver import cost_model
 from fastgd._solver.problem import Problem, Specification
-from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.base import Batch, Job
 from fastgd._solver.routes.choose import choose
 
 _BEST_TO_WORST = ("optimal", "separated", "max_iter", "stalled")
@@ -55,19 +55,25 @@ def solve(
     with blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, spec)
         job = Job.of(problem, "fit", l1, l2, allows_compiled=rules.monitor.callback is None)
-        outcomes = []
-        for outcome in _solve_each(problem, job, targets, l1, l2):
-            outcomes.append(outcome)
-            rules.monitor.show(len(outcomes), None, total=data.n_targets)
-    n_passes = problem.view.counter.passes
+        batch = Batch.of(problem.reduced, spec, l1, l2, rules.tol, rules.max_iter, init)
+        done: dict[int, Outcome] = {}
+        for found in choose(job).solve_batch(batch):
+            each = enumerate(np.arange(data.n_targets)[found.jobs].tolist())
+            done |= {k: outcome for place, k in each if (outcome := compiled_outcome(batch, found, place))}
+            rules.monitor.show(len(done), None, total=data.n_targets)
+        problem.reduced.counter.passes += sum(outcome.n_passes for outcome in done.values())
+        for k, outcome in _solve_each(problem, job, [target for target in targets if target.k not in done], l1, l2):
+            done[k] = outcome
+            rules.monitor.show(len(done), None, total=data.n_targets)
+    outcomes, n_passes = [done[k] for k in range(data.n_targets)], problem.reduced.counter.passes
     whole = _watched(_combined(data, outcomes, n_passes), targets, rules.monitor)
     if request is None:
         return whole
-    each, before = [], data.counter.passes
+    estimates, before = [], data.counter.passes
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
-        each.append(estimate(one_target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
-    matrices, freedom, kinds, caveats = zip(*each, strict=True)
+        estimates.append(estimate(one_target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
+    matrices, freedom, kinds, caveats = zip(*estimates, strict=True)
     caveat = next((f"for {name_target(data, k)}, {text}" for k, text in enumerate(caveats) if text), None)
     covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0], caveat)
     return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)
@@ -75,11 +81,15 @@ def solve(
 
 def solve_exactly(problem: Problem, job: Job, rules: StopRules, l2: float) -> Outcome:
     """Least squares, to rounding."""
-    outcomes = list(_solve_each(problem, job, _Target.each(problem.data, rules, None), 0.0, l2))
+    outcomes = [outcome for _, outcome in _solve_each(problem, job, _Target.each(problem.data, rules, None), 0.0, l2)]
     return _combined(problem.data, outcomes, problem.view.counter.passes)
 
 
-def _solve_each(problem: Problem, job: Job, targets: list[_Target], l1: float, l2: float) -> Iterator[Outcome]:
+def _solve_each(
+    problem: Problem, job: Job, targets: list[_Target], l1: float, l2: float
+) -> Iterator[tuple[int, Outcome]]:
+    if not targets:
+        return
     view, penalty, count, (_, rules, init, _) = problem.view, problem.penalty(l1, l2), len(targets), targets[0]
     first = problem.of_target(0).objective(penalty)
     sharing = choose(job).share_targets(view, first)
@@ -91,14 +101,11 @@ def _solve_each(problem: Problem, job: Job, targets: list[_Target], l1: float, l
         solvers, searches = {}, []
         for k, rules, init, _ in (target for target in targets[start:stop] if target.k not in done):
             own, route = problem.of_target(k, is_copied=polish or not sharing.shares_passes), choose(job)
-            if outcome := solve_small(own, route, rules, l2, init):
-                done[k] = outcome
-            else:
-                sharing.equip(route, k, own.objective(penalty))
-                solvers[k] = PathSolver(own, rules, route, polish)
-                searches.append((k, solvers[k].begin(penalty, init), route))
+            sharing.equip(route, k, own.objective(penalty))
+            solvers[k] = PathSolver(own, rules, route, polish)
+            searches.append((k, solvers[k].begin(penalty, init), route))
         sharing.advance(searches)
-        yield from (done.get(k) or solvers[k].finish() for k in range(start, stop))
+        yield from ((k, done.get(k) or solvers[k].finish()) for k, *_ in targets[start:stop])
 
 
 def _combined(data: Dataset, outcomes: list[Outcome], n_passes: int) -> Outcome:

@@ -15,11 +15,11 @@ from fastgd._penalties import Penalty
 from fastgd._results.progress import Monitor
 from fastgd._results.result import Result, result_of
 from fastgd._solver import cost_model
-from fastgd._solver.kernels.newton import STATUSES
+from fastgd._solver.kernels.state import COSTS, HELD_OUT, OPTIMAL, STATUSES, THETA, UNPROVEN
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
-from fastgd._solver.routes.base import Job, Optima, Route
+from fastgd._solver.routes.base import Batch, Job, Optima, Route, Solutions
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.search.loop import Search
 
@@ -59,6 +59,7 @@ class Outcome(NamedTuple):
     separating_columns: str | None = None  # if the data are separable, the columns that make it so
     covariance: Covariance | None = None
     subject: str = ""  # of many targets, those that have the status
+    call: Any = None  # the compiled one that proved it, if there was one
 
     @property
     def advice(self) -> str | None:
@@ -73,10 +74,14 @@ class Outcome(NamedTuple):
         covariance = estimate(data, spec, request, self.theta, self.status, tol)
         return self._replace(covariance=covariance, n_passes=self.n_passes + data.counter.passes - before)
 
-    def result(self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, **fields: Any) -> Result:
-        run = dict(theta=self.theta, status=self.status, n_passes=self.n_passes, seconds=seconds, variant="blocked")
-        run |= self.covariance.fields if self.covariance else {}
-        return result_of(data, self.costs, fit_intercept=fit_intercept, l1=l1, l2=l2, **run | fields)
+    def result(
+        self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, variant: str | None = "blocked"
+    ) -> Result:
+        theta, costs, status, n_passes, _, covariance, *_ = self
+        return result_of(
+            data, costs, theta=theta, status=status, n_passes=n_passes, seconds=seconds, variant=variant,
+            fit_intercept=fit_intercept, l1=l1, l2=l2, **covariance.fields if covariance else {},
+        )  # fmt: skip
 
 
 def solve(
@@ -84,8 +89,12 @@ def solve(
 ) -> Outcome:
     """One fit of one target."""
     route = choose(Job.of(problem, "fit", l1, l2, compiled and not rules.monitor.follows_each_step))
-    if outcome := solve_small(problem, route, rules, l2, init):
-        return outcome
+    if route.most_rows:
+        batch = Batch.of(problem.reduced, problem.spec, l1, l2, rules.tol, rules.max_iter, init)
+        [found] = route.solve_batch(batch)
+        if outcome := compiled_outcome(batch, found, 0):
+            batch.rows.counter.passes += outcome.n_passes
+            return outcome
     with blas_threads(1), np.errstate(all="ignore"):
         outcome = PathSolver(problem, rules, route).solve(problem.penalty(l1, l2), init)
         if outcome.status == "optimal" and problem.centring_limits(outcome.theta, rules.tol * outcome.costs[-1]):
@@ -104,15 +113,18 @@ def _refined(problem: Problem, rules: StopRules, l1: float, l2: float, outcome: 
     return better._replace(costs=np.r_[outcome.costs[:-1], better.costs[-1]])
 
 
-def solve_small(problem: Problem, route: Route, rules: StopRules, l2: float, init: Array | None) -> Outcome | None:
-    rows: Any = problem.reduced
-    if (found := route.solve_small(rows, problem.spec, l2, rules.tol, rules.max_iter, init)) is None:
+def compiled_outcome(batch: Batch, found: Solutions, k: int) -> Outcome | None:
+    """Of its k-th job, for a single penalty."""
+    rows, spec, record, (outputs, p) = batch.rows, batch.spec, found.records[k, 0], found.call.shape
+    status, iterations, passes = map(int, record[:HELD_OUT].tolist())
+    if status == UNPROVEN:
         return None
-    theta, costs = found.theta[0, int(not problem.spec.fit_intercept) :], found.costs[0, : found.iterations[0] + 1]
-    if (status := STATUSES[found.status[0]]) == "optimal":
-        return Outcome(theta, costs, status, 1)
-    sizes = abs(found.theta[0, 1:]) * np.ptp(rows.matrix.operand, axis=0) * (l2 * problem.spec.weights == 0)
-    return Outcome(theta, costs, status, 1, name_columns(rows, sizes))
+    params, costs = record[THETA : THETA + outputs * p].reshape(outputs, p), record[COSTS : COSTS + iterations + 1]
+    theta = rows.public_theta(params, spec.fit_intercept)
+    if status == OPTIMAL:
+        return Outcome(theta, costs, "optimal", passes, call=found.call)
+    sizes = abs(found.gradient[k, 0, 0, 1:]) * np.ptp(rows.matrix.operand, axis=0)
+    return Outcome(theta, costs, STATUSES[status], passes, name_columns(rows, sizes))
 
 
 def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> dict[int, Outcome]:

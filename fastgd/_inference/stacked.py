@@ -22,7 +22,7 @@ def estimate_regular(
 
     Group k has the rows `order[slice(*spans[k])]` and the public θ `theta[k]`.
     """
-    if theta.ndim > 2 or request.clusters is not None:
+    if theta.ndim > 2:
         return
     sizes = np.diff(spans)[:, 0]
     chosen = chosen[sizes[chosen] * theta.shape[1] <= _BATCH_ELEMENTS]
@@ -64,7 +64,12 @@ def _batch(
 
     count = weights.sum(axis=1) if request.counts_copies else live.sum(axis=1)
     residual = np.where(count > size, count - size, np.nan)
-    if request.is_robust:
+    freedom = residual if family.has_dispersion else np.full(len(A), np.inf)
+    if request.clusters is not None:
+        sums, clusters = _cluster_sums(A * (weights * slopes)[..., None], np.where(live, request.clusters[picks], -1))
+        freedom, spread = np.where(clusters > 1, clusters - 1.0, np.nan), sums @ whitening.mT @ factor
+        matrices, multiple = spread.mT @ spread, clusters / freedom * (count - 1) / residual
+    elif request.is_robust:
         meat = _grams(A, np.square(slopes) * (weights if request.counts_copies else np.square(weights)))
         matrices, multiple = factor.mT @ (whitening @ meat @ whitening.mT) @ factor, count / residual
     else:
@@ -75,7 +80,16 @@ def _batch(
     if family.has_linear_tails:
         curved = np.square(curvature.sum(axis=1)) / np.square(curvature).sum(axis=1)
         is_regular &= curved >= fewest_curved_rows(size, live.sum(axis=1))
-    return is_regular, matrices, residual if family.has_dispersion else np.full(len(A), np.inf)
+    return is_regular, matrices, freedom
+
+
+def _cluster_sums(gradients: Array, codes: Array) -> tuple[Array, Array]:
+    """Each cluster's sum in one of its group's rows, with 0 in the rest, and how many each group has. −1 is no row."""
+    order = codes.argsort(axis=1, kind="stable")
+    codes, gradients = np.take_along_axis(codes, order, 1), np.take_along_axis(gradients, order[..., None], 1)
+    is_first, sums = np.diff(codes, prepend=-2) != 0, np.zeros_like(gradients)
+    sums[is_first] = np.add.reduceat(gradients.reshape(codes.size, -1), np.flatnonzero(is_first))
+    return sums, np.count_nonzero(is_first & (codes >= 0), axis=1)
 
 
 def _grams(A: Array, weights: Array) -> Array:

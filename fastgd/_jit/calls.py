@@ -1,5 +1,6 @@
-"""Calls that Numba has no syntax for: by address, across threads, and back into Python for Ctrl-C."""
+"""Calls that Numba has no syntax for: by address, across threads, to the clock, and back into Python for Ctrl-C."""
 
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-TEAM_SIGNATURE = types.intp(types.intp, types.intp, types.intp)
+# (team, task, job, count): returns how many tasks failed. A team's first field is such a function's address.
+TEAM_SIGNATURE = types.intp(types.intp, types.intp, types.intp, types.intp)
 _TASK_ARGUMENTS = (types.intp, types.intp)
 
 
@@ -63,8 +65,9 @@ def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
                 with cgutils.if_unlikely(builder, status.is_error):
                     context.call_conv.return_status_propagate(builder, status)
             with together:
-                launch = [builder.ptrtoint(function, cgutils.intp_t), job_address, tasks]
-                failures = _call_address(context, builder, types.intp, team_address, launch)
+                spread = builder.load(builder.inttoptr(team_address, cgutils.intp_t.as_pointer()))
+                launch = [team_address, builder.ptrtoint(function, cgutils.intp_t), job_address, tasks]
+                failures = _call_address(context, builder, types.intp, spread, launch)
                 with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failures)):
                     context.call_conv.return_user_exc(builder, RuntimeError, ("a parallel task failed",))
 
@@ -99,6 +102,23 @@ def run_task(typing: Any, task: Any, job: Any, index: Any) -> Any:
         return builder.zext(status.is_error, cgutils.intp_t)
 
     return types.intp(types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
+def clock(typing: Any) -> Any:
+    """The time of day in seconds, from the one fine clock of standard C."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        name, in_utc = "_timespec64_get" if sys.platform == "win32" else "timespec_get", cgutils.int32_t(1)
+        now = cgutils.alloca_once(builder, ir.ArrayType(cgutils.intp_t, 2))
+        prototype = ir.FunctionType(cgutils.int32_t, [now.type, cgutils.int32_t])
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [now, in_utc])
+        seconds, rest = cgutils.unpack_tuple(builder, builder.load(now), 2)
+        nanoseconds = builder.trunc(rest, cgutils.int32_t)  # a `long`, whose width varies
+        whole, part = (builder.sitofp(value, ir.DoubleType()) for value in (seconds, nanoseconds))
+        return builder.fadd(whole, builder.fmul(part, ir.DoubleType()(1e-9)))
+
+    return types.float64(), emit
 
 
 @intrinsic

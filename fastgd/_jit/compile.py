@@ -130,6 +130,18 @@ class Kernel:
         return dispatcher
 
 
+class FixedKernel(Kernel):
+    """One whose arguments always have the same types, so that a call need not look at them."""
+
+    _only: Any = None
+
+    def __call__(self, *args: Any) -> Any:
+        if self._only is None:
+            self._only = self._dispatcher(args)
+            self._only.disable_compile()
+        return self._only(*args)
+
+
 class Twins:
     """Runs a function that carries `@njit(parallel=True)`: as it is on threads, and otherwise as its serial twin.
 
@@ -137,11 +149,22 @@ class Twins:
     """
 
     def __init__(self, dispatcher: Any) -> None:
-        self.dispatcher, options = dispatcher, {"_nrt": True} | dispatcher.targetoptions
-        del options["nopython"]
-        self.parallel = Kernel(dispatcher.py_func, **options | {"parallel": True})
-        self.serial = Kernel(dispatcher.py_func, **options | {"parallel": False})
+        self.dispatcher = dispatcher
         self._known: set[Hashable] = set()
+
+    def _kernel(self, parallel: bool) -> Kernel:
+        with compiling():  # which refuses by name if `njit` has left a plain function
+            options = {"_nrt": True} | self.dispatcher.targetoptions | {"parallel": parallel}
+        del options["nopython"]
+        return Kernel(self.dispatcher.py_func, **options)
+
+    @cached_property
+    def parallel(self) -> Kernel:
+        return self._kernel(True)
+
+    @cached_property
+    def serial(self) -> Kernel:
+        return self._kernel(False)
 
     def on_threads(self, *args: Any) -> None:
         if (kind := kind_of(args)) not in self._known:

@@ -7,31 +7,47 @@ checks the bounds.
 import operator
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, splat, tile, vector
+from fastgd._jit.simd.memory import prefetch_line
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, strip, tile, vector
+from fastgd._jit.structs import Pointer as Pointer
 
-Pointer = Any
-_pointer = types.CPointer(types.float64)
+_pointer, _indices = types.CPointer(types.float64), types.CPointer(types.intp)
+_ROWS = types.UniTuple(types.intp, LANES)
 
 
 @infer_global(operator.add)
+@infer_global(operator.iadd)
 class _Advance(AbstractTemplate):
     def generic(self, operands: Any, keywords: Any) -> Any:
-        if operands[0] == _pointer and isinstance(operands[1], types.Integer):
-            return _pointer(_pointer, types.intp)
+        if isinstance(operands[0], types.CPointer) and isinstance(operands[1], types.Integer):
+            return operands[0](operands[0], types.intp)
 
 
-@lower_builtin(operator.add, _pointer, types.intp)
+@lower_builtin(operator.add, types.CPointer, types.intp)
+@lower_builtin(operator.iadd, types.CPointer, types.intp)
 def _advance(context: Any, builder: Any, _: Any, values: Any) -> Any:
     return builder.gep(values[0], [values[1]])
 
 
-def _vector_at(builder: Any, pointer: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), VECTOR_IR.as_pointer())
+@infer_global(bool)
+class _IsSet(AbstractTemplate):
+    def generic(self, operands: Any, keywords: Any) -> Any:
+        return types.boolean(*operands) if len(operands) == 1 and isinstance(operands[0], types.CPointer) else None
+
+
+@lower_builtin(bool, types.CPointer)
+def _is_set(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    return cgutils.is_not_null(builder, values[0])
+
+
+def _vector_at(builder: Any, pointer: Any, index: Any, kind: Any = VECTOR_IR) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
 
 
 @intrinsic
@@ -40,6 +56,14 @@ def start_of(typing: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return _pointer(array), emit
+
+
+@intrinsic
+def at_address(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(_pointer))
+
+    return _pointer(types.intp), emit
 
 
 @intrinsic
@@ -53,30 +77,95 @@ def read(typing: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
-def write(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _vector_at(builder, *values[:2]), align=8)
+def read_strip(typing: Any, pointer: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_vector_at(builder, values[0], values[1], strip.ir_type), align=8)
 
-    return types.none(_pointer, types.intp, vector), emit
+    return strip(_pointer, types.intp), emit
+
+
+@intrinsic
+def write(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
+    """A vector or a strip."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _vector_at(builder, values[0], values[1], value.ir_type), align=8)
+
+    return types.none(_pointer, types.intp, value), emit
 
 
 @intrinsic
 def read_tile(typing: Any, pointer: Any, stride: Any) -> Any:
-    """The tile whose rows start `stride` apart."""
+    """The tile whose rows start `stride` apart, from floats of either width and any alignment."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         starts = (builder.mul(values[1], cgutils.intp_t(row)) for row in range(LANES))
-        return cgutils.pack_array(builder, [builder.load(_vector_at(builder, values[0], at), align=8) for at in starts])
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), LANES)
+        parts = (builder.load(_vector_at(builder, values[0], at, stored), align=1) for at in starts)
+        return cgutils.pack_array(builder, [_widened(builder, part) for part in parts])
 
-    return tile(_pointer, types.intp), emit
+    return tile(pointer, types.intp), emit
 
 
 @intrinsic
-def read_spread(typing: Any, pointer: Any) -> Any:
-    """The tile whose row i is filled with `pointer[i]`."""
+def write_tile(typing: Any, pointer: Any, stride: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for row, part in enumerate(rows_of(builder, values[2])):
+            builder.store(part, _vector_at(builder, values[0], builder.mul(values[1], cgutils.intp_t(row))), align=8)
+
+    return types.none(_pointer, types.intp, tile), emit
+
+
+@intrinsic
+def row_numbers(typing: Any, order: Any, first: Any, last: Any) -> Any:
+    """`LANES` entries of `order` from the first on, repeating the last. A null order stands for 0, 1, 2, …"""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        numbers = (builder.load(builder.gep(values[0], [cgutils.intp_t(row)])) for row in range(LANES))
-        return cgutils.pack_array(builder, [splat(builder, number) for number in numbers])
+        places = [builder.add(values[1], cgutils.intp_t(lane)) for lane in range(LANES)]
+        places = [builder.select(builder.icmp_signed("<", place, values[2]), place, values[2]) for place in places]
+        rows = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, places))
+        with builder.if_then(cgutils.is_not_null(builder, values[0])):
+            listed = [builder.load(builder.gep(values[0], [place])) for place in places]
+            builder.store(cgutils.pack_array(builder, listed), rows)
+        return builder.load(rows)
 
-    return tile(_pointer), emit
+    return _ROWS(_indices, types.intp, types.intp), emit
+
+
+def _widened(builder: Any, value: Any) -> Any:
+    return value if value.type == VECTOR_IR else builder.fpext(value, VECTOR_IR)
+
+
+@intrinsic
+def pick(typing: Any, pointer: Any, rows: Any, stride: Any) -> Any:
+    """The vector of `pointer[row * stride]`, from floats of either width and any alignment."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        result = ir.VectorType(context.get_value_type(pointer.dtype), LANES)(ir.Undefined)
+        for lane, row in enumerate(rows_of(builder, values[1])):
+            number = builder.load(builder.gep(values[0], [builder.mul(row, values[2])]), align=1)
+            result = builder.insert_element(result, number, cgutils.int32_t(lane))
+        return _widened(builder, result)
+
+    return vector(pointer, _ROWS, types.intp), emit
+
+
+@intrinsic
+def claim(typing: Any, counter: Any) -> Any:
+    """Add 1 to a counter that threads share, and return what it was. Its bits are an integer's, which 0.0 clears."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        word = builder.bitcast(values[0], cgutils.intp_t.as_pointer())
+        return builder.atomic_rmw("add", word, cgutils.intp_t(1), "monotonic")
+
+    return types.intp(_pointer), emit
+
+
+@intrinsic
+def prefetch_at(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start fetching the cache line of `pointer[index]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        prefetch_line(builder, builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t))
+
+    return types.none(pointer, types.intp), emit

@@ -1,33 +1,24 @@
-"""Thread policy: how many threads a piece of work gets, and how compiled code spreads over them."""
+"""Thread policy: how many threads a piece of work gets, and when none is safe."""
 
 import contextlib
 import multiprocessing
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numba
 import threadpoolctl
-from numba import prange
 
 from fastgd._base.forks import on_fork
+from fastgd._jit import team
 from fastgd._jit.blas import blas_threads as blas_threads
-from fastgd._jit.calls import TEAM_SIGNATURE, run_task
-from fastgd._jit.compile import CFunction
 
 SERIAL_WORK = 1 << 16  # below this many elements of X, waking other threads costs more than they save
 NO_TEAM = 0  # the null team: `for_each` runs on the calling thread, and Numba's pool is never started
 _PF_FORKNOEXEC = 0x40
 
 
-def _spread(task: int, job: int, count: int) -> int:
-    failures = 0
-    for index in prange(count):
-        failures += run_task(task, job, index)
-    return failures
-
-
-_TEAM = CFunction(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
-_workqueue_lock = threading.RLock()
+_workqueue_lock, _AS_IT_IS = threading.RLock(), contextlib.nullcontext()
 
 
 def _is_a_fork() -> bool:
@@ -63,16 +54,18 @@ def team_of(count: int) -> int:
     """What `for_each` needs to run on `count` threads, inside `running_on(count)`."""
     if count == 1:
         return NO_TEAM
-    numba.get_num_threads()  # starts the pool, which cached code expects to find
-    return _TEAM.address
+    return team.address()
+
+
+def running_on(count: int) -> contextlib.AbstractContextManager[Any]:
+    """Give the kernels that this Python thread launches `count` threads."""
+    if count == 1 or (numba.get_num_threads() == count and numba.threading_layer() != "workqueue"):
+        return _AS_IT_IS
+    return _changed_to(count)
 
 
 @contextlib.contextmanager
-def running_on(count: int) -> Iterator[None]:
-    """Give the kernels that this Python thread launches `count` threads."""
-    if count == 1:
-        yield
-        return
+def _changed_to(count: int) -> Iterator[None]:
     before = numba.get_num_threads()
     # The workqueue layer aborts the process if two threads launch at once.
     with _workqueue_lock if numba.threading_layer() == "workqueue" else contextlib.nullcontext():

@@ -14,7 +14,7 @@ from fastgd._base.types import Array, read_only
 from fastgd._jit.compile import CFunction, Kernel
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels import forms, pointwise
-from fastgd._losses.kernels.forms import Forms, LossHandle
+from fastgd._losses.kernels.forms import Forms, LossHandle, RowForms
 
 _vector_forms = functools.cache(forms.vector_forms)
 
@@ -50,6 +50,10 @@ class Family:
     def forms(self) -> Forms:
         return _vector_forms(type(self).terms)
 
+    def row_forms(self, outputs: int) -> RowForms:
+        low, high = self.target_range if self.saturates else (math.nan, math.nan)
+        return RowForms(self.forms.pointwise.address, pointwise.CONVEX_GAPS.address, self.parameter, low, high)
+
     def block(self, weighted: bool) -> CFunction:
         return self.forms.block
 
@@ -84,6 +88,10 @@ class Family:
     def target_sums(self, y: Array, weights: Array | None) -> Array:
         """The weighted sum of what each output predicts."""
         return np.add.reduce(y, keepdims=True) if weights is None else np.einsum("i,i", weights, y)[None]
+
+    def group_sums(self, y: Array, weights: Array | None, codes: Array, outputs: int) -> Array:
+        """The same for each group of rows: (outputs, groups)."""
+        return np.bincount(codes, y if weights is None else weights * y)[None]
 
     def checked_sums(self, sums: Array) -> Array:
         """`target_sums` of all the rows, with one for each output."""
@@ -142,7 +150,7 @@ class Family:
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
-        return self._run(pointwise.bound_gaps, 1, (z[0], y, shift[0]))[0]
+        return self._run(pointwise.bound_gaps, 1, (z[0], y, shift[0]), pointwise.CONVEX_GAPS.address)[0]
 
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._jit.compile import CFunction, helper
-from fastgd._jit.simd.math import exp, log1p
+from fastgd._jit.simd.math import exp, log1p, log1p_of_share
 from fastgd._jit.simd.memory import load, stack_array, store
 from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
 from fastgd._losses.family import Family
@@ -26,7 +26,7 @@ def _parts(z: Vector, y: Vector, tail: Vector) -> tuple[Vector, Vector, Vector]:
 def logistic(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
     tail = exp(-abs(z))
     linear, slope, curvature = _parts(z, y, tail)
-    return linear + log1p(tail), slope, curvature
+    return linear + log1p_of_share(tail), slope, curvature
 
 
 def _unweighted_block(block: Block, state: Array) -> float:

@@ -8,12 +8,13 @@ import numpy as np
 
 from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction
+from fastgd._jit.compile import CFunction, keep_small
+from fastgd._jit.pointers import Pointer, read, write
 from fastgd._jit.simd.math import exp, log1p
 from fastgd._jit.simd.memory import load, load_padded, store
 from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.family import Family
-from fastgd._losses.kernels.forms import BLOCK, Block, weights_from
+from fastgd._losses.kernels.forms import BLOCK, GAPS, POINTWISE, Block, RowForms, weights_from
 
 MAX_CLASSES = 10_000  # also the length of `target_sums`, so that all parts' sums have one shape
 _IMPOSSIBLE_SCORE = -1e300  # a finite offset that gives a class a probability of exactly 0
@@ -45,7 +46,46 @@ def _softmax_block(block: Block, state: Array) -> float:
     return total(losses)
 
 
+def _softmax_rows(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int, state: Pointer) -> None:
+    """The loss's parameter is the number of classes. The slopes' rows hold the probabilities for a time."""
+    keep_small()
+    classes, slopes = int(state[0]), results + stride
+    for i in range(0, m, LANES):
+        label, top, true_score, others = read(y, i), full(-math.inf), full(0.0), full(0.0)
+        for k in range(classes):
+            score = read(z, k * stride + i)
+            top, true_score = where(score > top, score, top), where(label == k, score, true_score)
+        true_odds = full(0.0)
+        for k in range(classes):
+            odds = exp(read(z, k * stride + i) - top)
+            write(slopes, k * stride + i, odds)
+            true_odds, others = where(label == k, odds, true_odds), others + where(label == k, 0.0, odds)
+        write(results, i, top - true_score + log1p(true_odds - 1.0 + others))
+        share, pair = 1.0 / (true_odds + others), slopes + (classes * stride + i)
+        for k in range(classes):
+            p = share * read(slopes, k * stride + i)
+            for other in range(k + 1, classes):
+                write(pair, 0, p * share * read(slopes, other * stride + i))
+                pair += stride
+            write(slopes, k * stride + i, where(label == k, -share * others, p))
+
+
+def _softmax_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -> None:
+    """As `Softmax.conjugate_gap`."""
+    keep_small()
+    classes = int(state[0])
+    y, shifts, slopes = rows + classes * stride, rows + (classes + 1) * stride, rows + (2 * classes + 2) * stride
+    for i in range(0, m, LANES):
+        gap = full(0.0)
+        for k in range(classes):
+            shift, slope = read(shifts, k * stride + i), read(slopes, k * stride + i)
+            relative = shift / where(read(y, i) == k, 1.0 + slope - EPSILON * slope, slope)
+            gap += where(shift == 0.0, 0.0, where(relative >= _MIN_RELATIVE_SHIFT, shift * relative, math.inf))
+        write(slopes, classes * (classes + 1) // 2 * stride + i, gap)
+
+
 _BLOCK = CFunction(_softmax_block, BLOCK)
+_ROWS, _GAPS = CFunction(_softmax_rows, POINTWISE), CFunction(_softmax_gaps, GAPS)
 
 
 def _classes(y: Array, count: int) -> Array:
@@ -67,6 +107,11 @@ class Softmax(Family):
     def block(self, weighted: bool) -> CFunction:
         return _BLOCK
 
+    def row_forms(self, outputs: int) -> RowForms:
+        return RowForms(
+            _ROWS.address, _GAPS.address, outputs, math.inf, math.inf
+        )  # every row has terms that can vanish
+
     def violations(self, y: Array) -> Iterator[tuple[Array, str]]:
         yield from super().violations(y)
         yield y >= MAX_CLASSES, f"softmax takes at most {MAX_CLASSES:,} classes; merge some, or fit a regression"
@@ -74,6 +119,10 @@ class Softmax(Family):
 
     def target_sums(self, y: Array, weights: Array | None) -> Array:
         return np.bincount(_classes(y, MAX_CLASSES), weights, minlength=MAX_CLASSES)
+
+    def group_sums(self, y: Array, weights: Array | None, codes: Array, outputs: int) -> Array:
+        sums = np.bincount(codes * np.intp(outputs) + _classes(y, outputs), weights, (int(codes.max()) + 1) * outputs)
+        return sums.reshape(-1, outputs).T
 
     def checked_sums(self, sums: Array) -> Array:
         sums = sums[: np.flatnonzero(sums)[-1] + 1]
@@ -88,7 +137,7 @@ class Softmax(Family):
         return np.divide(odds, odds.sum(axis=0), out=odds)
 
     def link(self, mean: Array) -> Array:
-        return np.log(mean) - np.log(mean).mean()
+        return np.log(mean) - np.log(mean).mean(axis=0)
 
     def importance(self, y: Array, mean: Array) -> Array | None:
         return (1 + 1 / (len(mean) * mean))[_classes(y, len(mean))] if mean.min() < 0.2 / len(mean) else None

@@ -1,6 +1,6 @@
 """What `fit_path` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -10,6 +10,33 @@ from fastgd._base.types import Floats
 from fastgd._results.result import Result, Stored
 
 _ROWS_SHOWN = 8  # evenly spaced penalties in the repr, besides the best and the simplest
+
+
+class Results(Sequence[Result]):
+    """A list whose items may be made on first use. On a small table, making them all would take a fifth of the time."""
+
+    def __init__(self) -> None:
+        self._items: list[Result | tuple[Callable[[int], Result], int]] = []
+
+    def append(self, result: Result) -> None:
+        self._items.append(result)
+
+    def defer(self, count: int, make: Callable[[int], Result]) -> None:
+        self._items += [(make, len(self))] * count
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self[k] for k in range(len(self))[index])
+        if isinstance(item := self._items[index], tuple):
+            make, first = item
+            item = self._items[index] = make(range(len(self))[index] - first)
+        return item
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self[:],)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +54,7 @@ class PenaltyPath(Stored, Sequence[Result]):
     __module__ = "fastgd"
     _FORMAT = 1  # the pickle format's version
 
-    _results: tuple[Result, ...]
+    _results: Sequence[Result]  # a tuple, once it has been pickled
     penalties: Floats
     cv_cost: Floats | None = None
     format_version: int = _FORMAT

@@ -68,3 +68,14 @@ class Monitor:
 
     def asks_to_stop(self, iteration: int, theta: Array, cost: float) -> bool:
         return self.callback is not None and bool(self.callback(State(iteration, theta, cost)))
+
+
+class Tally:
+    """Counts finished fits onto a monitor's bar."""
+
+    def __init__(self, monitor: Monitor, total: int) -> None:
+        self.monitor, self.total, self.done = monitor, total, 0
+
+    def add(self, count: int) -> None:
+        self.done += count
+        self.monitor.show(self.done, None, self.total)

@@ -174,11 +174,29 @@ _DEFAULTS = {each.name: each.default for each in fields(Result)}
 def result_of(data: Dataset, costs: Floats, **run: Any) -> Result:
     """With the fields that follow from the data and from the history of the cost."""
     result = object.__new__(Result)  # a frozen `__init__` would take a tenth as long as a small fit
-    state = vars(result)
-    state.update(_DEFAULTS, cost=float(costs[-1]), cost_history=costs, n_iter=len(costs) - 1, **run)
-    state.update(loss=data.family.public, had_offset=data.has_offset, _rows=data.targets.rows)
-    state.update(feature_names=data.names, categories=dict(data.categories))
-    result.__post_init__()
+    state = _DEFAULTS | run
+    state["cost"], state["cost_history"], state["n_iter"] = float(costs[-1]), costs, len(costs) - 1
+    state["loss"], state["had_offset"], state["_rows"] = data.family.public, data.has_offset, data.targets.rows
+    state["feature_names"], state["categories"] = data.names, dict(data.categories)
+    for value in (costs, *run.values()):
+        if type(value) is np.ndarray:
+            value.setflags(write=False)
+    object.__setattr__(result, "__dict__", state)
+    return result
+
+
+def result_like(typical: Result, theta: Any, costs: Any, n_passes: int, l1: float, l2: float, seconds: float) -> Result:
+    """Another run on the same kind of data, made in a microsecond. The arrays must be read-only."""
+    result, state = object.__new__(Result), typical.__dict__.copy()
+    state["theta"], state["cost_history"], state["cost"], state["n_iter"] = (
+        theta,
+        costs,
+        float(costs[-1]),
+        len(costs) - 1,
+    )
+    state["n_passes"], state["l1"], state["l2"], state["seconds"] = n_passes, l1, l2, seconds
+    state["categories"] = state["categories"].copy()
+    object.__setattr__(result, "__dict__", state)
     return result
 
 

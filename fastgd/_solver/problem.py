@@ -114,7 +114,7 @@ class Problem:
         return self._by_entry(lower, -math.inf), self._by_entry(upper, math.inf)
 
     def is_smooth(self, l1: float) -> bool:
-        return self.spec.bounds is None and not (l1 and np.any(self.kept(self.spec.weights)))
+        return self.spec.bounds is None and not (l1 and np.count_nonzero(self.kept(self.spec.weights)))
 
     def penalty(self, l1: float, l2: float) -> Penalty:
         lasso, ridge = self.penalty_weights

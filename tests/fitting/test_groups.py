@@ -293,33 +293,25 @@ def test_progress_counts_the_groups(capsys, l1):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="this relies on signals")
 def test_ctrl_c_drops_the_groups_not_yet_begun_and_leaves_no_thread(python):
-    """The signal comes while the first batch is being solved, and that batch waits until the caller has heard it."""
+    """The signal comes during the first of many calls."""
     code = """
     import fastgd, numpy as np, os, signal, threading
-    from concurrent.futures import ThreadPoolExecutor
     from fastgd._solver.routes import compiled
     X, y = fastgd.datasets.make_problem(60_000, 28)
     groups = np.arange(60_000) // 100
     expected = fastgd.fit_groups(X, y, groups).theta
-    solve, shutdown, heard, solved = compiled._solve, ThreadPoolExecutor.shutdown, threading.Event(), []
-    def interrupted(task, records, *others):
-        if not solved:
-            os.kill(os.getpid(), signal.SIGINT)
-            heard.wait(600)
-        solved.extend(records)
-        return solve(task, records, *others)
-    def hear(pool, **options):
-        shutdown(pool, wait=False, **options)
-        heard.set()
-        shutdown(pool)
+    run, solved, compiled._CALL_VALUES = compiled.Call.run, [], 1 << 19
+    def interrupted(*arguments):
+        solved.extend(records := run(*arguments))
+        os.kill(os.getpid(), signal.SIGINT)
+        return records
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    compiled._solve, ThreadPoolExecutor.shutdown = interrupted, hear
+    compiled.Call.run = interrupted
     try:
         fastgd.fit_groups(X, y, groups, n_threads=1)
     except KeyboardInterrupt:
-        for thread in set(threading.enumerate()) - {threading.current_thread()}:
-            thread.join()
         print(0 < len(solved) < 100)
+    compiled.Call.run = run
     print(np.array_equal(fastgd.fit_groups(X, y, groups).theta, expected), threading.active_count())
     """
     assert python(code).split() == ["True", "True", "1"]

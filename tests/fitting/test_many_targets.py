@@ -38,7 +38,7 @@ def assert_optimal(run, X, Y, **options):
     assert (len(run.cost_history), run.cost_history[-1]) == (run.n_iter + 1, run.cost)
     for model, theta in each:
         if model.l1:
-            assert model.l1_violation(theta) < 1e-3
+            assert model.l1_violation(theta) < 1e-2  # a gap of 1e-10 allows about √(2·gap·H)/l1
         else:  # half the square of Newton's decrement is the gap
             assert -model.newton_step(theta) @ model.gradient(theta) / 2 < 1e-10 * model.cost(theta)
 

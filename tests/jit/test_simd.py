@@ -30,6 +30,7 @@ def over_vectors(function):
 
 
 exp, log, log1p = map(over_vectors, (simd_math.exp, simd_math.log, simd_math.log1p))
+log1p_of_share = over_vectors(simd_math.log1p_of_share)
 rng = np.random.default_rng(0)
 
 
@@ -92,3 +93,8 @@ def test_gather_and_scatter_follow_indices_that_repeat():
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 200_001])
 def test_the_floor_reads_everything(length):
     assert floor_reader(np.arange(length, dtype=float), np.ones(5, np.float32))() == length * (length - 1) / 2 + 5
+
+
+def test_log1p_of_a_share_is_within_two_ulps():
+    values = np.r_[rng.random(5000), np.geomspace(1e-300, 1, 500), math.sqrt(2) - 1]
+    assert ulps(log1p_of_share(values), math.log1p, values) <= 2

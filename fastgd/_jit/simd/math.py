@@ -1,4 +1,4 @@
-"""`exp`, `log` and `log1p` for numbers and vectors alike: libm for a number, branch-free polynomials for a vector.
+"""`exp`, `log` and `log1p` for numbers, vectors and strips: libm for a number, branch-free polynomials for a vector.
 
 The vector forms are within 2 units in the last place, except that `exp` gives 0 below about 3e-308: subnormal results
 would slow every instruction that met them.
@@ -14,10 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from fastgd._jit.compile import HELPER_OPTIONS
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, splat, vector, where
+from fastgd._jit.compile import HELPER_OPTIONS, helper
+from fastgd._jit.simd.vectors import SimdType, Vector, splat, where
 
-_BITS_IR = ir.VectorType(ir.IntType(64), LANES)
 _FRACTION_BITS = 52  # in a float64's significand
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD  # the bit pattern of √½
 
@@ -54,8 +53,12 @@ _ATANH_TAIL = (
 )
 
 
-def _in_every_lane(bits: int) -> Any:
-    return ir.Constant(_BITS_IR, [bits] * LANES)
+def _integers(like: Any, width: int = 64) -> Any:
+    return ir.VectorType(ir.IntType(width), like.type.count)
+
+
+def _in_every_lane(like: Any, bits: int) -> Any:
+    return ir.Constant(_integers(like), [bits] * like.type.count)
 
 
 @intrinsic
@@ -65,43 +68,45 @@ def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
             return builder.fadd(builder.fmul(high, x, flags=("contract",)), low, flags=("contract",))
 
         x, square = values[0], builder.fmul(values[0], values[0])
-        first, second, *rest = (splat(builder, value) for value in cgutils.unpack_tuple(builder, values[1]))
+        first, second, *rest = (
+            splat(builder, value, x.type.count) for value in cgutils.unpack_tuple(builder, values[1])
+        )
         # Two Horner chains in x² halve the latency. The leading terms come last, so that they are rounded least.
         even, odd = (functools.reduce(lambda high, low: step(high, square, low), rest[at::2][::-1]) for at in (0, 1))
         return step(step(step(odd, x, even), x, second), x, first)
 
-    return vector(vector, coefficients), emit
+    return x(x, coefficients), emit
 
 
 @intrinsic
 def _low_bits_as_exponent(typing: Any, x: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], _BITS_IR)
-        return builder.bitcast(builder.shl(bits, _in_every_lane(_FRACTION_BITS)), VECTOR_IR)
+        bits = builder.bitcast(values[0], _integers(values[0]))
+        return builder.bitcast(builder.shl(bits, _in_every_lane(bits, _FRACTION_BITS)), values[0].type)
 
-    return vector(vector), emit
+    return x(x), emit
 
 
 @intrinsic
 def _split(typing: Any, x: Any) -> Any:
     """(f, k) with x = f·2^k and √½ ≤ f < √2, for a positive normal x."""
-    pair = types.UniTuple(vector, 2)
+    pair = types.UniTuple(x, 2)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        bits, shift = builder.bitcast(values[0], _BITS_IR), _in_every_lane(_FRACTION_BITS)
-        k = builder.ashr(builder.sub(bits, _in_every_lane(_SQRT_HALF_BITS)), shift)
-        fraction = builder.bitcast(builder.sub(bits, builder.shl(k, shift)), VECTOR_IR)
-        narrow_k = builder.trunc(k, ir.VectorType(cgutils.int32_t, LANES))  # AVX2 converts only 32-bit integers
-        return context.make_tuple(builder, pair, [fraction, builder.sitofp(narrow_k, VECTOR_IR)])
+        bits, shift = builder.bitcast(values[0], _integers(values[0])), _in_every_lane(values[0], _FRACTION_BITS)
+        k = builder.ashr(builder.sub(bits, _in_every_lane(bits, _SQRT_HALF_BITS)), shift)
+        fraction = builder.bitcast(builder.sub(bits, builder.shl(k, shift)), x.ir_type)
+        narrow_k = builder.trunc(k, _integers(k, 32))  # AVX2 converts only 32-bit integers
+        return context.make_tuple(builder, pair, [fraction, builder.sitofp(narrow_k, x.ir_type)])
 
-    return pair(vector), emit
+    return pair(x), emit
 
 
 def _for_numbers_use(libm: Callable[[float], float]) -> Callable[[Any], Any]:
     def register(for_vectors: Any) -> Any:
         @overload(for_vectors, jit_options=HELPER_OPTIONS, strict=False)
         def choose(x: Any) -> Any:
-            return for_vectors if x == vector else lambda x: libm(x)
+            return for_vectors if isinstance(x, SimdType) else lambda x: libm(x)
 
         return for_vectors
 
@@ -118,15 +123,19 @@ def exp(x: Vector) -> Vector:
     return _polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
 
 
+@helper
+def _log_from_parts(d: Vector, k: Vector) -> Vector:
+    """log((1 + d)·2^k), for √½ ≤ 1 + d ≤ √2."""
+    # With s = d/(2 + d), log(1 + d) = 2·atanh(s) = d − s·(d − 2·s²·tail), in which the exact d leads.
+    s = d / (2.0 + d)
+    return k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * _polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
+
+
 @_for_numbers_use(math.log)
 def log(x: Vector) -> Vector:
     subnormal = x < 2.0**-1022
     fraction, k = _split(where(subnormal, x * 2.0**54, x))
-    k = where(subnormal, k - 54.0, k)
-    # With s = d/(2 + d), log(1 + d) = 2·atanh(s) = d − s·(d − 2·s²·tail), in which the exact d leads.
-    d = fraction - 1.0
-    s = d / (2.0 + d)
-    result = k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * _polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
+    result = _log_from_parts(fraction - 1.0, where(subnormal, k - 54.0, k))
     return where(x > 0.0, where(x < math.inf, result, x), where(x == 0.0, -math.inf, math.nan))
 
 
@@ -135,3 +144,10 @@ def log1p(x: Vector) -> Vector:
     rounded = 1.0 + x
     lost = x - (rounded - 1.0)
     return log(rounded) + where(abs(lost) > 0.0, lost / rounded, 0.0)
+
+
+@_for_numbers_use(math.log1p)
+def log1p_of_share(x: Vector) -> Vector:
+    """For 0 ≤ x ≤ 1, which takes half the work."""
+    k = where(x > math.sqrt(2) - 1, 1.0, 0.0)
+    return _log_from_parts(where(k > 0.0, 0.5 * x - 0.5, x), k)

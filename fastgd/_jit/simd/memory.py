@@ -198,7 +198,7 @@ def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
         data = context.make_array(array)(context, builder, values[0]).data
         start = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         for offset in range(0, length.literal_value * array.dtype.bitwidth // 8, CACHE_LINE):
-            _prefetch_line(builder, builder.gep(start, [cgutils.intp_t(offset)]))
+            prefetch_line(builder, builder.gep(start, [cgutils.intp_t(offset)]))
 
     return (types.none(array, types.intp, length), emit) if isinstance(length, types.IntegerLiteral) else None
 
@@ -206,11 +206,11 @@ def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
 @intrinsic
 def prefetch_address(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        _prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
+        prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
 
     return types.none(types.intp), emit
 
 
-def _prefetch_line(builder: Any, pointer: Any) -> None:
+def prefetch_line(builder: Any, pointer: Any) -> None:
     for_reading, into_level_2, as_data = map(cgutils.int32_t, (0, 2, 1))
     vectors.call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, into_level_2, as_data)

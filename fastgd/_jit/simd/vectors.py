@@ -5,6 +5,7 @@ in the order written, so results do not depend on the optimiser's choices or on 
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -42,19 +43,23 @@ class _SimdModel(models.PrimitiveModel):
 vector = SimdType("vector", VECTOR_IR)
 tile = SimdType("tile", _TILE_IR)
 mask = SimdType("mask", ir.VectorType(ir.IntType(1), LANES))
+# Four vectors as one. Each operation on it is four independent instructions, which hides the latency of a long formula.
+STRIP = 4 * LANES
+strip = SimdType("strip", ir.VectorType(ir.DoubleType(), STRIP))
+_MASKS = {vector: mask, strip: SimdType("strip_mask", ir.VectorType(ir.IntType(1), STRIP))}
 
 
 def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(cgutils.int32_t, len(picks)), picks))
 
 
-def splat(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, cgutils.int32_t(0))
-    return shuffle(builder, single, single, [0] * LANES)
+def splat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, cgutils.int32_t(0))
+    return shuffle(builder, single, single, [0] * lanes)
 
 
-def as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    return value if kind == vector else splat(builder, context.cast(builder, value, kind, types.float64))
+def as_vector(context: Any, builder: Any, value: Any, kind: Any, lanes: int = LANES) -> Any:
+    return value if kind in _MASKS else splat(builder, context.cast(builder, value, kind, types.float64), lanes)
 
 
 def rows_of(builder: Any, value: Any) -> list[Any]:
@@ -66,20 +71,21 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, f"llvm.{name}"), arguments)
 
 
-def _define(operation: Any, emit: Callable[..., Any], arity: int = 2, result: Any = None) -> None:
+def _define(operation: Any, emit: Callable[..., Any], arity: int = 2, compares: bool = False) -> None:
     """Give vectors and tiles an elementwise operation. Unlike `@overload`, direct lowering compiles no function."""
 
     @infer_global(operation)
     class Typing(AbstractTemplate):
         def generic(self, operands: Any, keywords: Any) -> Any:
-            simd = [kind for kind in (tile, vector) if kind in operands]
+            simd = [kind for kind in (tile, vector, strip) if kind in operands]
             if simd and all(kind in simd or isinstance(kind, types.Number) for kind in operands):
-                return (result or simd[0])(*operands)
+                return (_MASKS[simd[0]] if compares else simd[0])(*operands)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = list(zip(values, signature.args, strict=True))
         if signature.return_type != tile:
-            return emit(builder, *(as_vector(context, builder, *pair) for pair in pairs))
+            lanes = signature.return_type.ir_type.count
+            return emit(builder, *(as_vector(context, builder, value, kind, lanes) for value, kind in pairs))
         operands = [
             rows_of(builder, value) if kind == tile else [as_vector(context, builder, value, kind)] * LANES
             for value, kind in pairs
@@ -104,28 +110,38 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     for _prefix in ("", "i"):
         _define(getattr(operator, _prefix + _name), functools.partial(_arithmetic, _instruction))
 for _name, _symbol in {"lt": "<", "le": "<=", "eq": "==", "ge": ">=", "gt": ">"}.items():
-    _define(getattr(operator, _name), functools.partial(_comparison, _symbol), result=mask)
+    _define(getattr(operator, _name), functools.partial(_comparison, _symbol), compares=True)
 _define(operator.neg, lambda builder, x: builder.fneg(x), arity=1)
-_define(abs, lambda builder, x: call_llvm(builder, f"fabs.v{LANES}f64", VECTOR_IR, x), arity=1)
+_define(math.sqrt, lambda builder, x: call_llvm(builder, f"sqrt.v{x.type.count}f64", x.type, x), arity=1)
+_define(abs, lambda builder, x: call_llvm(builder, f"fabs.v{x.type.count}f64", x.type, x), arity=1)
 
 
 @intrinsic
 def where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen if condition else otherwise`, without a branch, for a number or for each lane."""
+    result = next((kind for kind, own in _MASKS.items() if own == condition), types.float64)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         pairs = zip(values[1:], (chosen, otherwise), strict=True)
-        if condition == mask:
-            return builder.select(values[0], *(as_vector(context, builder, *pair) for pair in pairs))
+        if result in _MASKS:
+            lanes = result.ir_type.count
+            return builder.select(
+                values[0], *(as_vector(context, builder, value, kind, lanes) for value, kind in pairs)
+            )
         return builder.select(values[0], *(context.cast(builder, *pair, types.float64) for pair in pairs))
 
-    return (vector if condition == mask else types.float64)(condition, chosen, otherwise), emit
+    return result(condition, chosen, otherwise), emit
 
 
 @intrinsic
 def full(typing: Any, value: Any) -> Any:
     """A vector with `value` in every lane."""
     return vector(types.float64), lambda context, builder, _, values: splat(builder, values[0])
+
+
+@intrinsic
+def full_strip(typing: Any, value: Any) -> Any:
+    return strip(types.float64), lambda context, builder, _, values: splat(builder, values[0], STRIP)
 
 
 @intrinsic
@@ -144,17 +160,23 @@ def first_lanes(typing: Any, count: Any) -> Any:
     return mask(types.intp), lambda context, builder, _, values: first_lanes_ir(builder, values[0])
 
 
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    """The sum of a vector's lanes."""
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            left = values[0]
+            while (half := left.type.count // 2) > 0:
+                left = combine(builder, *(shuffle(builder, left, left, list(range(at, at + half))) for at in (0, half)))
+            return builder.extract_element(left, cgutils.int32_t(0))
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        sums = values[0]
-        while (half := sums.type.count // 2) > 0:
-            sums = builder.fadd(*(shuffle(builder, sums, sums, list(range(at, at + half))) for at in (0, half)))
-        return builder.extract_element(sums, cgutils.int32_t(0))
+        return types.float64(vector), emit
 
-    return types.float64(vector), emit
+    return reduce
+
+
+# The sum of a vector's lanes, and the least of them.
+total = _across_lanes(lambda builder, x, y: builder.fadd(x, y))
+least = _across_lanes(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
 
 
 @intrinsic

@@ -12,9 +12,9 @@ from numba import types
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
 from fastgd._jit.compile import CFunction, helper
-from fastgd._jit.pointers import Pointer, read, start_of, write
+from fastgd._jit.pointers import Pointer, read_strip, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
-from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
+from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, full, full_strip, total, where
 
 # The logistic block multiplies each lane by up to 2 per vector. With 256 vectors, the product cannot overflow.
 MAX_BLOCK_ROWS = 256 * LANES
@@ -49,15 +49,28 @@ _block = types.NamedTuple([types.float64[:, ::1], _column, _column, types.intp, 
 BLOCK = types.float64(_block, _buffer)
 # (z, y, state): the loss and the slope.
 SAMPLE = types.UniTuple(types.float64, 2)(types.float64, types.float64, _buffer)
-# (z, y, m, results, stride, state): writes the losses, slopes and curvatures to three rows of results. All are padded.
+# (z, y, m, results, stride, state): writes the losses, slopes and curvatures to three rows of results, in whole strips.
+# Under softmax, z and the slopes have a row for each class, and the curvatures one for each pair of classes.
 POINTWISE = types.none(_pointer, _pointer, types.intp, _pointer, types.intp, _pointer)
-call_block, call_sample, call_pointwise = (caller(form.return_type) for form in (BLOCK, SAMPLE, POINTWISE))
+# (that form's address, state, rows, stride, m): bounds each row's Fenchel-Young gap. `pointwise` lays out the rows.
+GAPS = types.none(types.intp, _pointer, _pointer, types.intp, types.intp)
+call_block, call_sample, call_pointwise, call_gaps = (caller(f.return_type) for f in (BLOCK, SAMPLE, POINTWISE, GAPS))
 
 
 class Forms(NamedTuple):
     block: CFunction
     sample: CFunction
     pointwise: CFunction
+
+
+class RowForms(NamedTuple):
+    """A loss as the compiled solver takes it."""
+
+    pointwise: int  # the addresses of these forms
+    gaps: int
+    parameter: float
+    low: float  # a term can vanish only if y is at most this, or at least the next. NaN if none can.
+    high: float
 
 
 @helper
@@ -101,11 +114,11 @@ def vector_forms(terms: Any) -> Forms:
 
     def pointwise(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int, state: Pointer) -> None:
         parameter = state[0]
-        for i in range(0, m, LANES):
-            value, slope, curvature = terms(read(z, i), read(y, i), parameter)
+        for i in range(0, m, STRIP):
+            value, slope, curvature = terms(read_strip(z, i), read_strip(y, i), parameter)
             write(results, i, value)
             write(results, stride + i, slope)
-            write(results, 2 * stride + i, full(0.0) + curvature)
+            write(results, 2 * stride + i, full_strip(0.0) + curvature)
 
     return Forms(CFunction(block, BLOCK), CFunction(sample, SAMPLE), CFunction(pointwise, POINTWISE))
 

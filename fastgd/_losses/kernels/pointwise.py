@@ -6,11 +6,11 @@ The arguments are a `LossHandle`, the results, whose rows are padded, and then t
 import math
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.compile import CFunction, Kernel, helper, keep_small
 from fastgd._jit.pointers import Pointer, read, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, stack_array, store
 from fastgd._jit.simd.vectors import LANES, full, total, where
-from fastgd._losses.kernels.forms import call_pointwise
+from fastgd._losses.kernels.forms import GAPS, call_gaps, call_pointwise
 
 # Padded rows of the workspace. The inputs come first: z, y, the shift, and the loss, slope and curvature at z.
 SCORE, Y, SHIFT, LOSS, SLOPE, CURVATURE, GAP, PROBE, PROBED = range(9)
@@ -23,8 +23,7 @@ _PROBE_MULTIPLES = (1.125, 2.0, 8.0)
 _SLOPE_ROUNDING = 2e-15
 
 
-@linked
-def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -> None:
+def _write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -> None:
     """Bound each row's Fenchel-Young gap by shift·t, where t is a distance over which its slope changes by the shift.
 
     That needs only convexity: the curvature just suggests where to look. The bound is infinite if no t is found.
@@ -53,7 +52,9 @@ def write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) ->
             return
 
 
-_PIECE = 136  # samples per piece; not a power of two, to avoid cache-set conflicts between the buffer's rows
+CONVEX_GAPS = CFunction(_write_gaps, GAPS)
+
+_PIECE = 160  # samples: whole strips, but not a power of two, to avoid cache-set conflicts between the buffer's rows
 # The damping parabola's minimum, 2·loss/|slope| from z, is kept at least this fraction of |z| away. That bounds the
 # damped curvature where the loss rounds to 0 but its slope does not.
 _MIN_RELATIVE_DISTANCE = 1e-9
@@ -107,11 +108,11 @@ def damped_curvatures(loss: int, state: Array, results: Array, z: Array, y: Arra
 
 
 @Kernel
-def bound_gaps(loss: int, state: Array, results: Array, z: Array, y: Array, shift: Array) -> None:
+def bound_gaps(loss: int, state: Array, results: Array, z: Array, y: Array, shift: Array, gaps: int) -> None:
     keep_small()
     piece = stack_array(ROWS, _PIECE)
     for start in range(0, len(z), _PIECE):
         count = _evaluate_piece(loss, state, piece, z, y, start)
         _copy_in(piece, SHIFT, shift, start, count)
-        write_gaps(loss, start_of(state), start_of(piece), _PIECE, count)
+        call_gaps(gaps, loss, start_of(state), start_of(piece), _PIECE, count)
         _copy_out(piece, GAP, results[0], start, count)

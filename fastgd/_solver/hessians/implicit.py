@@ -26,6 +26,7 @@ from fastgd._solver.hessians.dense import (
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import Solver
 from fastgd._solver.subproblem.conjugate_gradients import ConjugateGradients
+from fastgd._solver.subproblem.dual_newton import DualNewton
 from fastgd._solver.subproblem.preconditioners import Diagonal, FactorBlocks, Kronecker, Preconditioner
 
 
@@ -84,6 +85,17 @@ class ImplicitHessian(Hessian):
         if factor_of is not None and penalty.is_smooth and fit_intercept:
             return FactorBlocks(self.classes, self.sums[0], self.moments, penalty, factor_of)
         return Diagonal(self.classes, self.sums[0], self.moments, penalty, fit_intercept)
+
+
+class RowsHessian(ImplicitHessian):
+    """Of dense rows in memory, which are few enough to solve with exactly."""
+
+    def _new_solver(self, penalty: Penalty) -> Solver:
+        rows: Any = self._curved
+        live, weight = rows.live_rows(), float(self.sums[0, 0]) * self.objective.fit_intercept
+        means, columns = self.sums[0] * inverse_or_zero(np.array([weight])), np.zeros((rows.shape[1] + 1, len(live)))
+        columns[1:] = (rows.matrix.dense_rows(live) - (rows.unpadded_centre() + means[1:])).T
+        return DualNewton(columns * np.sqrt(rows.weights_or_ones()[live]), means, weight, penalty)
 
 
 @np.errstate(all="ignore")

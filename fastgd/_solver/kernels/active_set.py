@@ -6,10 +6,22 @@ its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Sq
 """
 
 import math
-from typing import NamedTuple
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Kernel, helper, keep_small, linked, reduction
+from fastgd._jit.compile import Kernel, helper
+from fastgd._jit.pointers import start_of
+from fastgd._jit.procedures import procedure
+from fastgd._jit.simd.vectors import STRIP
+from fastgd._jit.structs import Indices, Pointer, record, viewer
+from fastgd._solver.kernels.linear_algebra import (
+    add_combination,
+    add_multiple,
+    copy,
+    dot,
+    fill,
+    solve_transposed,
+    solve_upper,
+)
 from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION, STEP_ROUNDING
 
 SOLVED, UNFINISHED, IMPRECISE = range(3)
@@ -20,314 +32,282 @@ GRAM_PIVOT, _ROOT_PIVOT = math.sqrt(LEAST_EIGENVALUE), RESOLUTION
 _GRAM_FLOOR, _ROOT_FLOOR = GRAM_PIVOT / 100, _ROOT_PIVOT / 100  # about √(50ε) and 5ε: the least pivots that show at all
 _SUSPECT_PIVOT = 100 * GRAM_PIVOT  # a smaller one is checked against its own rounding, which takes another solve
 _NEGLIGIBLE_MOVE = 10 * RESOLUTION  # of an active coefficient in an exchange, relative to the entering one's
+_CACHED_SIZE = 256
+WORK_ROWS = 3
 
 
-class QuadraticProgram(NamedTuple):
+@record
+class QuadraticProgram:
     """Minimise gᵀd + ½·dᵀ(H + diag(ridge))·d + Σ lassoⱼ·|θⱼ + dⱼ|, with θ + d between the bounds."""
 
-    matrix: Array  # H, in its first rows and columns
-    root: Array  # empty, or a row for each coefficient, whose products are H + diag(ridge) to twice the digits
-    ridge: Array
-    lasso: Array
-    lower: Array
-    upper: Array
-    norms: Array  # the square roots of the diagonal
-    theta: Array
-    gradient: Array  # g, which includes the ridge's
+    size: int
+    matrix: Pointer  # H
+    matrix_stride: int
+    root: Pointer  # null, or a row for each coefficient, whose products are H + diag(ridge) to twice the digits
+    ridge: Pointer
+    lasso: Pointer
+    lower: Pointer
+    upper: Pointer
+    norms: Pointer  # the square roots of the diagonal
+    theta: Pointer
+    gradient: Pointer  # g, which includes the ridge's
+
+    # The state of the method.
+    rank: Indices  # the number of active coefficients, in its one place
+    order: Indices  # which they are
+    factor: Pointer  # upper triangular
+    stride: int
+    basis: Pointer  # with a root, its active rows are factorᵀ @ basis
+    role: Pointer  # of each coefficient
+    side: Pointer  # the sign that each active one keeps
+    point: Pointer
+    step: Pointer  # point − θ, without the rounding of θ
+    residual: Pointer  # the gradient at `point` of all but the L1 term
+    work: Pointer  # WORK_ROWS of `size`
 
 
-class Workspace(NamedTuple):
-    rank: Array  # the number of active coefficients, in its one place
-    order: Array  # which they are
-    factor: Array  # upper triangular
-    basis: Array  # with a root, its active rows are factorᵀ @ basis
-    role: Array  # of each coefficient
-    side: Array  # the sign that each active one keeps
-    point: Array
-    step: Array  # point − θ, without the rounding of θ
-    residual: Array  # the gradient at `point` of all but the L1 term
-    work: Array  # three rows
+program_at = viewer(QuadraticProgram)
 
 
-@reduction
-def _dot(x: Array, y: Array) -> float:
-    result = 0.0
-    for i in range(len(x)):
-        result += x[i] * y[i]
-    return result
-
-
-@linked
-def _add_multiple(target: Array, factor: float, x: Array) -> None:
-    for i in range(len(target)):
-        target[i] += factor * x[i]
-
-
-@linked
-def _solve_transposed(factor: Array, x: Array) -> None:
-    for k in range(len(x)):
-        x[k] /= factor[k, k]
-        _add_multiple(x[k + 1 :], -x[k], factor[k, k + 1 :])
-
-
-@linked
-def _solve_upper(factor: Array, x: Array) -> None:
-    for k in range(len(x) - 1, -1, -1):
-        x[k] = (x[k] - _dot(x[k + 1 :], factor[k, k + 1 :])) / factor[k, k]
-
-
-@linked
-def _rotate(x: Array, y: Array, cosine: float, sine: float) -> None:
-    for i in range(len(x)):
+@procedure
+def _rotate(x: Pointer, y: Pointer, length: int, cosine: float, sine: float) -> None:
+    for i in range(length):
         x[i], y[i] = cosine * x[i] + sine * y[i], cosine * y[i] - sine * x[i]
 
 
-@linked
-def _project(program: QuadraticProgram, space: Workspace, j: int) -> float:
-    """Write column j's part of the factor to `work[0]`, and return the length of what is left of it."""
-    keep_small()
-    count = space.rank[0]
-    column = space.work[0, :count]
-    if not len(program.root):
+@procedure
+def _project(qp: QuadraticProgram, j: int) -> float:
+    """Write column j's part of the factor to the first row of `work`, and return the length of what is left of it."""
+    count, column, size = qp.rank[0], qp.work, qp.size
+    if not qp.root:
+        row = qp.matrix + j * qp.matrix_stride
         for k in range(count):
-            column[k] = program.matrix[j, space.order[k]]
-        _solve_transposed(space.factor, column)
-        return math.sqrt(max(program.matrix[j, j] + program.ridge[j] - _dot(column, column), 0.0))
-    rest = space.basis[count]
-    for i in range(len(rest)):
-        rest[i] = program.root[j, i]
+            column[k] = row[qp.order[k]]
+        solve_transposed(qp.factor, qp.stride, column, count)
+        return math.sqrt(max(row[j] + qp.ridge[j] - dot(column, column, count), 0.0))
+    rest = qp.basis + count * size
+    copy(rest, qp.root + j * size, size)
     for sweep in range(2):  # Gram-Schmidt, for which twice is enough
         for k in range(count):
-            overlap = _dot(rest, space.basis[k])
+            overlap = dot(rest, qp.basis + k * size, size)
             column[k] = overlap + (column[k] if sweep else 0.0)
-            _add_multiple(rest, -overlap, space.basis[k])
-    return math.sqrt(_dot(rest, rest))
+            add_multiple(rest, -overlap, qp.basis + k * size, size)
+    return math.sqrt(dot(rest, rest, size))
 
 
-@linked
-def _pivot_rounding(program: QuadraticProgram, space: Workspace) -> float:
-    """Of the last column projected. It grows with the multiples of the active columns that cancel in its remainder."""
-    keep_small()
-    multiples, cancelled = space.work[1, : space.rank[0]], 0.0
-    for k in range(len(multiples)):
-        multiples[k] = space.work[0, k]
-    _solve_upper(space.factor, multiples)
-    for k in range(len(multiples)):
-        cancelled += abs(multiples[k]) * program.norms[space.order[k]]
-    return (_ROOT_FLOOR if len(program.root) else _GRAM_FLOOR) * cancelled
-
-
-@linked
-def _append(program: QuadraticProgram, space: Workspace, j: int, direction: float) -> bool:
+@procedure
+def append(qp: QuadraticProgram, j: int, direction: float) -> bool:
     """Make j active, about to move in this direction, unless it depends on the active ones."""
-    keep_small()
-    count, pivot = space.rank[0], _project(program, space, j)
-    if not pivot > (_ROOT_PIVOT if len(program.root) else GRAM_PIVOT) * program.norms[j]:
+    count, pivot = qp.rank[0], _project(qp, j)
+    if not pivot > (_ROOT_PIVOT if qp.root else GRAM_PIVOT) * qp.norms[j]:
         return False
-    if pivot < _SUSPECT_PIVOT * program.norms[j] and pivot <= _pivot_rounding(program, space):
-        return False
+    if pivot < _SUSPECT_PIVOT * qp.norms[j]:
+        # Its rounding grows with the multiples of the active columns that cancel in the remainder.
+        multiples, cancelled = qp.work + qp.size, 0.0
+        copy(multiples, qp.work, count)
+        solve_upper(qp.factor, qp.stride, multiples, count)
+        for k in range(count):
+            cancelled += abs(multiples[k]) * qp.norms[qp.order[k]]
+        if pivot <= (_ROOT_FLOOR if qp.root else _GRAM_FLOOR) * cancelled:
+            return False
     for k in range(count):
-        space.factor[k, count] = space.work[0, k]
-    if len(program.root):
-        for i in range(space.basis.shape[1]):
-            space.basis[count, i] /= pivot
-    space.factor[count, count], space.order[count], space.role[j] = pivot, j, ACTIVE
-    space.side[j] = math.copysign(1.0, space.point[j] if space.point[j] else direction)
-    space.rank[0] += 1
+        qp.factor[k * qp.stride + count] = qp.work[k]
+    for i in range(qp.size if qp.root else 0):
+        qp.basis[count * qp.size + i] /= pivot
+    qp.factor[count * qp.stride + count], qp.order[count], qp.role[j] = pivot, j, ACTIVE
+    qp.side[j] = math.copysign(1.0, qp.point[j] if qp.point[j] else direction)
+    qp.rank[0] = count + 1
     return True
 
 
-@linked
-def _drop(space: Workspace, place: int) -> None:
-    keep_small()
-    factor, last = space.factor, space.rank[0] - 1
-    space.role[space.order[place]] = INACTIVE
+@procedure
+def _drop(qp: QuadraticProgram, place: int) -> None:
+    stride, last = qp.stride, qp.rank[0] - 1
+    qp.role[qp.order[place]] = INACTIVE
     for k in range(last + 1):
-        _shift_left(factor[k, max(place, k - 1) : last + 1])
+        first = max(place, k - 1)
+        copy(qp.factor + (k * stride + first), qp.factor + (k * stride + first + 1), last - first)
     for k in range(place, last):
-        space.order[k] = space.order[k + 1]
-        length = math.hypot(factor[k, k], factor[k + 1, k])
-        cosine, sine = factor[k, k] / length, factor[k + 1, k] / length
-        _rotate(factor[k, k:last], factor[k + 1, k:last], cosine, sine)
-        if len(space.basis):
-            _rotate(space.basis[k], space.basis[k + 1], cosine, sine)
-    space.rank[0] = last
-
-
-@linked
-def _shift_left(row: Array) -> None:
-    for i in range(len(row) - 1):
-        row[i] = row[i + 1]
+        qp.order[k], corner = qp.order[k + 1], qp.factor + (k * stride + k)
+        length = math.hypot(corner[0], corner[stride])
+        cosine, sine = corner[0] / length, corner[stride] / length
+        _rotate(corner, corner + stride, last - k, cosine, sine)
+        if qp.root:
+            _rotate(qp.basis + k * qp.size, qp.basis + (k + 1) * qp.size, qp.size, cosine, sine)
+    qp.rank[0] = last
 
 
 @helper
-def _end(program: QuadraticProgram, j: int, side: float, direction: float) -> float:
-    """Where coefficient j, on this side of 0, next meets a kink or a bound."""
-    end = program.upper[j] if direction > 0.0 else program.lower[j]
-    return 0.0 if program.lasso[j] > 0.0 and side * direction < 0.0 and side * end < 0.0 else end
+def _end(qp: QuadraticProgram, j: int, direction: float) -> float:
+    """Where coefficient j, on its side of 0, next meets a kink or a bound."""
+    end, side = qp.upper[j] if direction > 0.0 else qp.lower[j], qp.side[j]
+    return 0.0 if qp.lasso[j] > 0.0 and side * direction < 0.0 and side * end < 0.0 else end
 
 
-@linked
-def _advance(program: QuadraticProgram, space: Workspace, move: Array, longest: float) -> float:
+@helper
+def _shift(qp: QuadraticProgram, j: int, direction: float, length: float, to_the_end: bool) -> None:
+    if to_the_end:
+        qp.point[j] = _end(qp, j, direction)
+        qp.step[j] = qp.point[j] - qp.theta[j]
+    else:
+        qp.point[j] += length * direction
+        qp.step[j] += length * direction
+
+
+@procedure
+def _advance(qp: QuadraticProgram, move: Pointer, longest: float) -> float:
     """Take the active coefficients along `move`, up to `longest` or the first end, and drop those that it stops."""
-    keep_small()
-    length, reaches = longest, space.work[2]
-    for k in range(len(move)):
-        j = space.order[k]
-        reaches[k] = (_end(program, j, space.side[j], move[k]) - space.point[j]) / move[k] if move[k] else math.inf
+    length, reaches = longest, qp.work + 2 * qp.size
+    for k in range(qp.rank[0]):
+        j = qp.order[k]
+        reaches[k] = (_end(qp, j, move[k]) - qp.point[j]) / move[k] if move[k] else math.inf
         length = min(length, max(reaches[k], 0.0))
-    for k in range(len(move) - 1, -1, -1):
-        j = space.order[k]
-        _shift(program, space, j, move[k], length, reaches[k] <= length)
+    for k in range(qp.rank[0] - 1, -1, -1):
+        _shift(qp, qp.order[k], move[k], length, reaches[k] <= length)
         if reaches[k] <= length:
-            _drop(space, k)
+            _drop(qp, k)
     return length
 
 
-@helper
-def _shift(
-    program: QuadraticProgram, space: Workspace, j: int, direction: float, length: float, to_the_end: bool
-) -> None:
-    if to_the_end:
-        space.point[j] = _end(program, j, space.side[j], direction)
-        space.step[j] = space.point[j] - program.theta[j]
-    else:
-        space.point[j] += length * direction
-        space.step[j] += length * direction
-
-
-@linked
-def _descend(program: QuadraticProgram, space: Workspace) -> bool:
+@procedure
+def _descend(qp: QuadraticProgram) -> bool:
     """One Newton step on the active coefficients. True if it reached their minimum."""
-    keep_small()
-    move = space.work[1, : space.rank[0]]
-    for k in range(len(move)):
-        j = space.order[k]
-        move[k] = -(space.residual[j] + program.lasso[j] * space.side[j])
-    _solve_transposed(space.factor, move)
-    _solve_upper(space.factor, move)
-    length = _advance(program, space, move, 1.0)
-    for k in range(space.rank[0]):
-        j = space.order[k]
-        space.residual[j] -= length * (space.residual[j] + program.lasso[j] * space.side[j])
+    count, move = qp.rank[0], qp.work + qp.size
+    for k in range(count):
+        j = qp.order[k]
+        move[k] = -(qp.residual[j] + qp.lasso[j] * qp.side[j])
+    solve_transposed(qp.factor, qp.stride, move, count)
+    solve_upper(qp.factor, qp.stride, move, count)
+    length = _advance(qp, move, 1.0)
+    for k in range(qp.rank[0]):
+        j = qp.order[k]
+        qp.residual[j] -= length * (qp.residual[j] + qp.lasso[j] * qp.side[j])
     return length == 1.0
 
 
-@linked
-def _exchange(program: QuadraticProgram, space: Workspace, j: int, violation: float) -> bool:
+@procedure
+def _exchange(qp: QuadraticProgram, j: int, violation: float) -> bool:
     """Move a dependent coefficient, with the active ones compensating, until some coefficient meets its end.
 
     False if none does before the curvature, which is below what the factor can resolve, might turn the cost up again.
     """
-    keep_small()
-    direction, pivot = math.copysign(1.0, violation), _project(program, space, j)
-    move = space.work[0, : space.rank[0]]
-    _solve_upper(space.factor, move)
-    resolution = (_ROOT_FLOOR if len(program.root) else _GRAM_FLOOR) * program.norms[j]
-    space.side[j] = math.copysign(1.0, space.point[j] if space.point[j] else direction)
-    own = abs(_end(program, j, space.side[j], direction) - space.point[j])
-    nearest = own
-    for k in range(len(move)):
-        i = space.order[k]
-        move[k] *= -direction if abs(move[k]) * program.norms[i] > _NEGLIGIBLE_MOVE * program.norms[j] else 0.0
+    direction, pivot, move = math.copysign(1.0, violation), _project(qp, j), qp.work
+    solve_upper(qp.factor, qp.stride, move, qp.rank[0])
+    resolution = (_ROOT_FLOOR if qp.root else _GRAM_FLOOR) * qp.norms[j]
+    qp.side[j] = math.copysign(1.0, qp.point[j] if qp.point[j] else direction)
+    nearest = own = abs(_end(qp, j, direction) - qp.point[j])
+    for k in range(qp.rank[0]):
+        i = qp.order[k]
+        move[k] *= -direction if abs(move[k]) * qp.norms[i] > _NEGLIGIBLE_MOVE * qp.norms[j] else 0.0
         if move[k]:
-            nearest = min(nearest, (_end(program, i, space.side[i], move[k]) - space.point[i]) / move[k])
+            nearest = min(nearest, (_end(qp, i, move[k]) - qp.point[i]) / move[k])
     if not nearest * max(pivot, resolution) ** 2 < abs(violation):
         return False
-    length = _advance(program, space, move, own)
-    _shift(program, space, j, direction, length, length == own)
+    length = _advance(qp, move, own)
+    _shift(qp, j, direction, length, length == own)
     if length < own:
-        _append(program, space, j, direction)
+        append(qp, j, direction)
     return True
 
 
-@linked
-def _update_residual(program: QuadraticProgram, space: Workspace) -> float:
+@procedure
+def _update_residual(qp: QuadraticProgram) -> float:
     """Returns the residual's rounding error, on unit-norm columns."""
-    keep_small()
-    residual, image, size = space.residual, space.work[0, : program.root.shape[1]], 0.0
-    for i in range(len(image)):
-        image[i] = 0.0
-    for j in range(len(residual)):
-        residual[j] = program.gradient[j] + (0.0 if len(program.root) else program.ridge[j] * space.step[j])
-    for j in range(len(residual)):
-        if space.step[j]:
-            size += abs(space.step[j]) * program.norms[j]
-            if len(program.root):
-                _add_multiple(image, space.step[j], program.root[j])
-            else:
-                _add_multiple(residual, space.step[j], program.matrix[j])
-    for j in range(len(program.root)):
-        residual[j] += _dot(image, program.root[j])
-    return STEP_ROUNDING * size
+    size, residual, step, image, moved, count = qp.size, qp.residual, qp.step, qp.work, 0.0, 0
+    gradient, ridge, norms, ridge_share = qp.gradient, qp.ridge, qp.norms, 0.0 if qp.root else 1.0
+    for j in range(size):
+        residual[j] = gradient[j] + ridge_share * ridge[j] * step[j]
+        moved, count = moved + abs(step[j]) * norms[j], count + (step[j] != 0.0)
+    if qp.root:
+        fill(image, 0.0, size)
+        for j in range(size):
+            add_multiple(image, step[j], qp.root + j * size, size * (step[j] != 0.0))
+        for j in range(size):
+            residual[j] += dot(image, qp.root + j * size, size)
+    elif count:
+        # While the matrix is in cache and most rows are needed, it is quicker to keep the sums in registers.
+        done = size & -STRIP if size <= _CACHED_SIZE and 3 * count > size else 0
+        for start in range(0, done, STRIP):
+            add_combination(residual + start, step, qp.matrix + start, qp.matrix_stride, size)
+        for j in range(done, size if done else 0):
+            residual[j] += dot(step, qp.matrix + j * qp.matrix_stride, size)
+        for j in range(0 if done else size):
+            add_multiple(residual, step[j], qp.matrix + j * qp.matrix_stride, size * (step[j] != 0.0))
+    return STEP_ROUNDING * moved
 
 
-@linked
-def _worst_violator(program: QuadraticProgram, space: Workspace, tolerance: float) -> tuple[int, float]:
+@helper
+def violations(qp: QuadraticProgram, j: int) -> tuple[float, float]:
+    """How fast the model falls as an inactive coefficient rises, and as it sinks."""
+    x, slope, lasso = qp.point[j], qp.residual[j], qp.lasso[j]
+    up = -slope - (lasso if x >= 0.0 else -lasso) if x < qp.upper[j] else -math.inf
+    return up, slope + (lasso if x > 0.0 else -lasso) if x > qp.lower[j] else -math.inf
+
+
+@procedure
+def _worst_violator(qp: QuadraticProgram, tolerance: float) -> tuple[int, float]:
     """The inactive coefficient with the largest KKT violation, or −1, and that violation, signed by its direction."""
-    keep_small()
     worst, worst_violation, worst_score = -1, 0.0, tolerance
-    for j in range(len(space.point)):
-        if space.role[j] == INACTIVE:
-            x, slope, lasso = space.point[j], space.residual[j], program.lasso[j]
-            up = -slope - (lasso if x >= 0.0 else -lasso) if x < program.upper[j] else 0.0
-            down = slope + (lasso if x > 0.0 else -lasso) if x > program.lower[j] else 0.0
-            if max(up, down) > worst_score * program.norms[j] and max(up, down) > 0.0:
+    for j in range(qp.size):
+        if qp.role[j] == INACTIVE:
+            up, down = violations(qp, j)
+            if max(up, down) > worst_score * qp.norms[j] and max(up, down) > 0.0:
                 worst, worst_violation = j, up if up > down else -down
                 # A later one must be worse by more than rounding, so that of equal columns the first always enters.
-                worst_score = min(max(up, down) / program.norms[j] * (1 + 1e-9) + tolerance, 1e300)
+                worst_score = min(max(up, down) / qp.norms[j] * (1 + 1e-9) + tolerance, 1e300)
     return worst, worst_violation
 
 
-@linked
-def _begin(program: QuadraticProgram, space: Workspace) -> None:
-    """Start from θ, with whichever coefficients of the last active set are still off their kinks and bounds."""
-    keep_small()
-    for j in range(len(space.point)):
-        space.point[j], space.step[j], space.side[j] = program.theta[j], 0.0, math.copysign(1.0, program.theta[j])
-        space.role[j] = INACTIVE
-    for k in range(space.rank[0] - 1, -1, -1):
-        j = space.order[k]
-        space.role[j] = ACTIVE
-        if not program.lower[j] < program.theta[j] < program.upper[j] or (
-            program.theta[j] == 0.0 and program.lasso[j] > 0.0
-        ):
-            _drop(space, k)
+@helper
+def is_free(qp: QuadraticProgram, j: int) -> bool:
+    """Whether θⱼ is off its kink and its bounds."""
+    return qp.lower[j] < qp.theta[j] < qp.upper[j] and (qp.theta[j] != 0.0 or qp.lasso[j] == 0.0)
 
 
-def _minimise(program: QuadraticProgram, space: Workspace, afresh: bool, tolerance: float, changes: int) -> int:
-    """Make up to about this many changes. A violation below `tolerance`, on a unit-norm column, is rounding."""
-    keep_small()
+@procedure
+def minimise(qp: QuadraticProgram, afresh: bool, tolerance: float, changes: int) -> int:
+    """Make up to about this many changes. A violation below `tolerance`, on a unit-norm column, is rounding.
+
+    To begin afresh is to start from θ, with whichever coefficients of the last active set are still free.
+    """
     if afresh:
-        _begin(program, space)
-    rounding, in_fixed_order = _update_residual(program, space), False
+        for j in range(qp.size):
+            qp.point[j], qp.step[j], qp.role[j] = qp.theta[j], 0.0, INACTIVE
+            qp.side[j] = math.copysign(1.0, qp.theta[j])
+        for k in range(qp.rank[0] - 1, -1, -1):
+            qp.role[qp.order[k]] = ACTIVE
+            if not is_free(qp, qp.order[k]):
+                _drop(qp, k)
+    rounding, in_fixed_order = _update_residual(qp), False
     for _ in range(changes):
         if not in_fixed_order:
-            in_fixed_order = _descend(program, space)
+            in_fixed_order = _descend(qp)
             continue
-        rounding = _update_residual(program, space)
-        for added in range(4 + space.rank[0] // 8):
-            j, violation = _worst_violator(program, space, tolerance + rounding)
+        rounding = _update_residual(qp)
+        for added in range(4 + qp.rank[0] // 8):
+            j, violation = _worst_violator(qp, tolerance + rounding)
             if j < 0 and added == 0:
                 return SOLVED
-            if j >= 0 and _append(program, space, j, violation):
+            if j >= 0 and append(qp, j, violation):
                 in_fixed_order = False
                 continue
             if added == 0:
-                if _exchange(program, space, j, violation):
-                    rounding, in_fixed_order = _update_residual(program, space), False
-                elif len(program.root) or program.norms[j] == 0.0:
-                    space.role[j] = FLAT
+                if _exchange(qp, j, violation):
+                    rounding, in_fixed_order = _update_residual(qp), False
+                elif qp.root or qp.norms[j] == 0.0:
+                    qp.role[j] = FLAT
                 else:
                     return IMPRECISE
             break
     return UNFINISHED
 
 
-minimise = Kernel(_minimise)
+@Kernel
+def minimise_program(program: Array, afresh: bool, tolerance: float, changes: int) -> int:
+    return minimise(program_at(start_of(program)), afresh, tolerance, changes)
 
 
 @Kernel
-def solve_on_active(space: Workspace, x: Array) -> None:
-    _solve_transposed(space.factor, x)
-    _solve_upper(space.factor, x)
+def solve_on_active(factor: Array, x: Array) -> None:
+    solve_transposed(start_of(factor), len(factor), start_of(x), len(x))
+    solve_upper(start_of(factor), len(factor), start_of(x), len(x))

@@ -13,9 +13,12 @@ RESOLUTION = 1e-13
 LEAST_EIGENVALUE = 1e-10
 # A term with less than this share of the cost has vanished. It is ten times the default `tol`, so a fit can stop there.
 VANISHED = 1e-9
+# A smaller margin along a direction, relative to its row's norm or to the largest, is rounding: RESOLUTION times 10⁴.
+LEVEL = 1e-9
 # On a linear tail, a loss this many times the typical one is a far outlier, such as a fill value for missing data.
 FAR_OUTLIER = 1e4
 STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
+CLEARANCE = 1 + 1e-9  # far above the rounding of λmax, so that no coefficient enters at a path's first penalty
 ARMIJO = 1e-4  # the usual c₁ (Nocedal and Wright, section 3.1)
 
 
@@ -37,7 +40,6 @@ def residual_norm(cost: float, rounding: float) -> float:
     return math.sqrt(2 * cost + rounding)
 
 
-@helper
 def is_polished(decrement: float, last_decrement: float, cost: float, rounding: float) -> bool:
     """Whether the gradient is within its rounding, or a Newton step has gained under two digits."""
     return decrement <= RESOLUTION**2 * cost + rounding or decrement > last_decrement / 100

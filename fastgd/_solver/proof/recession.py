@@ -14,11 +14,11 @@ from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.kernels.tolerances import LEVEL
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.cholesky import Cholesky
 
 _FEW_PARAMETERS = 300  # whose null space takes some milliseconds
-_LEVEL = 1e-9  # a smaller margin, relative to its row's norm or to the largest, is rounding: RESOLUTION times 10⁴
 _LEAST_GAIN = 1e-5  # of the linear programme, on margins of at most 1: a hundred times its feasibility tolerance
 _LEAST_EFFECT = 1e-6  # of a direction on unit-norm columns, for a projection: the root of the Schur complement's pivot
 _MAX_STEPS = 1000  # of a projection, as `fit` has iterations by default
@@ -63,9 +63,9 @@ def _by_projection(objective: Objective, terms: Dataset, side: Array) -> Array |
     for _ in range(_MAX_STEPS):
         if (norm := math.sqrt(point * squares @ point)) <= _LEAST_EFFECT:
             return None
-        if top > _LEAST_EFFECT * norm and math.sqrt(total) <= _LEVEL * top:
+        if top > _LEAST_EFFECT * norm and math.sqrt(total) <= LEVEL * top:
             return point
-        if max(top, math.sqrt(total)) <= _LEVEL * norm:
+        if max(top, math.sqrt(total)) <= LEVEL * norm:
             # It moves no term, so any multiple of it can be added: the bounds that it leaves behind hold nothing back.
             is_free = side * point * np.sqrt(squares) > _LEAST_EFFECT * norm
             return _by_projection(objective, terms, side * ~is_free) if is_free.any() else None
@@ -75,7 +75,7 @@ def _by_projection(objective: Objective, terms: Dataset, side: Array) -> Array |
         direction, earlier = direction if direction @ gradient < 0 else -gradient * inverse, gradient
         curvature = terms.reduce(_curvature, *map(objective.by_output, (point, direction)))
         step = -(gradient @ direction) / (curvature + (side * point < 0) * direction * squares @ direction) * direction
-        while (found := violation(point + step))[0] > total and abs(step).max() > _LEVEL * abs(point).max():
+        while (found := violation(point + step))[0] > total and abs(step).max() > LEVEL * abs(point).max():
             step /= 2  # other terms have come into play
         point, (total, gradient, top) = point + step, found
     raise UndecidedError
@@ -113,7 +113,7 @@ def _by_linear_programme(objective: Objective, terms: Dataset) -> Array | None:
     )
     basis[:, entries], scale[entries] = null_space, factor.scale * narrow.unpenalised
     falls, rises = objective.penalty.recession()
-    limits = np.where(abs(basis) > _LEVEL * scale, basis * (rises * 1.0 - falls), 0.0)[:, falls != rises].T
+    limits = np.where(abs(basis) > LEVEL * scale, basis * (rises * 1.0 - falls), 0.0)[:, falls != rises].T
     amounts = _rising_combination(np.concatenate(terms.reduce(_vanished_margins, basis, scale)), limits)
     return None if amounts is None else amounts @ basis
 
@@ -134,7 +134,7 @@ def _vanished_margins(terms: Rows, directions: Array, scale: Array) -> list[Arra
     for part, block in passes.dense_blocks(terms, picks):
         moves, y = directions.reshape(len(directions), *shape) @ block.T, terms.y[picks[part]]
         margins = np.stack([terms.family.margins(move, y) for move in moves], axis=-1)
-        rounding = _LEVEL * abs(block) @ scale.reshape(shape).max(axis=0)
+        rounding = LEVEL * abs(block) @ scale.reshape(shape).max(axis=0)
         found.append(np.where(abs(margins) > rounding[:, None] * is_inexact, margins, 0.0)[vanished[:, picks[part]]])
     return found
 

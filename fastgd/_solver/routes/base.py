@@ -9,6 +9,7 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Dataset
 from fastgd._penalties import Penalty
+from fastgd._solver.kernels import state
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.search.loop import Search
@@ -29,7 +30,7 @@ class Job(NamedTuple):
     data: Dataset
     purpose: Purpose
     is_smooth: bool  # without L1 or bounds
-    is_ridge: bool  # smooth, with L2 on every feature
+    has_ridge: bool  # on every feature
     allows_compiled: bool = False  # which reports no step until it has finished
     least_rows: int | None = None  # of any group, if the rows are in groups
     new_columns: int = 0  # that a working set has gained
@@ -39,14 +40,14 @@ class Job(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, purpose: Purpose, l1: float, l2: float, allows_compiled: bool = False) -> Self:
         is_smooth, weights = problem.is_smooth(l1), problem.kept(problem.spec.weights)
-        is_ridge = is_smooth and l2 > 0 and bool(weights if isinstance(weights, float) else np.all(weights))
-        return cls(problem.reduced, purpose, is_smooth, is_ridge, allows_compiled)
+        has_ridge = l2 > 0 and bool(weights if isinstance(weights, float) else np.all(weights))
+        return cls(problem.reduced, purpose, is_smooth, has_ridge, allows_compiled)
 
     @classmethod
     def within(cls, objective: Objective, purpose: Purpose, **details: Any) -> Self:
         """For a problem that a route has posed."""
-        is_smooth = objective.penalty.is_smooth
-        return cls(objective.data, purpose, is_smooth, is_smooth and not objective.has_unpenalised_features, **details)
+        has_ridge = bool(objective.by_output(objective.penalty.ridge)[:, 1:].all())
+        return cls(objective.data, purpose, objective.penalty.is_smooth, has_ridge, **details)
 
 
 class Optima(NamedTuple):
@@ -58,13 +59,63 @@ class Optima(NamedTuple):
     gaps: Array  # infinite where θ is not proven optimal
 
 
-class Solutions(NamedTuple):
-    """From the compiled solver, with a row for each group."""
+class Batch(NamedTuple):
+    """Jobs for the compiled solver. Each is solved for each penalty in turn, until one fails."""
 
-    theta: Array  # with θ₀, on the uncentred features
-    status: Array  # an index into `kernels.newton.STATUSES`
-    iterations: Array
-    costs: Array  # J at the start and after each iteration, and then padding
+    rows: Any
+    spec: Specification
+    penalties: Array  # a row of l1 and l2 for each
+    tol: float
+    max_iter: int
+    jobs: Array  # a row for each, as `kernels.state` lays it out
+    starts: Array  # a flat θ for each, with θ₀. A cold one is only the intercepts that would suit it without offsets.
+    polishes: bool = True  # whether to solve small ones to rounding
+    order: Array | None = None  # of the rows, which the jobs' spans refer to
+
+    @classmethod
+    def of(
+        cls, rows: Any, spec: Specification, l1: float, l2: float, tol: float, max_iter: int, start: Array | None
+    ) -> Self:
+        """All the rows, for each target."""
+        count, start = rows.n_targets, rows.family.link(rows.targets.mean) if start is None else start
+        jobs = np.array([(0, rows.shape[0], 0, 0, k, 1) for k in range(count)], float)
+        return cls(rows, spec, np.array([(l1, l2)]), tol, max_iter, jobs, start.reshape(count, -1))
+
+
+def new_jobs(first: Array | int, rows: Array | int, count: int) -> Array:
+    jobs = np.zeros((count, state.JOB_SIZE))
+    jobs[:, state.FIRST], jobs[:, state.ROWS], jobs[:, state.MULTIPLE] = first, rows, 1.0
+    return jobs
+
+
+class Solutions(NamedTuple):
+    """Of some of a batch's jobs and penalties, which are the first two axes of each array."""
+
+    jobs: Array | slice
+    penalties: slice
+    records: Array
+    call: Any  # the `compiled.Call` that made them
+
+    def whole(self, field: int) -> Array:
+        """The STATUS, ITERATIONS or PASSES."""
+        return self.records[..., field].astype(np.intp)
+
+    @property
+    def costs(self) -> Array:
+        """J at the start and after each iteration, and then padding."""
+        return self.records[..., state.COSTS : state.THETA]
+
+    @property
+    def theta(self) -> Array:
+        """With a row for each output, and θ₀, on the uncentred features."""
+        return self._vectors()[:, :, 0]
+
+    @property
+    def gradient(self) -> Array:
+        return self._vectors()[:, :, 1]
+
+    def _vectors(self) -> Array:
+        return self.records[..., state.THETA :].reshape(len(self.records), -1, 2, *self.call.shape)
 
 
 class Sharing:
@@ -91,21 +142,17 @@ class Route(abc.ABC):
     """
 
     hessian: Any = None  # a dense one of all the rows, if the route keeps one
+    spectrum: Any = None  # a `RowSpectrum`, if `solve_penalties` has made one
     has_cheap_proof = True
+    most_rows = 0  # of a job that `solve_batch` takes
 
     @abc.abstractmethod
     def run(self, search: Search) -> str:
         """Start the search if it has no point yet, take it as far as it will go, and return the status."""
 
-    def solve_small(
-        self, rows: Any, spec: Specification, l2: float, tol: float, max_iter: int, start: Array | None
-    ) -> Solutions | None:
-        """A proven answer from one compiled call."""
-        return None
-
-    def solve_groups(self, groups: Any, spec: Specification, l2: float, tol: float, max_iter: int) -> None:
-        """The same for each of the `compiled.Groups` that is small enough."""
-        return
+    def solve_batch(self, batch: Batch) -> Iterable[Solutions]:
+        """From compiled calls, each of which is short enough to show progress after it."""
+        return ()
 
     def solve_penalties(self, objective: Objective, penalties: Iterable[Penalty], tol: float) -> Optima | None:
         """One step to each optimum, without a search."""

@@ -1,23 +1,26 @@
 """The choice of a route. It depends on shapes, never on values or timings, so a call repeats bit for bit."""
 
 from fastgd._data import Dataset, Rows
-from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.dense import Dense
 from fastgd._solver import cost_model
 from fastgd._solver.cost_model import FIRST_HESSIAN, QUICK, WHOLE_GRAM, affords_gram, fits, in_passes, of_hessian
 from fastgd._solver.routes.base import Job, Route
-from fastgd._solver.routes.compiled import Compiled
+from fastgd._solver.routes.compiled import RESIDENT_VALUES, Compiled
 from fastgd._solver.routes.least_squares import Gram
 from fastgd._solver.routes.lock_step import LockStep
 from fastgd._solver.routes.matrix_free import MatrixFree
-from fastgd._solver.routes.newton import Elimination, Newton
+from fastgd._solver.routes.newton import Dual, Elimination, Newton
 from fastgd._solver.routes.row_space import RowSpace
 from fastgd._solver.routes.sampled import Sampled, fewest_rows, sample_for
 from fastgd._solver.routes.working_set import WorkingSet
 
-# The compiled solver's limits on p, m·p and m·p². Beyond them the general routes win: they have threads.
-_MAX_PARAMETERS, _MAX_ELEMENTS, _MAX_PRODUCTS = 160, 1 << 19, 1 << 24
-_ITERATED = 4  # times the last two, for a loss that costs the general routes a Hessian at each step
+# The compiled solver's limits. Past these parameters LAPACK and working sets win, and past these values of X, which are
+# far more than a cache holds, the passes that read X in place. Few rows need only their own span, not a wide Hessian.
+_MAX_PARAMETERS, _MAX_WIDE_PARAMETERS, _MAX_VALUES = 320, 160, 1 << 25
+_MAX_ITERATED_ROWS = 200_000  # with more, a copied sample and the general solver's leaner pass repay its Python
+_MAX_CLASSES = 8  # each pair of them costs a Gram matrix
+# In all its Gram matrices, which the general solver would share among targets. That takes it a few milliseconds.
+_MAX_UNSHARED_PRODUCTS = 1 << 27
 
 
 def choose(job: Job) -> Route:
@@ -44,14 +47,20 @@ def choose(job: Job) -> Route:
 
 
 def _most_compiled_rows(job: Job) -> int:
-    """The compiled solver takes a dense X, a built-in loss of one score, and at most a ridge."""
-    data, family, p = job.data, job.data.family, job.data.shape[1] + 1
-    if not job.is_smooth or family.is_coupled or not family.is_trusted or p > _MAX_PARAMETERS:
+    """The compiled solver takes a dense X in memory, and a built-in loss."""
+    data, family, (m, n) = job.data, job.data.family, job.data.shape
+    if type(data) is not Rows or type(data.matrix) is not Dense or not family.is_trusted:
         return 0
-    if type(data) is not Rows or type(data.matrix) is not Dense:
+    outputs = data.outputs
+    if (size := outputs * (n + 1)) > _MAX_PARAMETERS or (size > _MAX_WIDE_PARAMETERS and 2 * m < n):
         return 0
-    room = 1 if family.is_quadratic else _ITERATED
-    return min(room * _MAX_ELEMENTS // (p + LANES), room * _MAX_PRODUCTS // (p * p))
+    if outputs > 1:
+        return 0 if data.has_offset or outputs > _MAX_CLASSES else RESIDENT_VALUES // (size + outputs * outputs)
+    if family.is_quadratic and data.n_targets > 1:
+        return _MAX_UNSHARED_PRODUCTS // data.n_targets // (size + 8) ** 2
+    shares_passes = data.n_targets > 1 or (family.is_quadratic and job.purpose == "path")
+    most = (RESIDENT_VALUES if shares_passes else _MAX_VALUES) // (size + 8)
+    return most if family.is_quadratic else min(most, _MAX_ITERATED_ROWS)
 
 
 def _repays_a_gram(job: Job) -> bool:
@@ -64,6 +73,10 @@ def _repays_a_gram(job: Job) -> bool:
 
 def _for_working_set(job: Job) -> Route:
     data, size = job.data, cost_model.parameters(job.data)
+    m, n = data.shape
+    is_dense = type(data) is Rows and type(data.matrix) is Dense and data.outputs == 1
+    if job.has_ridge and is_dense and n > max(m, cost_model.SCREENED) and cost_model.of_row_space(data) <= QUICK:
+        return Dual(Newton() if job.has_room else MatrixFree())
     if not job.has_room:
         return MatrixFree()
     seconds = cost_model.of_active_set(size, job.new_columns * data.outputs) + (not job.has_hessian) * of_hessian(data)
@@ -91,7 +104,7 @@ def _in_place(job: Job) -> Route:
     dense = kind(share, is_copied, Newton(), choose) if share < 1 else exact
     # Softmax's Hessian takes a Gram matrix for each pair of classes, and the Kronecker preconditioner one in all. With
     # every feature under L2, the duality gap needs no exact Hessian.
-    if job.is_ridge and cost_model.affords_kronecker(data) and not is_copied:
+    if job.is_smooth and job.has_ridge and cost_model.affords_kronecker(data) and not is_copied:
         return MatrixFree(dense, cost_model.HESSIANS_A_FIT * passes)
     return dense
 

@@ -1,36 +1,30 @@
-"""Small dense problems, one or many, each solved in one compiled call.
+"""Dense problems of about a cache's size or less, one or many, solved in compiled calls.
 
-The kernel centres its own copy of the rows. The general routes' preparation alone would take longer than it does.
+The kernel centres the rows for itself. The general routes' preparation alone would often take longer than it does.
 """
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fastgd._base.arithmetic import round_up
-from fastgd._base.types import Array, read_only
-from fastgd._data import Rows
-from fastgd._data.in_memory import ABSENT
+from fastgd._base.arithmetic import round_up, slices
+from fastgd._base.types import Array
 from fastgd._jit import threads
-from fastgd._jit.simd.vectors import LANES
-from fastgd._solver.kernels import newton
-from fastgd._solver.problem import Specification
-from fastgd._solver.routes.base import Chooser, Job, Purpose, Route, Solutions
+from fastgd._jit.structs import words
+from fastgd._matrices.kernels.strips import PACK
+from fastgd._solver.kernels import jobs as kernel
+from fastgd._solver.kernels import proximal, state
+from fastgd._solver.kernels.state import THETA
+from fastgd._solver.routes.base import Batch, Chooser, Job, Purpose, Route, Solutions
 from fastgd._solver.search.loop import Search
 
-_BATCH_PRODUCTS = 1 << 22  # in the Hessians of a batch of groups: few enough to share out, and to notice Ctrl-C
-_IN_ORDER = read_only(np.empty(0, np.intp))
-
-
-class Groups(NamedTuple):
-    rows: Rows
-    order: Array  # the rows, group by group
-    spans: Array  # where each group starts and stops in that
-    means: Array  # of y
-    report: Callable[[Array, Solutions], None]  # takes some groups and their solutions
+RESIDENT_VALUES = 1 << 21  # 16 MB: up to these, a job's rows are copied once, and otherwise afresh for each pass
+_POLISHED_PRODUCTS = 1 << 21  # a problem is small, and solved to rounding, if m·(p + 8)² is at most this
+# A call takes about a tenth of a second at most, so that progress shows and Ctrl-C is heard. Its records take 2 MB.
+_CALL_VALUES, _CALL_RECORDS = 1 << 26, 1 << 18
+_SPARE = state.SHARED_SIZE + state.LINE  # with room to align the memory
+_SPANS = slice(state.ROWS, state.TEST_ROWS + 1, state.TEST_ROWS - state.ROWS)
 
 
 class Compiled(Route):
@@ -44,64 +38,96 @@ class Compiled(Route):
         self.fallback = self.fallback or self.choose(Job.within(search.objective, self.purpose))
         return self.fallback.run(search)
 
-    def solve_small(
-        self, rows: Rows, spec: Specification, l2: float, tol: float, max_iter: int, start: Array | None
-    ) -> Solutions | None:
-        m, records = rows.shape[0], np.zeros((1, newton.THETA + rows.shape[1] + 1))
-        records[0, newton.ROWS] = m
-        if start is not None:
-            records[0, newton.THETA :] = start
-        elif spec.fit_intercept:
-            records[:, newton.THETA] = rows.family.link(rows.targets.mean)
-        solutions = _solve(_task(rows, spec, l2, tol, max_iter, start is not None, _IN_ORDER), records, m)
-        if solutions.status[0] == newton.UNPROVEN:
-            return None
-        rows.counter.passes += 1
-        return solutions
+    def solve_batch(self, batch: Batch) -> Iterable[Solutions]:
+        if len(batch.jobs) == 1 and (len(batch.penalties) == 1 or batch.rows.family.is_quadratic):
+            return (_solve(batch, slice(None), slice(0, len(batch.penalties))),)
+        return self._solve_in_parts(batch)
 
-    def solve_groups(self, groups: Groups, spec: Specification, l2: float, tol: float, max_iter: int) -> None:
-        rows, firsts, sizes = groups.rows, groups.spans[:, 0], np.diff(groups.spans)[:, 0]
-        task = _task(rows, spec, l2, tol, max_iter, False, groups.order)
-        chosen = np.flatnonzero(sizes <= self.most_rows)
-        work = (sizes[chosen] + 32).cumsum() * (rows.shape[1] + 4) ** 2
-        batches = np.split(chosen, np.flatnonzero(np.diff(work // _BATCH_PRODUCTS)) + 1)
-        intercepts = rows.family.link(groups.means) * spec.fit_intercept
-
-        def solve(batch: Array) -> Solutions:
-            records = np.zeros((len(batch), newton.THETA + rows.shape[1] + 1))
-            records[:, [newton.FIRST, newton.ROWS, newton.THETA]] = np.c_[
-                firsts[batch], sizes[batch], intercepts[batch]
-            ]
-            return _solve(task, records, int(sizes[batch].max()))
-
-        pool = ThreadPoolExecutor(threads.count_for(int(work[-1]) // 16, rows.n_threads))
-        try:
-            for batch, solutions in zip(batches, pool.map(solve, batches), strict=True):
-                groups.report(batch, solutions)
-        finally:  # on Ctrl-C, drop the batches that have not begun
-            pool.shutdown(cancel_futures=True)
+    def _solve_in_parts(self, batch: Batch) -> Iterator[Solutions]:
+        size, count = batch.rows.outputs * (batch.rows.shape[1] + 1), len(batch.penalties)
+        values = (batch.jobs[:, state.ROWS] + 4 * size) * (size + 16) * (1 + size / 64)  # in a pass and a Hessian
+        # Least squares reads its rows once for all the penalties.
+        step = count if batch.rows.family.is_quadratic else int(_CALL_VALUES // values.max()) + 1
+        shares = min(step, count) * np.maximum(values / _CALL_VALUES, (THETA + 2 * size) / _CALL_RECORDS)
+        calls = np.minimum(shares, 1 / threads.available()).cumsum() // (1 + 1e-9)
+        for jobs in np.split(np.arange(len(values)), np.flatnonzero(np.diff(calls)) + 1):
+            starts = batch.starts[jobs]
+            for penalties in slices(count, step):
+                part = batch._replace(jobs=batch.jobs[jobs], starts=starts, penalties=batch.penalties[penalties])
+                found = _solve(part, jobs, penalties)
+                batch.jobs[jobs, state.MULTIPLE] = part.jobs[:, state.MULTIPLE]
+                yield found
+                goes_on = np.isin(found.whole(state.STATUS)[:, -1], (state.OPTIMAL, state.OPEN))
+                if penalties.stop == count or not goes_on.any():
+                    break
+                jobs, starts = jobs[goes_on], found.theta[goes_on, -1].reshape(-1, size)
 
 
-def _task(rows: Rows, spec: Specification, l2: float, tol: float, max_iter: int, is_warm: bool, order: Array) -> Any:
-    X, family, (m, n) = rows.matrix.operand, rows.family, rows.shape
-    values, row_stride, column_stride = (X.ravel(), n, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, m)
-    weights = ABSENT if rows.weights is None else read_only(rows.weights)
-    offset = ABSENT if rows.offset is None else read_only(rows.offset[0])
-    ridge = np.empty(n + 1)
-    ridge[:n], ridge[n] = l2 * spec.weights, family.parameter
-    low, high = family.target_range if family.saturates else (math.nan, math.nan)
-    return newton.Task(
-        values, row_stride, column_stride, read_only(rows.y), weights, offset, order, ridge,
-        family.forms.pointwise.address, family.is_quadratic, low, high,
-        spec.standardize, spec.fit_intercept, is_warm, tol, min(max_iter, newton.MAX_ITERATIONS),
-    )  # fmt: skip
+def _solve(batch: Batch, which_jobs: Array | slice, which_penalties: slice) -> Solutions:
+    rows, y, offset, starts = batch.rows, batch.rows.y, batch.rows.offset, batch.starts
+    if rows.n_targets > 1:  # only these targets are copied
+        targets = batch.jobs[:, state.TARGET].astype(np.intp)
+        y, batch.jobs[:, state.TARGET] = y[targets], np.arange(len(targets))
+        offset = offset if offset is None or len(offset) == 1 else offset[targets]
+    call = Call(batch, offset)
+    if rows.outputs > 1:  # under softmax these columns are made to sum to 0 over the classes
+        gauge = np.r_[True, call.is_smooth | (np.broadcast_to(batch.spec.weights, rows.shape[1]) == 0)]
+        starts = _balanced(starts.reshape(len(starts), rows.outputs, -1), gauge)
+    records = call.run(rows.matrix.operand, np.ascontiguousarray(y, float), batch.penalties, starts)
+    found = Solutions(which_jobs, which_penalties, records, call)
+    if rows.outputs > 1:
+        found.theta[:] = _balanced(found.theta, gauge)
+    return found
 
 
-def _solve(task: newton.Task, records: Array, longest: int) -> Solutions:
-    """Each record gives its span of rows, and in θ its start: unless that is warm, the link of its mean of y."""
-    # An odd number of vectors in each stride keeps the columns out of the same cache sets.
-    width, stride = round_up(records.shape[1] - newton.THETA, LANES), (-(-longest // LANES) | 1) * LANES
-    memory = np.empty((width + newton.SAMPLE_VECTORS) * stride + (width + newton.PARAMETER_VECTORS + 1) * width)
-    newton.solve_groups(task, records, memory, stride)
-    codes = records[:, newton.STATUS : newton.COSTS].astype(np.intp)
-    return Solutions(records[:, newton.THETA :], codes[:, 0], codes[:, 1], records[:, newton.COSTS : newton.THETA])
+@np.errstate(all="ignore")
+def _balanced(theta: Array, gauge: Array) -> Array:
+    return theta - theta.mean(axis=-2, keepdims=True) * gauge[: theta.shape[-1]]
+
+
+class Call:
+    """The kernel's arguments, apart from X, y, the penalties and the starts. Of those it depends only on the shapes."""
+
+    def __init__(self, batch: Batch, offset: Array | None) -> None:
+        rows, spec, self.jobs = batch.rows, batch.spec, batch.jobs
+        X, family, outputs, (m, n) = rows.matrix.operand, rows.family, rows.outputs, rows.shape
+        longest, count = int(batch.jobs[:, _SPANS].max()), len(batch.penalties)
+        self.shape, self.n_threads = (outputs, n + 1), rows.n_threads
+        self.records = len(batch.jobs), count, THETA + 2 * outputs * (n + 1)
+
+        is_cached = longest * (n + 1) <= RESIDENT_VALUES
+        is_resident = is_cached and not family.is_quadratic
+        is_long = X.size > RESIDENT_VALUES and batch.order is None and not X.flags.c_contiguous
+        self.layout = state.lay_out(round_up(longest, 128), n + 1, outputs, is_resident, is_long)
+        # Threads take whole jobs while each job's copy is small, and otherwise share out its rows.
+        self.most_slots = len(batch.jobs) if is_cached else 1
+        self.values = longest * (n + 17) * outputs * (self.most_slots * count if self.most_slots > 1 else 1)
+
+        options = None
+        if spec.bounds or np.ndim(spec.weights) or spec.weights != 1:
+            options = np.empty((3, n))
+            options[0], (options[1], options[2]) = spec.weights, spec.bounds or (-math.inf, math.inf)
+        self.is_smooth = spec.bounds is None and not (batch.penalties[0, 0] and (options is None or options[0].any()))
+        loss, gaps, parameter, low, high = family.row_forms(outputs)
+        self.task = state.Task(
+            pack=PACK[X.itemsize].address, X=None, y=None, weights=rows.weights, offsets=offset, order=batch.order,
+            row_stride=X.strides[0] // X.itemsize, column_stride=X.strides[1] // X.itemsize, n=n,
+            one=spec.fit_intercept, target_stride=m, offset_stride=0 if offset is None or len(offset) == 1 else m,
+            jobs=len(batch.jobs), penalties=count, column_options=options, standardize=spec.standardize,
+            loss=loss, gaps=gaps, parameter=parameter, low=low, high=high,
+            is_quadratic=family.is_quadratic, has_linear_tails=family.has_linear_tails,
+            active_set=0 if self.is_smooth else proximal.STEP.address, is_warm=batch.starts.shape[1] > outputs,
+            polished_products=_POLISHED_PRODUCTS * batch.polishes,
+            tol=batch.tol, max_iter=min(batch.max_iter, state.MAX_ITERATIONS), team=0,
+        )  # fmt: skip
+        self.words = words(self.task)
+
+    def run(self, X: Array, y: Array, penalties: Array, starts: Array) -> Array:
+        """Returns the records."""
+        workers = threads.count_for(self.values, self.n_threads)
+        slots, records = min(workers, self.most_slots), np.zeros(self.records)
+        memory, addresses = np.empty(slots * self.layout.size + _SPARE), (X.ctypes.data, y.ctypes.data)
+        arrays = self.words, self.layout.template, self.jobs, penalties, starts.flatten(), records, memory
+        with threads.running_on(workers):
+            kernel.solve(threads.team_of(workers), slots, *addresses, *arrays)
+        return records

@@ -1,7 +1,7 @@
 """Least squares from one pass. The cost is a quadratic, so its Gram matrix gives its value and gradient anywhere."""
 
 import copy
-import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -170,9 +170,13 @@ class FoldGrams:
         data.counter.passes += 1
         is_all_read = data.reduce(_has_weight_throughout, combine=min)
         self.grams = [centred_gram(folds.counted(data, test), self.intercept, is_all_read) for test in tests]
+        nothing = np.zeros_like(self.grams[0][0]), 0.0
+        self._before = list(itertools.accumulate(self.grams, add_parts, initial=nothing))
+        self._after = list(itertools.accumulate(self.grams[::-1], add_parts, initial=nothing))[::-1]
 
     def total(self, without: int | None = None) -> tuple[Array, float]:
-        return functools.reduce(add_parts, (gram for k, gram in enumerate(self.grams) if k != without))
+        """From running sums both ways. Subtracting a fold would leave rounding in a column that it alone has."""
+        return self._before[-1] if without is None else add_parts(self._before[without], self._after[without + 1])
 
     def equip(self, route: Gram, k: int, objective: Objective) -> None:
         route.expansion = Expansion(objective, self.intercept, *self.total(without=k))

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
+from fastgd._solver.hessians.implicit import RowsHessian
 from fastgd._solver.hessians.schur import BlockHessian
 from fastgd._solver.routes.base import Route
 from fastgd._solver.search.loop import Search
@@ -52,7 +53,7 @@ class Elimination(Newton):
     Columns too nearly collinear for that complement to resolve go to the `fallback`.
     """
 
-    kind = BlockHessian
+    kind: Any = BlockHessian
     seconds = staticmethod(cost_model.of_elimination)
 
     def __init__(self, fallback: Route | None) -> None:
@@ -64,3 +65,14 @@ class Elimination(Newton):
             return status
         search.reset_stall_counter()
         return self.fallback.run(search)
+
+
+class Dual(Elimination):
+    """For more features than rows, all under a ridge, with L1 or bounds too. Each step is found through its dual."""
+
+    kind = RowsHessian
+    seconds = staticmethod(cost_model.of_row_space)
+
+    def run(self, search: Search) -> str:
+        self.hessian = None  # a working set's last one had other columns
+        return super().run(search)

@@ -8,7 +8,7 @@ from a QR factorisation of Xᵀ is exact but for rounding.
 import abc
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,23 +16,24 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from fastgd._base.arithmetic import EPSILON, inverse_or_zero
-from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._data.in_memory import ABSENT
 from fastgd._matrices.base import Matrix
 from fastgd._matrices.dense import Dense
 from fastgd._matrices.kernels.moments import variance
-from fastgd._penalties import Ridge
+from fastgd._penalties import Penalty, Ridge
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.implicit import ImplicitHessian
-from fastgd._solver.kernels.newton import MAX_ITERATIONS, OPTIMAL
+from fastgd._solver.kernels.state import ITERATIONS, MAX_ITERATIONS, OPTIMAL, STATUS
 from fastgd._solver.kernels.tolerances import RESOLUTION, allowed_gap
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.problem import Specification
-from fastgd._solver.routes.base import Chooser, Job, Route, Sharing
+from fastgd._solver.routes.base import Batch, Chooser, Job, Optima, Route, Sharing
+from fastgd._solver.routes.row_spectrum import RowSpectrum, row_kernel
 from fastgd._solver.search.loop import Search
 
+_WORTH_A_SPECTRUM = 8  # penalties: an eigendecomposition costs about as much as so many reduced problems
 _INNER_SHARE = 0.25  # of `tol`, for the reduced problem. The check on X doubles its gap, and needs the other half.
 
 
@@ -109,13 +110,7 @@ class _Basis(abc.ABC):
 
 class _CholeskyBasis(_Basis):
     def _factorise(self) -> None:
-        # The kernel is centred below, so X need not be copied to centre it unless that would cancel digits.
-        centre, first = self.rows.unpadded_centre(), self.rows.matrix.dense_rows(self.live[[0, -1]])
-        is_shifted = np.square(centre * self.scale).sum() > np.square((first - centre) * self.scale).sum()
-        self.shift = np.zeros_like(centre) if is_shifted else centre
-        kernel = passes.row_gram(self.rows, self.live, self.scale, centre - self.shift)
-        if not np.isfinite(kernel).all():
-            raise ValueError(TOO_LARGE)
+        kernel, self.shift = row_kernel(self.rows, self.live, self.scale)
         # A pivot below 8ε of the largest entry is the rounding of the centring.
         resolution, self.means = 8 * EPSILON * kernel.diagonal().max(), kernel.mean(axis=0) * self.fit_intercept
         self.means -= self.means.mean()
@@ -167,6 +162,18 @@ class RowSpace(Route):
         self.basis: _Basis | None = None
         self.fallback: Route | None = None
 
+    def solve_penalties(self, objective: Objective, penalties: Iterable[Penalty], tol: float) -> Optima | None:
+        rows = objective.data
+        if not (isinstance(rows, Rows) and rows.family.is_quadratic and objective.penalty.ridge[1:].all()):
+            return None
+        if (
+            len(penalties := list(penalties)) < _WORTH_A_SPECTRUM
+            and not cost_model.of_factor(rows.shape[0]) < cost_model.SMALL
+        ):
+            return None
+        self.spectrum = RowSpectrum(objective, rows, penalties)
+        return self.spectrum.optima(tol)
+
     def share_targets(self, data: Dataset, first: Objective) -> Sharing:
         return _SharedBasis()
 
@@ -195,15 +202,16 @@ class RowSpace(Route):
 
         start = basis.project(objective.by_output(search.point.theta)) if search.has_started else None
         route = basis.route = basis.route or self.choose(Job.within(reduced, "in place", allows_compiled=True))
-        spec = Specification(reduced.fit_intercept, reduced.penalty.ridge[1:])
+        spec = Specification(reduced.fit_intercept, reduced.by_output(reduced.penalty.ridge)[0, 1:])
         first = reduced.baseline() if start is None else start
-        small = None if search.request else route.solve_small(basis.data, spec, 1.0, tol, MAX_ITERATIONS, first)
-        if small and small.status[0] == OPTIMAL:
-            theta, costs = small.theta[0], small.costs[0] * basis.data.targets.total_weight
+        batch = Batch.of(basis.data, spec, 0.0, 1.0, tol, MAX_ITERATIONS, first)
+        small = None if search.request else next(iter(route.solve_batch(batch)), None)
+        if small and small.whole(STATUS)[0, 0] == OPTIMAL:
+            theta, costs = small.theta[0, 0].ravel(), small.costs[0, 0] * basis.data.targets.total_weight
             if not search.has_started and (request := observe(costs[0], reduced.baseline)):
                 search.resume(objective.at(objective.baseline()), request)
                 return request
-            cost = costs[small.iterations[0]]
+            cost = costs[small.whole(ITERATIONS)[0, 0]]
             search.resume(objective.at(basis.expand(theta)), observe(cost, lambda: theta))  # as one iteration
             if search.request == "callback":
                 return search.request

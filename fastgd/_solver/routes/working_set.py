@@ -11,6 +11,7 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._solver import cost_model
+from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof.duality_gap import shifted_slopes
 from fastgd._solver.routes.base import Chooser, Job, Route
@@ -89,7 +90,7 @@ class WorkingSet(Route):
             view, hessian = data.with_columns(self.columns), None
         else:
             view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
-            hessian = self.inner.hessian
+            hessian = self.inner.hessian if isinstance(self.inner.hessian, DenseHessian) else None
         self.narrow = objective.restricted(self.columns, view)
         details = dict(
             new_columns=len(newcomers), has_hessian=bool(hessian), has_room=cost_model.fits(self.narrow.size, data)

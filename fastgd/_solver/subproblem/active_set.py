@@ -1,9 +1,12 @@
 """The proximal Newton step under an L1 penalty or bounds. Its factor is kept across steps and penalties."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from scipy.linalg import lapack
 
 from fastgd._base.types import Array
+from fastgd._jit.structs import words
 from fastgd._solver.kernels import active_set as kernel
 from fastgd._solver.kernels.tolerances import RESOLUTION
 from fastgd._solver.subproblem.base import DualPoint, FailedProof, Quadratic, Solver
@@ -12,6 +15,21 @@ _NO_ROOT = np.empty((0, 0))
 _WORK_A_CALL = 1 << 28  # between returns to Python, which listens for Ctrl-C
 _MOST_CHANGES_EACH = 100  # for each coefficient. A few are usual, so only cycling by rounding reaches this.
 _WORTH_LAPACK = 48  # coefficients, from which one factorisation beats appending them in turn
+
+
+class _Workspace(NamedTuple):
+    """The state of a `QuadraticProgram`."""
+
+    rank: Array
+    order: Array
+    factor: Array
+    basis: Array
+    role: Array
+    side: Array
+    point: Array
+    step: Array
+    residual: Array
+    work: Array
 
 
 class ActiveSet(Solver):
@@ -48,10 +66,8 @@ class ActiveSet(Solver):
         gradient, size = gradient + self._ridge * theta, len(theta)
         changes, afresh = _WORK_A_CALL // (size * size + 1000) + 1, True
         for _ in range(_MOST_CHANGES_EACH * (size + 10) // changes + 2):
-            program = kernel.QuadraticProgram(
-                self.hessian.store, self._root, self._ridge, *self._limits, self._norms, theta, gradient
-            )
-            status = kernel.minimise(program, self._space, afresh, RESOLUTION / 2 * residual_norm, changes)
+            program = self._program(theta, gradient)
+            status = kernel.minimise_program(words(program), afresh, RESOLUTION / 2 * residual_norm, changes)
             if status == kernel.SOLVED:
                 break
             if afresh := status == kernel.IMPRECISE:
@@ -61,9 +77,17 @@ class ActiveSet(Solver):
         self.face = self._space.role == kernel.ACTIVE
         return self._space.step.copy()
 
+    def _program(self, theta: Array, gradient: Array) -> kernel.QuadraticProgram:
+        matrix, space = self.hessian.store, self._space
+        state: Any = *space[:3], len(space.factor), *space[3:]
+        matrix = matrix if matrix.flags.f_contiguous else np.ascontiguousarray(matrix)  # it is symmetric
+        vectors = map(np.ascontiguousarray, (self._ridge, *self._limits, self._norms, theta, gradient))
+        problem: Any = len(theta), matrix, len(matrix), self._root if len(self._root) else None, *vectors
+        return kernel.QuadraticProgram(*problem, *state)
+
     def solve(self, vector: Array) -> Array:
         part, result = vector[self._active], np.zeros(vector.shape)
-        kernel.solve_on_active(self._space, part)
+        kernel.solve_on_active(self._space.factor, part)
         result[self._active] = part
         return result
 
@@ -90,10 +114,10 @@ class ActiveSet(Solver):
         np.multiply(factor.T[:rank, :rank], norms[chosen], out=self._space.factor[:rank, :rank])
 
 
-def _new_workspace(size: int, room: int, rooted: bool, spare: kernel.Workspace | None = None) -> kernel.Workspace:
+def _new_workspace(size: int, room: int, rooted: bool, spare: _Workspace | None = None) -> _Workspace:
     """Nothing is read from the factor before it is written, so a `spare` one that is large enough will do."""
     factor = spare.factor if spare is not None and len(spare.factor) >= size else np.empty((room, room))
     basis = np.empty((size + 1, size)) if rooted else _NO_ROOT
     count, order = np.zeros(1, np.intp), np.zeros(size, np.intp)
     role, side, point, step, residual = np.zeros((5, size))
-    return kernel.Workspace(count, order, factor, basis, role, side, point, step, residual, np.zeros((3, size)))
+    return _Workspace(count, order, factor, basis, role, side, point, step, residual, np.zeros(kernel.WORK_ROWS * size))

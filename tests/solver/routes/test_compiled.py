@@ -1,24 +1,17 @@
 """The compiled route, which solves a small problem in one call, against the general routes."""
 
 import itertools
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from optima import generally
+from optima import compiled, generally
 from penalised import Penalised
 from reference import SCALAR_LOSSES, Model
 
 import fastgd
 from fastgd import fit
-from fastgd._solver.search.loop import Search
-
-
-def compiled(model, X=None, **options):
-    with mock.patch.object(Search, "__init__", side_effect=AssertionError("the compiled route gave up")):
-        return model.solve(fit, X, **options)
 
 
 def general(model, X=None, **options):
