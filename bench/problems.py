@@ -60,10 +60,11 @@ def smooth(m, n, loss):
 
 
 def common_factor(m, n, loss):
-    """Every two features are correlated at 1/3, and 30 of them matter."""
+    """Every two features are correlated at 1/3, and up to 30 of them matter."""
     rng = np.random.default_rng(0)
     X = np.sqrt(2 / 3) * rng.standard_normal((m, n)) + np.sqrt(1 / 3) * rng.standard_normal((m, 1))
-    return Problem(X, draw(rng, X[:, rng.choice(n, 30, replace=False)] @ rng.standard_normal(30), loss), loss)
+    used = rng.choice(n, min(n, 30), replace=False)
+    return Problem(X, draw(rng, X[:, used] @ rng.standard_normal(len(used)), loss), loss)
 
 
 def embeddings(m, n, classes):

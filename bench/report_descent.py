@@ -96,6 +96,12 @@ def threads(results):
     return results.page("threads", table(head, rows))
 
 
+def crowded(results):
+    means = {name: case["all"]["means"] for name, case in results.suite("crowded").items()}
+    rows = [[name, *map(format_seconds, pair), times(pair[1] / pair[0])] for name, pair in means.items()]
+    return results.page("crowded", table(["logistic, in a crowd", "all threads", "one thread", "speed-up"], rows))
+
+
 def startup(results):
     cases = results.suite("start-up")
     theirs = cases["warm cache"]["scikit-learn"]["seconds"]
@@ -149,4 +155,4 @@ to {far["peak_bytes"] / 1e9:.2f} GB.
 {results.measured("Dask")}, as two worker processes."""
 
 
-TABLES = [ladder, climb, iteration, dtype, descent, threads, startup, memory, dask]
+TABLES = [ladder, climb, iteration, dtype, descent, threads, crowded, startup, memory, dask]

@@ -71,6 +71,20 @@ def paths(results):
     return races(results, "paths", MEMORY)
 
 
+def small_paths(results):
+    return races(results, "small paths")
+
+
+def options(results):
+    rows = []
+    for name, case in results.suite("options").items():
+        ours, [other] = case["fastgd"]["seconds"], ranked_rivals(case)
+        rows.append(
+            [name, format_seconds(ours), other["contender"], format_seconds(other["seconds"]), times(1 / lead(case))]
+        )
+    return results.page("options", table(["work", "time", "beside", "its time", "ratio"], rows))
+
+
 def outputs(results):
     return races(results, "outputs", PASSES | MEMORY)
 
@@ -146,6 +160,8 @@ TABLES = [
     sweep,
     groups,
     paths,
+    small_paths,
+    options,
     outputs,
     softmax_pass,
     glm,

@@ -62,8 +62,8 @@ def l1_path(kind, m, n, loss, count):
     return kind(data.X, data.y, loss, l2=0.0, l1=largest * np.geomspace(1, 1e-4 if m > n else 1e-2, count))
 
 
-def l2_folds(rows):
-    data = synthetic(rows(rows(200_000)), rows(50), "logistic", hard=True)
+def l2_folds(m, n):
+    data = synthetic(m, n, "logistic", hard=True)
     return CrossValidation(data.X, data.y, "logistic", l2=len(data.y) * np.geomspace(10, 1e-6, 20))
 
 
@@ -135,7 +135,7 @@ CASES = [
     l1_case("five-fold lasso", 100_000, 100, [Rival("LassoCV", "scikit-learn", lasso_cv)], CrossValidation),
     Case(
         "five-fold L2 logistic, hard 200k×50",
-        l2_folds,
+        lambda rows: l2_folds(rows(rows(200_000)), rows(50)),
         [logistic_cv("newton-cholesky", 1e-2), logistic_cv("newton-cg", 1e-3)],
         heat=True,
     ),
@@ -145,3 +145,25 @@ CASES = [
 @contenders(CASES)
 def test_path(compete):
     compete("paths", weigh=True)
+
+
+SMALL = [
+    Case("lasso 400×50", lambda rows: l1_path(Path, 400, 50, "squared", rows(100)), [GLMNET, LASSO_PATH], 0.3),
+    Case("L1 logistic 800×30", lambda rows: l1_path(Path, 800, 30, "logistic", rows(100)), [GLMNET], 0.3),
+    Case(
+        "five-fold lasso 2k×30",
+        lambda rows: l1_path(CrossValidation, rows(2000), 30, "squared", rows(100)),
+        [Rival("LassoCV", "scikit-learn", lasso_cv)],
+        0.3,
+    ),
+    Case(
+        "five-fold L2 logistic, hard 4k×20",
+        lambda rows: l2_folds(rows(4000), 20),
+        [logistic_cv("newton-cholesky", 1e-2)],
+    ),
+]
+
+
+@contenders(SMALL)
+def test_small_path(compete):
+    compete("small paths")

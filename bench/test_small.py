@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 LOGISTIC = [rivals.NEWTON_CHOLESKY, rivals.LBFGS, rivals.LIBLINEAR, rivals.NEWTON_CG]
 LOSSES = {"logistic": "logistic", "least squares": "squared"}
 TABLES, QUICK_TABLES = 24, 2
-SWEEP = [(m, n) for n in (3, 12, 50) for m in (100, 300, 1000, 3000, 10_000, 30_000, 100_000) if m >= 5 * n]
+SWEEP = [(m, n) for n in (3, 12, 50, 200) for m in (100, 300, 1000, 3000, 10_000, 30_000, 100_000) if m >= 5 * n]
 
 
 def easy(name, m, n, seconds, field=(rivals.LSTSQ, rivals.RIDGE)):

@@ -1,6 +1,9 @@
-"""How a pass and a whole fit speed up with threads, beside the floor on the same threads."""
+"""How a pass and a whole fit speed up with threads, beside the floor, and what other processes do to that."""
 
 import functools
+import subprocess
+import sys
+import timeit
 
 import numpy as np
 import pytest
@@ -39,3 +42,33 @@ def test_threads(race, rows, task, count):
     else:
         same_bits = functools.partial(np.testing.assert_array_equal, solve(task, X, y, COUNTS[-1]))
         race(group, str(count), lambda: solve(task, X, y, count), same_bits, **facts)
+
+
+CROWDED = {
+    "20 fits of 50k×20": (50_000, 20, lambda *data, **k: [fastgd.fit(*data, l2=1.0, **k) for _ in range(20)][-1]),
+    "a three-fold path on 5k×60": (5000, 60, lambda *data, **k: fastgd.fit_path(*data, penalties=30, cv=3, **k)[-1]),
+    "1,000 steps on 20k×10": (20_000, 10, functools.partial(fastgd.gradient_descent, max_iter=1000, grad_tol=0)),
+}
+
+
+@pytest.mark.parametrize("name", CROWDED, ids=["fits", "path", "descent"])
+def test_crowded(race, rows, full, name):
+    """Beside two busy processes for each thread. The times are means, since the best run is one that was left alone."""
+    m, n, solve = CROWDED[name]
+    X, y = problem(rows(m), n)
+    calls = [functools.partial(solve, X, y, loss="logistic", n_threads=count) for count in (None, 1)]
+    np.testing.assert_array_equal(*(call().theta for call in calls))
+
+    def work():
+        spin = "import time\nend = time.time() + 120\nwhile time.time() < end: pass"
+        crowd = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(2 * threads.available())]
+        try:
+            return np.mean(
+                [[timeit.timeit(call, number=1) for call in calls] for _ in range(10 if full else 1)], axis=0
+            )
+        finally:
+            for process in crowd:
+                process.kill()
+                process.wait()
+
+    race(f"crowded: {name}", "all", work, lambda means: dict(means=list(means)), once=True)

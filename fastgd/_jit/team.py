@@ -14,7 +14,7 @@ from fastgd._jit.calls import TEAM_SIGNATURE, clock, run_task
 from fastgd._jit.compile import CFunction, helper
 from fastgd._jit.structs import record, viewer, words
 
-_FIRST_CREDIT = 2e-3  # seconds, which cover starting the threads
+_FIRST_CREDIT = 2e-3  # seconds, which cover waking the threads: at first, and after each pause
 _MOST_CREDIT = 2e-2  # a few time slices: a hiccup is forgiven, but old savings cannot hide a crowd
 # A pause is this many times the loss that caused it. It grows while losses recur, which bounds their share of the time.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _MOST_SECONDS = 2.0, 32.0, 0.3
@@ -40,7 +40,7 @@ def _settle(account: _Account, saved: float, now: float) -> None:
         account.credit, account.multiple = _MOST_CREDIT, _SHORTEST_PAUSE
     elif account.credit < 0.0:
         account.resumes = now + min(-account.credit * account.multiple, _MOST_SECONDS)
-        account.credit, account.multiple = 0.0, min(4 * account.multiple, _LONGEST_PAUSE)
+        account.credit, account.multiple = _FIRST_CREDIT, min(4 * account.multiple, _LONGEST_PAUSE)
 
 
 def _spread(team: int, task: int, job: int, count: int) -> int:

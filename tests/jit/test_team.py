@@ -19,7 +19,7 @@ def test_repeated_losses_lengthen_the_pause_and_savings_shorten_it():
     account, pauses = team._Account(0, 0.002, 2.0, 0.0), []
     team._settle(account, -0.001, 100.0)
     assert account.resumes == 0
-    for saved in (-0.002, -0.001, -0.001, -0.001, -5.0, 1.0, -0.021):
+    for saved in (-0.002, -0.003, -0.003, -0.003, -5.0, 1.0, -0.021):
         team._settle(account, saved, 100.0)
         pauses.append(account.resumes - 100)
     assert pauses == pytest.approx([0.002, 0.008, 0.032, 0.032, 0.3, 0.3, 0.002])
