@@ -1,8 +1,9 @@
 """The path again on each fold's training rows, and its loss on the rows held out.
 
-A fold's θ is what `fit` would find on those rows alone. Where they determine it, any start leads there, so the fold may
-use the whole data's path as a guide, and under least squares share its Gram matrices. Otherwise it uses nothing of the
-other rows, and each θ that may not be the only optimum is found again from a cold start.
+A fold's θ is what `fit` would find on those rows alone. The compiled solver reads no others, and a wide ridge has a
+closed form. For the rest: where the rows determine θ, any start leads there, so the fold may use the whole data's path
+as a guide, and under least squares share its Gram matrices. Each θ that may not be the only optimum is found again from
+a cold start.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,11 +54,9 @@ class CrossValidation:
         status, costs = np.full(shape := (len(self.splits), len(strengths)), UNPROVEN), np.empty(shape)
         for first, found in self._solve_compiled(route, strengths[strengths > 0]):
             ks = first + np.arange(len(self.splits))[found.jobs]
-            status[ks, found.penalties], costs[ks, found.penalties] = (
-                found.whole(state.STATUS),
-                found.records[..., state.HELD_OUT],
-            )
-            tally.add(int(np.count_nonzero(found.whole(state.STATUS) == OPTIMAL)))
+            status[ks, found.penalties] = own = found.whole(state.STATUS)
+            costs[ks, found.penalties] = found.records[..., state.HELD_OUT]
+            tally.add(int(np.count_nonzero(own == OPTIMAL)))
         for k in range(len(self.splits)):
             if (losses := self._in_closed_form(k)) is not None:
                 costs[k, : len(losses)], status[k, np.flatnonzero(np.isfinite(losses))] = losses, OPTIMAL
@@ -100,17 +99,8 @@ class CrossValidation:
             jobs[:, state.TEST_FIRST], jobs[:, state.TEST_ROWS] = firsts[1::2], lengths[1::2]
             jobs[:, state.MULTIPLE] = [each.total_weight / data.targets.total_weight for each in targets]
             starts = data.family.link(np.transpose([each.mean for each in targets])).T
-            batch = Batch(
-                data,
-                self.problem.spec,
-                penalties,
-                rules.tol,
-                rules.max_iter,
-                jobs,
-                starts,
-                False,
-                np.concatenate(spans),
-            )
+            batch = Batch(data, self.problem.spec, penalties, rules.tol, rules.max_iter, jobs, starts, polishes=False)
+            batch = batch._replace(order=np.concatenate(spans))
             yield from ((part.start, found) for found in route.solve_batch(batch))
 
     def _path(self, k: int, strengths: Array, guide: list[Array], is_cold: bool) -> Iterator[Outcome]:

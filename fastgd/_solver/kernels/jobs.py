@@ -12,7 +12,7 @@ from fastgd._jit.compile import FixedKernel, helper
 from fastgd._jit.pointers import Pointer, at_address, claim, start_of
 from fastgd._jit.procedures import procedure
 from fastgd._jit.simd.vectors import LANES
-from fastgd._solver.kernels import newton, proof, setup, state
+from fastgd._solver.kernels import newton, preparation, proof, state
 from fastgd._solver.kernels.linear_algebra import copy, dot, fill
 from fastgd._solver.kernels.state import THETA, Work
 from fastgd._solver.kernels.tolerances import CLEARANCE
@@ -54,13 +54,13 @@ def _begin(work: Work, costs: Pointer) -> int:
 def _find_null_model(work: Work, l1: float, l2: float, costs: Pointer) -> float:
     """Move to it, and return a multiple of this penalty that is just enough to keep θ there. 0 if that fails."""
     polishes, work.polishes, strongest = work.polishes, True, 0.0
-    setup.set_bounds(work, True)
-    setup.set_penalty(work, 0.0, 0.0)
+    preparation.set_bounds(work, True)
+    preparation.set_penalty(work, 0.0, 0.0)
     if newton.descend(work, costs, _begin(work, costs)) != state.OPTIMAL:
         return 0.0
     work.polishes = polishes
-    setup.set_bounds(work, False)
-    setup.set_penalty(work, l1, l2)
+    preparation.set_bounds(work, False)
+    preparation.set_penalty(work, l1, l2)
     for j in range(work.size):
         left, right = proof.derivatives(work, j)
         slope = right if work.gradient[j] < 0.0 else left
@@ -82,7 +82,7 @@ def _may_be_flat(work: Work) -> bool:
 def _solve(work: Work, job: Pointer, penalties: Pointer, start: Pointer, records: Pointer) -> None:
     """Each penalty starts from the last one's optimum. The records after a failure are left unproven."""
     size, p, record_size, count, solved = work.size, work.p, THETA + 2 * work.size, work.task.penalties, 0
-    setup.prepare(work, start, setup.take_rows(work, intp(job[state.FIRST]), intp(job[state.ROWS])))
+    preparation.prepare(work, start, preparation.take_rows(work, intp(job[state.FIRST]), intp(job[state.ROWS])))
     work.polishes, work.rows_read = work.m * (size + 8) * (size + 8) <= work.task.polished_products, 0
     work.expands, is_smooth = work.task.is_quadratic, not work.task.active_set
     work.is_single = p >= _SINGLE_COLUMNS and count == 1 and is_smooth and not (work.polishes or work.expands)
@@ -91,7 +91,7 @@ def _solve(work: Work, job: Pointer, penalties: Pointer, start: Pointer, records
         job[state.MULTIPLE] = _find_null_model(work, penalties[0], penalties[1], records + state.COSTS)
     while solved < count and job[state.MULTIPLE]:
         record, multiple = records + solved * record_size, job[state.MULTIPLE]
-        setup.set_penalty(work, multiple * penalties[2 * solved], multiple * penalties[2 * solved + 1])
+        preparation.set_penalty(work, multiple * penalties[2 * solved], multiple * penalties[2 * solved + 1])
         made = _begin(work, record + state.COSTS) if solved == 0 and not is_found else 0
         newton.update_cost(work)
         status = newton.descend(work, record + state.COSTS, made)
@@ -105,8 +105,8 @@ def _solve(work: Work, job: Pointer, penalties: Pointer, start: Pointer, records
             break
 
     if job[state.TEST_ROWS]:
-        setup.take_rows(work, intp(job[state.TEST_FIRST]), intp(job[state.TEST_ROWS]))
-        setup.set_penalty(work, 0.0, 0.0)
+        preparation.take_rows(work, intp(job[state.TEST_FIRST]), intp(job[state.TEST_ROWS]))
+        preparation.set_penalty(work, 0.0, 0.0)
         work.expands = work.task.is_quadratic and 4 * solved > p  # then a Gram matrix is the cheaper
     for index in range(solved):
         record = records + index * record_size

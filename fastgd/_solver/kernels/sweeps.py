@@ -127,11 +127,8 @@ def _add_totals(work: Work, own: int, piece: Pointer, count: int, is_measured: b
     """Weigh the slopes in place, and add to all that a pass sums but the gradient."""
     length, low, high, sums = work.piece_rows, work.task.low, work.task.high, work.lanes + (own + work.size * LANES)
     losses = weights = linear = offsets = curved = squares = full(0.0)
-    smallest, row_losses, curvatures = (
-        read(sums, state.LEAST_SLOPE * LANES),
-        work.row_losses + own,
-        work.row_curvatures + own,
-    )
+    row_losses, curvatures = work.row_losses + own, work.row_curvatures + own
+    smallest = read(sums, state.LEAST_SLOPE * LANES)
     for i in range(0, count, LANES):
         weight, offset = read(piece, WEIGHTS * length + i), read(piece, OFFSETS * length + i)
         loss = where(weight > 0.0, weight * read(row_losses, i), 0.0)
@@ -181,7 +178,8 @@ def _square_chunk(chunk: int, work: Work) -> None:
             write(columns, p * spacing + i, where(weight > 0.0, offset + intercept - read(piece, Y * length + i), 0.0))
             write(kept, i, weight)
             offsets += weight * offset * offset
-        for i in range(0 if work.task.weights else count - STRIP * (work.m < (index + 1) * length), count, STRIP):
+        is_padded = work.m < (index + 1) * length  # without weights, only the padding has any but 1
+        for i in range(0 if work.task.weights else count - STRIP * is_padded, count, STRIP):
             roots = math.sqrt(read_strip(kept, i))
             for j in range(p + 1):
                 write(columns, j * spacing + i, roots * read_strip(columns, j * spacing + i))
@@ -230,10 +228,13 @@ def team_for(work: Work, every: int) -> int:
 
 @procedure
 def add_up(work: Work, every: int, gradient: Pointer, multiple: float) -> None:
-    """Finish a pass: add the chunks' lanes to the first's, and write that multiple of the gradient."""
+    """Finish a pass: add the chunks' lanes to the first's, and write that multiple of the gradient.
+
+    A multiple of 0 stands for the one that scales the rows read up to all of them.
+    """
     for chunk in range(1, work.chunks):
         add_multiple(work.lanes, 1.0, work.lanes + chunk * work.chunk_size, (work.size + SUMS) * LANES)
-    if not multiple:  # that of a sample, to stand for all the rows
+    if not multiple:
         multiple = 1.0 if every == 1 else work.weight / total(read(work.lanes, (work.size + state.WEIGHT) * LANES))
     for j in range(work.size):
         gradient[j] = multiple * total(read(work.lanes, j * LANES))

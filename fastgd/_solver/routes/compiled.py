@@ -23,6 +23,7 @@ RESIDENT_VALUES = 1 << 21  # 16 MB: up to these, a job's rows are copied once, a
 _POLISHED_PRODUCTS = 1 << 21  # a problem is small, and solved to rounding, if m·(p + 8)² is at most this
 # A call takes about a tenth of a second at most, so that progress shows and Ctrl-C is heard. Its records take 2 MB.
 _CALL_VALUES, _CALL_RECORDS = 1 << 26, 1 << 18
+_MOST_SCRATCH = 1 << 25  # 256 MB, of all the slots together
 _SPARE = state.SHARED_SIZE + state.LINE  # with room to align the memory
 _SPANS = slice(state.ROWS, state.TEST_ROWS + 1, state.TEST_ROWS - state.ROWS)
 
@@ -100,7 +101,7 @@ class Call:
         is_long = X.size > RESIDENT_VALUES and batch.order is None and not X.flags.c_contiguous
         self.layout = state.lay_out(round_up(longest, 128), n + 1, outputs, is_resident, is_long)
         # Threads take whole jobs while each job's copy is small, and otherwise share out its rows.
-        self.most_slots = len(batch.jobs) if is_cached else 1
+        self.most_slots = min(len(batch.jobs), _MOST_SCRATCH // self.layout.size + 1) if is_cached else 1
         self.values = longest * (n + 17) * outputs * (self.most_slots * count if self.most_slots > 1 else 1)
 
         options = None
