@@ -20,6 +20,7 @@ from fastgd._solver.kernels.tolerances import CLEARANCE
 _SINGLE_COLUMNS = 16  # with fewer, a Hessian costs too little to repay the second pass that float32 adds to its proof
 # A sample has this share of the rows, but no fewer than so many in all and for each coefficient.
 _SAMPLE_SHARE, _SAMPLE_ROWS, _SAMPLE_ROWS_EACH = 12, 400, 16
+_HESSIAN_SHARE = 4  # the least share for the Hessian at the sample's optimum, which saves about a pass
 
 
 @procedure
@@ -42,7 +43,7 @@ def _begin(work: Work, costs: Pointer) -> int:
     is_solved = newton.descend(work, costs, 0) == state.OPTIMAL
     work.every, costs[0] = 1, at_the_start / work.weight
     if is_solved:
-        newton.evaluate(work, every)
+        newton.evaluate(work, min(every, _HESSIAN_SHARE))
     if is_solved and work.cost <= at_the_start:
         return work.polishes
     copy(work.theta, work.start, work.size)  # the sample was unrepresentative
