@@ -14,6 +14,7 @@ from tables import table
 import fastgd
 from fastgd._data import load, passes
 from fastgd._matrices import dense
+from fastgd._matrices.kernels import streams
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
 LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
@@ -38,6 +39,23 @@ def check_pass(shape, form, loss, extras, variant="blocked"):
     tolerance = 1e-5 if variant == "vectorized" and "32" in form else 1e-12
     assert cost == pytest.approx(model.cost(theta), rel=tolerance)
     assert_allclose(gradient, model.gradient(theta), rtol=tolerance, atol=tolerance)
+
+
+def check_streams(shape, form, loss, extras):
+    model = replace(Model.random(*shape, loss, extras=extras), l2=0.0)
+    model.X = model.X.astype(np.float32).astype(float)
+    theta = np.random.default_rng(1).normal(size=shape[1] + 1) / shape[1] ** 0.5
+    rows = load(FORMS[form](model.X), model.y, loss, model.sample_weight, model.offset)
+    weight = rows.targets.total_weight
+    with mock.patch.object(streams, "_FEWEST_CHUNKS", 0):
+        for centre in (0 * model.X[0], model.X[0]):
+            view = rows.centred_on(centre)
+            losses, [gradient] = passes.evaluate(view, np.r_[theta[0] + centre @ theta[1:], theta[1:]][None])
+            assert passes.blocked_plan(view, 1)[0].stream
+            gradient[1:] += gradient[0] * centre
+            assert_allclose(
+                np.r_[losses, gradient] / weight, np.r_[model.cost(theta), model.gradient(theta)], atol=1e-12
+            )
 
 
 def check_gram(shape, form):

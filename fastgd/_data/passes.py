@@ -45,14 +45,18 @@ def blocked_data(rows: Rows) -> PassData:
 def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:
     """The plan for a blocked pass, and the threads to run it on. With `singly`, its stages take one output each."""
     stages = rows.matrix.stages
-    plans, key = rows.counter.plans, (stages, outputs, gradient, singly)
+    plans, key = rows.counter.plans, (stages, outputs, gradient, singly, len(rows.centre))
     if key not in plans:
         count = thread_count(rows, outputs)
         is_product = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
         at_once = is_product and not singly and bool(stages.for_many)
         add_scores, add_gradient = stages.for_many if at_once else (stages.add_scores, stages.add_gradient)
         addresses = add_scores.address, add_gradient.address if gradient else 0
-        plans[key] = make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses, at_once), count
+        stream = rows.matrix.stream(len(rows.centre) > 0) if gradient and outputs == 1 and not singly else 0
+        plans[key] = (
+            make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses, at_once, stream),
+            count,
+        )
     return plans[key]
 
 
@@ -109,14 +113,14 @@ def transposed(rows: Rows, values: Array) -> Array:
     """values @ A, for values of (outputs, m)."""
     origin = np.zeros((len(values), rows.shape[1] + 1))
     plan, count = blocked_plan(rows, len(values))
-    plan = plan._replace(add_scores=0)
+    plan = plan._replace(add_scores=0, stream=0)
     return rows.check_finite(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
 def squares(rows: Rows) -> Array:
     """The weighted sum of the squares of each column of A."""
     plan, count = blocked_plan(rows, 1)
-    plan = plan._replace(add_scores=0, add_gradient=rows.matrix.stages.add_squares.address)
+    plan = plan._replace(add_scores=0, stream=0, add_gradient=rows.matrix.stages.add_squares.address)
     work = _given_slopes(rows, rows.weights_or_ones()[None])
     return rows.check_finite(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
 

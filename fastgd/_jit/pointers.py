@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from fastgd._jit.simd.memory import prefetch_line
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, strip, tile, vector
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, splat, strip, tile, vector
 from fastgd._jit.structs import Pointer as Pointer
 
 _pointer, _indices = types.CPointer(types.float64), types.CPointer(types.intp)
@@ -114,6 +114,31 @@ def write_tile(typing: Any, pointer: Any, stride: Any, value: Any) -> Any:
             builder.store(part, _vector_at(builder, values[0], builder.mul(values[1], cgutils.intp_t(row))), align=8)
 
     return types.none(_pointer, types.intp, tile), emit
+
+
+def _apart(builder: Any, pointer: Any, stride: Any) -> list[Any]:
+    return [builder.gep(pointer, [builder.mul(stride, cgutils.intp_t(lane))]) for lane in range(LANES)]
+
+
+@intrinsic
+def spread_apart(typing: Any, pointer: Any, stride: Any) -> Any:
+    """The tile whose row i is filled with `pointer[i * stride]`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return cgutils.pack_array(builder, [splat(builder, builder.load(at)) for at in _apart(builder, *values)])
+
+    return tile(_pointer, types.intp), emit
+
+
+@intrinsic
+def write_apart(typing: Any, pointer: Any, stride: Any, value: Any) -> Any:
+    """Lane i goes to `pointer[i * stride]`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for lane, at in enumerate(_apart(builder, *values[:2])):
+            builder.store(builder.extract_element(values[2], cgutils.int32_t(lane)), at)
+
+    return types.none(_pointer, types.intp, vector), emit
 
 
 @intrinsic

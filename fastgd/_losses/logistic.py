@@ -3,50 +3,79 @@
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction, helper
-from fastgd._jit.simd.math import exp, log1p, log1p_of_share
-from fastgd._jit.simd.memory import load, stack_array, store
-from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, total, where
+from fastgd._jit.compile import CFunction, helper, keep_small
+from fastgd._jit.pointers import read, read_strip, start_of, write
+from fastgd._jit.simd.math import exp_as_fraction, log1p, log1p_of_fraction
+from fastgd._jit.simd.memory import load_padded, stack_array
+from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, folded, full, total, where
 from fastgd._losses.family import Family
-from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, targets_from
+from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, strip_from
 
 _LEAST_SHARE = 1e-12  # floor on the mean and on 1 − mean, which keeps the starting logit finite
+_CERTAIN = 1000.0  # a score whose loss and slope are exactly 0
 _RARE = 0.1  # a class with a smaller share than this turns on importance sampling
 
 
 @helper
-def _parts(z: Vector, y: Vector, tail: Vector) -> tuple[Vector, Vector, Vector]:
-    """(linear, slope, curvature), from tail = exp(−|z|). The loss is linear + log(1 + tail), so nothing cancels."""
-    unlikely = tail / (1.0 + tail)
-    limit = where(z >= 0.0, 1.0 - y, -y)
-    return limit * z, limit + where(z >= 0.0, -unlikely, unlikely), unlikely * (1.0 - unlikely)
+def _unlikely(z: Vector) -> Vector:
+    """The probability of the less likely class."""
+    numerator, denominator = exp_as_fraction(-abs(z))
+    return numerator / (numerator + denominator)
+
+
+@helper
+def _parts(z: Vector, y: Vector, unlikely: Vector) -> tuple[Vector, Vector]:
+    """(linear, slope). The loss is linear − log(1 − unlikely), so nothing cancels."""
+    limit = where(z >= 0.0, 1.0, 0.0) - y
+    return limit * z, limit - where(z >= 0.0, unlikely, -unlikely)
 
 
 @helper
 def logistic(z: Vector, y: Vector, parameter: float) -> tuple[Vector, Vector, Vector]:
-    tail = exp(-abs(z))
-    linear, slope, curvature = _parts(z, y, tail)
-    return linear + log1p_of_share(tail), slope, curvature
+    numerator, denominator = exp_as_fraction(-abs(z))
+    unlikely = numerator / (numerator + denominator)
+    linear, slope = _parts(z, y, unlikely)
+    return linear + log1p_of_fraction(numerator, denominator), slope, unlikely * (1.0 - unlikely)
+
+
+@helper
+def _either(first: Vector, second: Vector) -> Vector:
+    """1 − (1 − first)·(1 − second), with all its digits when they are small."""
+    return first + second - first * second
 
 
 def _unweighted_block(block: Block, state: Array) -> float:
-    """Without weights, Σ log(1 + tail) = log Π(1 + tail): one logarithm a block instead of one a sample."""
-    scores, start, stop = block.scores, block.start, block.stop
-    linears, product_less_1, tails = full(0.0), full(0.0), stack_array(1, MAX_BLOCK_ROWS)
+    """Without weights, Σ log(1 − unlikely) = log Π(1 − unlikely): one logarithm a block instead of one a sample."""
+    keep_small()
+    scores, start, count = start_of(block.scores), block.start, block.stop - block.start
+    chances, whole = start_of(stack_array(1, MAX_BLOCK_ROWS)), count & -STRIP
     # Two loops: in one, the exp and the division form a dependency chain too long to overlap across iterations.
-    for i in range(0, stop - start, LANES):
-        fetch_ahead(block, start + i)
-        store(tails, (0, i), exp(-abs(load(scores, (0, i)))))
-    for i in range(start, stop, LANES):
-        tail = load(tails, (0, i - start))
-        linear, slope, _ = _parts(load(scores, (0, i - start)), targets_from(block, i), tail)
-        if stop - i < LANES:
-            inside = first_lanes(stop - i)
-            linear, tail, slope = where(inside, linear, 0.0), where(inside, tail, 0.0), where(inside, slope, 0.0)
-        linears += linear
-        product_less_1 = product_less_1 * (1.0 + tail) + tail
-        store(scores, (0, i - start), slope)
-    return total(linears + log1p(product_less_1))
+    for i in range(0, whole, STRIP):
+        fetch_ahead(block, i)
+        write(chances, i, _unlikely(read_strip(scores, i)))
+    linears, product, complement = full(0.0), full(1.0), full(0.0)
+    for i in range(0, whole, STRIP):
+        linear, slope = _parts(read_strip(scores, i), strip_from(block.y, start + i), read_strip(chances, i))
+        write(scores, i, slope)
+        a, b, c, d = (
+            read(chances, i),
+            read(chances, i + LANES),
+            read(chances, i + 2 * LANES),
+            read(chances, i + 3 * LANES),
+        )
+        unlikely = _either(_either(a, b), _either(c, d))
+        linears, product, complement = (
+            linears + folded(linear),
+            product - product * unlikely,
+            complement + product * unlikely,
+        )
+    for i in range(whole, count, LANES):
+        z = where(first_lanes(count - i), read(scores, i), -_CERTAIN)  # where y is padded with 0
+        unlikely = _unlikely(z)
+        last, slopes = _parts(z, load_padded(block.y, start + i), unlikely)
+        write(scores, i, slopes)
+        linears, product, complement = linears + last, product - product * unlikely, complement + product * unlikely
+    return total(linears + log1p(complement / product))
 
 
 _UNWEIGHTED_BLOCK = CFunction(_unweighted_block, BLOCK)

@@ -44,6 +44,10 @@ class Matrix(abc.ABC):
     @abc.abstractmethod
     def footprint(self) -> Footprint: ...
 
+    def stream(self, is_centred: bool) -> int:
+        """The address of a stage like that of `kernels.streams`, if one would be quicker. Otherwise 0."""
+        return 0
+
     @abc.abstractmethod
     def take(self, rows: Array) -> "Matrix": ...
 

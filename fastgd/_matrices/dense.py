@@ -15,7 +15,7 @@ from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.base import Matrix, UnitCosts
-from fastgd._matrices.kernels import column_major, crossproduct, row_major
+from fastgd._matrices.kernels import column_major, crossproduct, row_major, streams
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
@@ -62,7 +62,13 @@ class Dense(Matrix):
         X, n = self.operand, self.shape[1]
         # Reading short segments of many columns wastes memory bandwidth.
         min_rows = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
-        return Footprint(self.shape, n, 0 if X.flags.c_contiguous else min_rows, X.ctypes.data, X.strides[0])
+        if X.flags.c_contiguous:
+            return Footprint(self.shape, n, 0, X.ctypes.data, n * X.itemsize)
+        return Footprint(self.shape, n, min_rows, X.ctypes.data, X.itemsize)
+
+    def stream(self, is_centred: bool) -> int:
+        X = self.operand
+        return streams.stage_for(X, is_centred).address if streams.suits(X) else 0
 
     def take(self, rows: Array) -> Dense:
         return Dense(self.dense_rows(rows))

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastgd._jit.compile import helper
 from fastgd._jit.simd import math as simd_math
 from fastgd._jit.simd.memory import gather, load, load_padded, load_tile, scatter_add, spread, store
 from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, total
@@ -30,7 +31,6 @@ def over_vectors(function):
 
 
 exp, log, log1p = map(over_vectors, (simd_math.exp, simd_math.log, simd_math.log1p))
-log1p_of_share = over_vectors(simd_math.log1p_of_share)
 rng = np.random.default_rng(0)
 
 
@@ -95,6 +95,18 @@ def test_the_floor_reads_everything(length):
     assert floor_reader(np.arange(length, dtype=float), np.ones(5, np.float32))() == length * (length - 1) / 2 + 5
 
 
-def test_log1p_of_a_share_is_within_two_ulps():
-    values = np.r_[rng.random(5000), np.geomspace(1e-300, 1, 500), math.sqrt(2) - 1]
-    assert ulps(log1p_of_share(values), math.log1p, values) <= 2
+def test_the_forms_for_fractions_are_within_three_ulps():
+    @helper
+    def exp_by_division(x):
+        numerator, denominator = simd_math.exp_as_fraction(x)
+        return numerator / denominator
+
+    @helper
+    def log1p_of_half(x):
+        return simd_math.log1p_of_fraction(x, 2.0)
+
+    values = -np.r_[rng.uniform(0, 708, 50_000), rng.random(50_000), np.geomspace(1e-300, 1, 500)]
+    assert ulps(over_vectors(exp_by_division)(values), math.exp, values) <= 3
+    assert not over_vectors(exp_by_division)([-709.0, -1e300, -math.inf]).any()
+    values = np.r_[rng.random(5000), np.geomspace(1e-300, 1, 500)]
+    assert ulps(over_vectors(log1p_of_half)(2 * values), math.log1p, values) <= 3

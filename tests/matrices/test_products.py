@@ -1,7 +1,18 @@
 """The blocked pass and the Gram matrix, on every remainder of every tile, block and chunk."""
 
 import pytest
-from kernel_checks import FORMS, FRAMES, LARGE, MANY, SMALL, check_gram, check_levels, check_matrix_product, check_pass
+from kernel_checks import (
+    FORMS,
+    FRAMES,
+    LARGE,
+    MANY,
+    SMALL,
+    check_gram,
+    check_levels,
+    check_matrix_product,
+    check_pass,
+    check_streams,
+)
 from reference import LOSSES
 
 from fastgd._data import passes
@@ -39,3 +50,10 @@ def test_blocked_pass(form, loss, extras):
 def test_gram_matrix_and_moments(form):
     for shape in SMALL + LARGE[:-1]:
         check_gram(shape, form)
+
+
+@pytest.mark.parametrize(("loss", "extras"), [("squared", True), ("logistic", False), ("poisson", False)])
+@pytest.mark.parametrize("form", ["C", "C, float32"])
+def test_a_pass_in_streams(form, loss, extras):
+    for shape in [*LARGE[:-1], (4 * 256 * 16 + 4, 4), (70, 5)]:
+        check_streams(shape, form, loss, extras)

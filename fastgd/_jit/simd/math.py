@@ -51,6 +51,19 @@ _ATANH_TAIL = (
     0.07665855309105386,
     0.07308292712444311,
 )
+# The same for |s| ≤ 1/3.
+_LONG_ATANH_TAIL = (
+    0.3333333333333333,
+    0.20000000000007292,
+    0.14285714283554377,
+    0.11111111358714118,
+    0.09090894718057028,
+    0.07692785032743227,
+    0.06657072100498868,
+    0.06000536445976563,
+    0.04400369032671935,
+    0.08082023252236226,
+)
 
 
 def _integers(like: Any, width: int = 64) -> Any:
@@ -123,6 +136,24 @@ def exp(x: Vector) -> Vector:
     return _polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
 
 
+def exp_as_fraction(x: Vector) -> tuple[Vector, Vector]:
+    """A numerator and a denominator near 1, for x ≤ 0. A formula that divides anyway then needs fewer operations."""
+    x = where(x < -709.0, -709.0, x)
+    rounded = x * (1 / math.log(2)) + (_ROUNDER + 1)
+    k = rounded - (_ROUNDER + 1)
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    # The (6, 6) Padé approximant, whose error is below 2e-19 for |r| ≤ ln(2)/2.
+    square = r * r
+    even = 1.0 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665280)))
+    odd = 0.5 + square * (1 / 66 + square * (1 / 15840))
+    return (even + r * odd) * _low_bits_as_exponent(rounded), even - r * odd
+
+
+@overload(exp_as_fraction, jit_options=HELPER_OPTIONS, strict=False)
+def _choose_fraction(x: Any) -> Any:
+    return exp_as_fraction if isinstance(x, SimdType) else lambda x: (math.exp(x), 1.0)
+
+
 @helper
 def _log_from_parts(d: Vector, k: Vector) -> Vector:
     """log((1 + d)·2^k), for √½ ≤ 1 + d ≤ √2."""
@@ -146,8 +177,14 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + where(abs(lost) > 0.0, lost / rounded, 0.0)
 
 
-@_for_numbers_use(math.log1p)
-def log1p_of_share(x: Vector) -> Vector:
-    """For 0 ≤ x ≤ 1, which takes half the work."""
-    k = where(x > math.sqrt(2) - 1, 1.0, 0.0)
-    return _log_from_parts(where(k > 0.0, 0.5 * x - 0.5, x), k)
+def log1p_of_fraction(numerator: Vector, denominator: Vector) -> Vector:
+    """For a fraction from 0 to 1. As 2·atanh(s), it needs no reduction of the range."""
+    s = numerator / (numerator + 2.0 * denominator)
+    return (s + s) + (s + s) * (s * s) * _polynomial(s * s, _LONG_ATANH_TAIL)
+
+
+@overload(log1p_of_fraction, jit_options=HELPER_OPTIONS, strict=False)
+def _choose_log1p(numerator: Any, denominator: Any) -> Any:
+    if isinstance(numerator, SimdType):
+        return log1p_of_fraction
+    return lambda numerator, denominator: math.log1p(numerator / denominator)

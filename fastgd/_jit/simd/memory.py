@@ -203,12 +203,15 @@ def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
     return (types.none(array, types.intp, length), emit) if isinstance(length, types.IntegerLiteral) else None
 
 
-@intrinsic
-def prefetch_address(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        prefetch_line(builder, builder.inttoptr(values[0], cgutils.voidptr_t))
+@intrinsic(prefer_literal=True)
+def prefetch_address(typing: Any, address: Any, length: Any) -> Any:
+    """The same for `length` bytes."""
 
-    return types.none(types.intp), emit
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for offset in range(0, length.literal_value, CACHE_LINE):
+            prefetch_line(builder, builder.inttoptr(builder.add(values[0], cgutils.intp_t(offset)), cgutils.voidptr_t))
+
+    return (types.none(types.intp, length), emit) if isinstance(length, types.IntegerLiteral) else None
 
 
 def prefetch_line(builder: Any, pointer: Any) -> None:

@@ -169,14 +169,25 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
                 left = combine(builder, *(shuffle(builder, left, left, list(range(at, at + half))) for at in (0, half)))
             return builder.extract_element(left, cgutils.int32_t(0))
 
-        return types.float64(vector), emit
+        return types.float64(value), emit
 
     return reduce
 
 
-# The sum of a vector's lanes, and the least of them.
+# The sum of the lanes of a vector or a strip, and the least of them.
 total = _across_lanes(lambda builder, x, y: builder.fadd(x, y))
 least = _across_lanes(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+
+
+@intrinsic
+def folded(typing: Any, value: Any) -> Any:
+    """The sum of a strip's four vectors."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = (shuffle(builder, values[0], values[0], list(range(at, at + LANES))) for at in range(0, STRIP, LANES))
+        return functools.reduce(functools.partial(_add, builder), parts)
+
+    return vector(strip), emit
 
 
 @intrinsic

@@ -11,13 +11,14 @@ from numba import types
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, helper
+from fastgd._jit.compile import CFunction, helper, keep_small
 from fastgd._jit.pointers import Pointer, read_strip, start_of, write
 from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
-from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, full, full_strip, total, where
+from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, full_strip, total, where
 
-# The logistic block multiplies each lane by up to 2 per vector. With 256 vectors, the product cannot overflow.
+# The logistic block may halve a product with each vector. With 256 vectors, that cannot underflow.
 MAX_BLOCK_ROWS = 256 * LANES
+_STRIP_BYTES = 8 * STRIP
 _PREFETCH_AHEAD = 512  # prefetch distance in y and the weights, in rows
 # A user's loss gets its curvature from a central difference of the slope. The step is `_STEP` times min(|z| + |y|, 1),
 # near the usual ε^(1/3) ≈ 6e-6. `_MIN_RELATIVE_STEP`, about 4500 ε, keeps it above the rounding of a large z or y.
@@ -75,38 +76,49 @@ class RowForms(NamedTuple):
 
 @helper
 def weights_from(weights: Array, i: int, stop: int) -> Vector:
-    if len(weights) == 0:
-        return where(first_lanes(stop - i), 1.0, 0.0)
-    prefetch(weights, i + _PREFETCH_AHEAD, LANES)
-    return load_padded(weights, i)
+    return load_padded(weights, i) if len(weights) else where(first_lanes(stop - i), 1.0, 0.0)
 
 
 @helper
-def targets_from(block: Block, i: int) -> Vector:
-    prefetch(block.y, i + _PREFETCH_AHEAD, LANES)
-    return load_padded(block.y, i)
+def strip_from(column: Array, i: int) -> Vector:
+    """Of y or the weights."""
+    prefetch(column, i + _PREFETCH_AHEAD, STRIP)
+    return read_strip(start_of(column), i)
 
 
 @helper
 def fetch_ahead(block: Block, i: int) -> None:
-    prefetch_address(block.upcoming + 8 * (i - block.start))
+    """For the strip that starts at this row of the block."""
+    prefetch_address(block.upcoming + 8 * i, _STRIP_BYTES)
+
+
+@helper
+def _weighted(weight: Vector, values: Vector) -> Vector:
+    return where(weight > 0.0, weight * values, 0.0)
 
 
 def vector_forms(terms: Any) -> Forms:
     """The forms of a `helper` that takes numbers and vectors alike. Each drops the results that it does not use."""
 
     def block(block: Block, state: Array) -> float:
-        scores, _, weights, start, stop, _ = block
-        parameter, losses, plain = state[0], full(0.0), start if len(weights) else stop - LANES
-        for i in range(start, stop, LANES):
+        keep_small()
+        scores, y, weights, start, stop, _ = block
+        parameter, whole, sums = state[0], stop - start & -STRIP, full_strip(0.0)
+        for i in range(0, whole, STRIP):
             fetch_ahead(block, i)
-            value, slope, _curvature = terms(load(scores, (0, i - start)), targets_from(block, i), parameter)
-            if i >= plain:
-                weight = weights_from(weights, i, stop)
-                value, slope = where(weight > 0.0, weight * value, 0.0), where(weight > 0.0, weight * slope, 0.0)
-            losses += value
-            store(scores, (0, i - start), slope)
-        return total(losses)
+            value, slope, _curvature = terms(read_strip(start_of(scores), i), strip_from(y, start + i), parameter)
+            if len(weights):
+                weight = strip_from(weights, start + i)
+                value, slope = _weighted(weight, value), _weighted(weight, slope)
+            sums += value
+            write(start_of(scores), i, slope)
+        losses = total(sums)
+        for i in range(whole, stop - start, LANES):
+            loss, slopes, _curvatures = terms(load(scores, (0, i)), load_padded(y, start + i), parameter)
+            each = weights_from(weights, start + i, stop)
+            losses += total(_weighted(each, loss))
+            store(scores, (0, i), _weighted(each, slopes))
+        return losses
 
     def sample(z: float, y: float, state: Array) -> tuple[float, float]:
         value, slope, _ = terms(z, y, state[0])

@@ -13,6 +13,7 @@ chunks of blocks. The chunks depend on the shape alone, so the sums are the same
 from fastgd._base.types import Array
 from fastgd._jit.calls import check_signals, for_each
 from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.pointers import at_address, start_of
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total, zero_tile
 from fastgd._losses.kernels.forms import Block, call_block
@@ -53,6 +54,33 @@ def _sum(slopes: Array, count: int) -> float:
     return total(sums)
 
 
+@helper
+def _stream(chunk: int, data: PassData, plan: Plan, theta: Array, first: int, last: int) -> int:
+    """Most of these rows, as `streams` describes. Returns where the rest begin."""
+    runs, sums, (count, length) = plan.runs[chunk], plan.sums[chunk, 0], plan.runs.shape[1:]
+    gap = (last - first - LANES) // (count * length) * length  # the spare rows are for tiles to overrun
+    if gap <= 0:
+        return first
+    centre, coef = start_of(data.centre), start_of(plan.coef)
+    operands = theta.shape[1] - 1, gap, length, centre, theta[0, 0], coef, start_of(runs), start_of(sums)
+    for k in range(count):
+        _fill(runs[k], length, 0.0)
+    # The first step has no slopes to use, and the last no rows to score, so each takes its one block twice.
+    for row in range(first, first + gap + length, length):
+        new = at_address(plan.x_address + min(row, first + gap - length) * plan.row_bytes)
+        old = at_address(plan.x_address + max(row - length, first) * plan.row_bytes)
+        call_stage(plan.stream, new, old, *operands)
+        for k in range(count if row < first + gap else 0):
+            start = row + k * gap
+            for i in range(0, length if data.offset.size else 0, LANES):
+                add_to(runs, (k, i), load(data.offset, (0, start + i)))
+            upcoming = plan.x_address + (start + length) * plan.row_bytes
+            block = Block(runs[k : k + 1], data.y, data.weights, start, start + length, upcoming)
+            sums[-1] += call_block(data.loss.address, block, data.loss.state)
+            sums[-2] += _sum(runs[k], length)
+    return first + count * gap
+
+
 @linked
 def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
@@ -65,6 +93,8 @@ def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -
                 store(sums, (k, j), full(0.0))
     stop = slab + chunk * plan.chunk_rows
     last = min(min(stop + plan.chunk_rows, slab + plan.slab_rows), len(y))
+    if plan.stream:
+        stop = _stream(chunk, data, plan, theta, stop, last)
     while stop < last:
         start, stop = stop, min(stop + block_rows, last)
 

@@ -11,7 +11,7 @@ from fastgd._base.types import Array
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
-from fastgd._matrices.kernels import matmul
+from fastgd._matrices.kernels import matmul, streams
 
 # Chunks that are always allowed scratch memory, and the maximum, which is enough to balance 64 cores.
 _FEW_CHUNKS, MAX_CHUNKS = 4, 128
@@ -62,6 +62,8 @@ class Plan(NamedTuple):
     scores: Array  # (chunks, outputs, block rows)
     sums: Array  # (chunks, outputs, padded n + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
     kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
+    stream: int  # the address of the stage in `streams`, or 0 if that is not to be used
+    runs: Array  # (chunks, STREAMS, rows): its scores
 
 
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
@@ -73,7 +75,12 @@ def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
 
 
 def make_plan(
-    footprint: Footprint, outputs: int, team: int, stages: tuple[int, int] = (0, 0), at_once: bool = False
+    footprint: Footprint,
+    outputs: int,
+    team: int,
+    stages: tuple[int, int] = (0, 0),
+    at_once: bool = False,
+    stream: int = 0,
 ) -> Plan:
     (m, n), row_elements, least_block_rows, address, row_bytes = footprint
     # A block is read twice, so it must stay in cache.
@@ -92,12 +99,13 @@ def make_plan(
     # value costs several times as much as a contiguous one in the copy.
     copy = (32 if row_elements >= n else 8) * n * min(outputs, 4)
     affordable = min(slab_rows * row_work // _CHUNK_ELEMENTS, slab_rows * row_elements // copy)
-    scratch = max(_SCRATCH_VALUES, m * row_elements // 32)
-    affordable = min(affordable, max(_FEW_CHUNKS, scratch // (outputs * (n + block_rows + 2 * step))))
+    budget = max(_SCRATCH_VALUES, m * row_elements // 32)
+    affordable = min(affordable, max(_FEW_CHUNKS, budget // (outputs * (n + block_rows + 2 * step))))
+    affordable = min(affordable, streams.most_chunks(slab_rows, n)) if stream else affordable
     chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
     width = round_up(n, step)
     shapes = (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
-    coef, scores, sums = aligned_zeros(*shapes)
-    kept_scores = np.empty((outputs, 0))
-    return Plan(team, *stages, at_once, address, row_bytes, slab_rows, chunk_rows, coef, scores, sums, kept_scores)
+    coef, scores, sums, runs = aligned_zeros(*shapes, (chunks, streams.STREAMS, streams.length_for(n) if stream else 0))
+    blocking, kept_scores = (at_once, address, row_bytes, slab_rows, chunk_rows), np.empty((outputs, 0))
+    return Plan(team, *stages, *blocking, coef, scores, sums, kept_scores, stream, runs)
