@@ -45,6 +45,7 @@ class Dataset(abc.ABC):
     elements: int  # the values that a pass reads
     unit_costs: UnitCosts
     is_sparse: bool
+    has_rough_gram = False  # whether `Rows.rough` makes a Gram matrix quicker
     has_offset: bool
     names: Names  # of the frame's columns
     categories: Categories

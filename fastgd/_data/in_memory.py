@@ -20,6 +20,7 @@ from fastgd._matrices.dense import Dense
 
 ABSENT = read_only(np.empty(0))
 _PILOT_ROWS = 63  # rows sampled to choose a centre
+_COPIED_VALUES = 1 << 19  # at a time, which then stay in cache
 _SLAB_SCORES = 1 << 18  # scores held at a time, when there are several outputs
 
 
@@ -57,6 +58,7 @@ class Rows(Dataset):
     offset: Any = None  # (outputs, m), once it is bound
     centre: Array = field(default_factory=lambda: ABSENT)  # padded, and empty for none
     sampling_weight: Array | None = None  # in a sample, each row's weight over its weight in the whole data
+    is_rough: bool = False  # whether matrix products may be formed in float32
     first_row: int = 0
     whole: Rows | None = None  # the parent, if this is a subset of its columns
     counter: PassCounter = field(default_factory=PassCounter)
@@ -67,7 +69,11 @@ class Rows(Dataset):
         matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
         self.shape, self.elements, self.unit_costs = matrix.shape, matrix.elements, matrix.unit_costs
         self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
-        self.categories, self.factor_of = matrix.categories, matrix.factor_of
+        self.categories, self.factor_of, self.has_rough_gram = (
+            matrix.categories,
+            matrix.factor_of,
+            matrix.has_rough_gram,
+        )
 
     @classmethod
     def of(
@@ -100,6 +106,9 @@ class Rows(Dataset):
     def centred_on(self, centre: Array) -> Self:
         """The view whose features are X − centre."""
         return replace(self, centre=Dense.padded(centre) if centre.any() else ABSENT)
+
+    def rough(self) -> Self:
+        return replace(self, is_rough=True)
 
     def unpadded_centre(self) -> Array:
         return self.centre[: self.shape[1]] if len(self.centre) else np.zeros(self.shape[1])
@@ -157,6 +166,19 @@ class Rows(Dataset):
         for slab in map(self.row_slice, slices(m, -(-m // count))):
             slab.counter.plans = plans  # the first is the longest, so its plans serve them all
             yield slab
+
+    def live_slabs(self, outputs: int) -> Iterator[Self]:
+        """The same, except that a sample which was left in place is copied, a piece at a time."""
+        if self.sampling_weight is None or not 0 < len(live := self.live_rows()) < self.shape[0]:
+            yield from self.slabs(outputs)
+            return
+        plans = self.counter.plans.setdefault(("live", len(live)), {})
+        for part in slices(
+            len(live), min(_COPIED_VALUES * self.shape[0] // (self.elements + 1), _SLAB_SCORES // outputs) + 1
+        ):
+            piece = self.take(live[part])
+            piece.counter.plans = plans
+            yield piece
 
     def by_row(self) -> dict[str, Array]:
         """The per-row arrays other than X, with rows along the last axis."""

@@ -17,7 +17,7 @@ from fastgd._losses import SQUARED
 from fastgd._losses.kernels import forms
 from fastgd._losses.kernels.forms import LossHandle
 from fastgd._matrices.categorical import Coded
-from fastgd._matrices.kernels import blocked_pass
+from fastgd._matrices.kernels import blocked_pass, matmul
 from fastgd._matrices.kernels.plan import PassData, Plan, make_plan
 
 MAX_FEATURES = 20_000  # the largest order of a dense Gram or covariance matrix, which then takes 3.2 GB
@@ -42,21 +42,27 @@ def blocked_data(rows: Rows) -> PassData:
     return pass_data(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
 
 
+def is_product(rows: Rows, outputs: int) -> bool:
+    """Whether a pass for this many outputs is made of matrix products."""
+    is_large = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
+    return is_large and bool(rows.matrix.stages.for_many[False])
+
+
 def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:
     """The plan for a blocked pass, and the threads to run it on. With `singly`, its stages take one output each."""
     stages = rows.matrix.stages
-    plans, key = rows.counter.plans, (stages, outputs, gradient, singly, len(rows.centre))
+    plans, key = rows.counter.plans, (stages, outputs, gradient, singly, len(rows.centre), rows.is_rough)
     if key not in plans:
-        count = thread_count(rows, outputs)
-        is_product = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
-        at_once = is_product and not singly and bool(stages.for_many)
-        add_scores, add_gradient = stages.for_many if at_once else (stages.add_scores, stages.add_gradient)
-        addresses = add_scores.address, add_gradient.address if gradient else 0
-        stream = rows.matrix.stream(len(rows.centre) > 0) if gradient and outputs == 1 and not singly else 0
-        plans[key] = (
-            make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses, at_once, stream),
-            count,
+        count, at_once = thread_count(rows, outputs), not singly and is_product(rows, outputs)
+        add_scores, add_gradient = (
+            stages.for_many[rows.is_rough] if at_once else (stages.add_scores, stages.add_gradient)
         )
+        addresses, panel = (
+            (add_scores.address, add_gradient.address if gradient else 0),
+            at_once * matmul.width(rows.is_rough),
+        )
+        stream = rows.matrix.stream(len(rows.centre) > 0) if gradient and outputs == 1 and not singly else 0
+        plans[key] = make_plan(rows.matrix.footprint, outputs, threads.team_of(count), addresses, panel, stream), count
     return plans[key]
 
 
@@ -150,7 +156,8 @@ def gram(rows: Rows, response: Array | None = None) -> Array:
     count, (live, roots) = thread_count(rows, 1 + rows.shape[1] // LANES), _live_roots(rows)
     response = np.zeros(len(live)) if response is None else _subset(response, live)
     with threads.running_on(count):
-        return rows.check_finite(rows.matrix.gram(rows.centre, live, roots, response, threads.team_of(count), count))
+        multiply = rows.matrix.rough_gram if rows.is_rough else rows.matrix.gram
+        return rows.check_finite(multiply(rows.centre, live, roots, response, threads.team_of(count), count))
 
 
 def row_gram(rows: Rows, live: Array, scales: Array, centre: Array) -> Array:

@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from fastgd._jit.simd.memory import prefetch_line
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, splat, strip, tile, vector
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, splat, strip, tile, transposed_ir, vector
 from fastgd._jit.structs import Pointer as Pointer
 
 _pointer, _indices = types.CPointer(types.float64), types.CPointer(types.intp)
@@ -50,12 +50,30 @@ def _vector_at(builder: Any, pointer: Any, index: Any, kind: Any = VECTOR_IR) ->
     return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
 
 
+def _store(builder: Any, pointer: Any, index: Any, value: Any) -> None:
+    stored = ir.VectorType(pointer.type.pointee, value.type.count)
+    builder.store(builder.fptrunc(value, stored), _vector_at(builder, pointer, index, stored), align=4)
+
+
+@intrinsic(prefer_literal=True)
+def narrowed(typing: Any, pointer: Any, is_single: Any) -> Any:
+    """The same memory as float32, if this constant is true."""
+    if not isinstance(is_single, types.BooleanLiteral):
+        return None
+    kind = types.CPointer(types.float32) if is_single.literal_value else _pointer
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(kind))
+
+    return kind(_pointer, is_single), emit
+
+
 @intrinsic
 def start_of(typing: Any, array: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
-    return _pointer(array), emit
+    return types.CPointer(array.dtype)(array), emit
 
 
 @intrinsic
@@ -71,9 +89,10 @@ def read(typing: Any, pointer: Any, index: Any) -> Any:
     """The vector that starts at `pointer[index]`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_vector_at(builder, *values), align=8)
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), LANES)
+        return _widened(builder, builder.load(_vector_at(builder, values[0], values[1], stored), align=4))
 
-    return vector(_pointer, types.intp), emit
+    return vector(pointer, types.intp), emit
 
 
 @intrinsic
@@ -86,12 +105,8 @@ def read_strip(typing: Any, pointer: Any, index: Any) -> Any:
 
 @intrinsic
 def write(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """A vector or a strip."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _vector_at(builder, values[0], values[1], value.ir_type), align=8)
-
-    return types.none(_pointer, types.intp, value), emit
+    """A vector or a strip, to floats of either width."""
+    return types.none(pointer, types.intp, value), lambda context, builder, _, values: _store(builder, *values)
 
 
 @intrinsic
@@ -111,9 +126,22 @@ def read_tile(typing: Any, pointer: Any, stride: Any) -> Any:
 def write_tile(typing: Any, pointer: Any, stride: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         for row, part in enumerate(rows_of(builder, values[2])):
-            builder.store(part, _vector_at(builder, values[0], builder.mul(values[1], cgutils.intp_t(row))), align=8)
+            _store(builder, values[0], builder.mul(values[1], cgutils.intp_t(row)), part)
 
-    return types.none(_pointer, types.intp, tile), emit
+    return types.none(pointer, types.intp, tile), emit
+
+
+@intrinsic
+def write_transposed(typing: Any, pointer: Any, stride: Any, value: Any) -> Any:
+    """It narrows the tile first. If that was read from float32, the optimiser then never widens it."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), LANES)
+        parts = transposed_ir(builder, [builder.fptrunc(part, stored) for part in rows_of(builder, values[2])])
+        for row, part in enumerate(parts):
+            _store(builder, values[0], builder.mul(values[1], cgutils.intp_t(row)), part)
+
+    return types.none(pointer, types.intp, tile), emit
 
 
 def _apart(builder: Any, pointer: Any, stride: Any) -> list[Any]:
@@ -125,9 +153,10 @@ def spread_apart(typing: Any, pointer: Any, stride: Any) -> Any:
     """The tile whose row i is filled with `pointer[i * stride]`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return cgutils.pack_array(builder, [splat(builder, builder.load(at)) for at in _apart(builder, *values)])
+        rows = (splat(builder, builder.load(at)) for at in _apart(builder, *values))
+        return cgutils.pack_array(builder, [_widened(builder, row) for row in rows])
 
-    return tile(_pointer, types.intp), emit
+    return tile(pointer, types.intp), emit
 
 
 @intrinsic

@@ -33,6 +33,7 @@ class Matrix(abc.ABC):
     operand: Any  # what the stages take
     categories: Categories = MappingProxyType({})  # if it was read from a frame
     factor_of: Array | None = None  # each column's factor, if there are factors. Factor 0 has the most levels.
+    has_rough_gram = False
     gather_length = 1  # scattered rows are cheapest to gather this many at a time
 
     @property
@@ -85,6 +86,10 @@ class Matrix(abc.ABC):
     @abc.abstractmethod
     def gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         """AᵀA, for A = roots·[1, X[rows] − centre, response]."""
+
+    def rough_gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        """The same to about seven digits of its diagonal, if `has_rough_gram`."""
+        return self.gram(centre, rows, roots, response, team, threads)
 
     @abc.abstractmethod
     def border(self, weights: Array, first: int) -> Array:

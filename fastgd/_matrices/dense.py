@@ -24,6 +24,9 @@ _PILOT_ELEMENTS = 1 << 13  # values sampled to choose a centre
 _ROW_GRAM_SHARES = 4  # partial sums in `row_gram`; fixed, so that the result does not depend on the thread count
 # Up to this many products, NumPy forms a Gram matrix faster than the kernel can start, let alone compile.
 _FEW_PRODUCTS = 1 << 18
+_SINGLE_COLUMNS = 48  # with fewer, packing the rows takes most of a Gram matrix's time
+# In float32, a lighter row would bring subnormals, which are slow, and a smaller column would have lost digits to them.
+_LEAST_SINGLE_ROOT, _LEAST_SINGLE_SQUARES = 1e-10, 1e-24
 
 
 def _take(X: Array, indices: Array, axis: int) -> Array:
@@ -39,7 +42,7 @@ class Dense(Matrix):
         dtype = np.float32 if array.dtype.char == "f" else np.float64
         order: Any = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
         self.operand = read_only(np.asarray(array, dtype, order))
-        self.shape, self.elements = array.shape, array.size
+        self.shape, self.elements, self.has_rough_gram = array.shape, array.size, array.shape[1] >= _SINGLE_COLUMNS
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.gather_length = 1 if self.operand.flags.c_contiguous else 8
         self._buffer: Array | None = None  # an array that starts with these columns, with capacity for `hstack`
@@ -113,7 +116,16 @@ class Dense(Matrix):
             A *= roots
             return A @ A.T
         operands = crossproduct.Operands(self.operand, centre, rows, roots, response)
-        return crossproduct.gram(operands, self.stages.pack.address, team, threads)
+        return crossproduct.gram(operands, self.stages.pack.address, team, threads, is_single=False)
+
+    def rough_gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
+        if self.has_rough_gram and len(rows) * self.shape[1] ** 2 > _FEW_PRODUCTS:
+            kept = roots * (roots > _LEAST_SINGLE_ROOT * roots.max())
+            operands = crossproduct.Operands(self.operand, centre, rows, kept, response)
+            gram = crossproduct.gram(operands, self.stages.pack.address, team, threads, is_single=True)
+            if np.isfinite(gram).all() and not (gram.diagonal() * (gram.diagonal() < _LEAST_SINGLE_SQUARES)).any():
+                return gram
+        return self.gram(centre, rows, roots, response, team, threads)
 
     def border(self, weights: Array, first: int) -> Array:
         weighted = self.operand.T[first:] * weights

@@ -18,6 +18,7 @@ class Point(NamedTuple):
     losses: float  # Σ w·loss
     penalty: float
     gradient: Array  # of the losses alone. A working set gives that of its dual point, which it uses only to screen.
+    is_rough: bool = False  # whether its sums came from products in float32, and so can prove nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Objective:
     centre: Array
     fit_intercept: bool
     penalty: Penalty
+    is_rough: bool = False
 
     @property
     def size(self) -> int:
@@ -66,6 +68,9 @@ class Objective:
         """The same on only these features, which the view holds."""
         return replace(self, data=view, centre=self.centre[columns], penalty=self.penalty.take(self.entries(columns)))
 
+    def rough(self) -> "Objective":
+        return replace(self, data=self.data.map(Rows.rough), is_rough=True)
+
     def centred(self, params: Array) -> Array:
         """θ for the centred features, from θ for the caller's."""
         params = self.by_output(self.penalty.feasible(self._balanced(params.copy()).ravel()))
@@ -100,7 +105,7 @@ class Objective:
         gradient = gradient.ravel() if self.fit_intercept else np.where(self.free, gradient.ravel(), 0.0)
         losses, penalty = float(losses), float(self.penalty.value(theta))
         cost = losses + penalty if math.isfinite(losses + penalty + gradient.sum()) else math.inf
-        return Point(theta, cost, losses, penalty, gradient)
+        return Point(theta, cost, losses, penalty, gradient, self.is_rough)
 
     def decrement(self, point: Point, step: Array) -> float:
         """How far the cost would fall over the step if its smooth part were linear. For Newton's step, this is the

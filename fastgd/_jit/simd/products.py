@@ -1,5 +1,6 @@
-"""The inner loop of a Gram matrix, in either precision. In float32, a vector holds twice as many numbers."""
+"""The inner loops of matrix products, in either precision. In float32, a vector holds twice as many numbers."""
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgd._jit.simd.vectors import LANES, STRIP, VECTOR_IR, shuffle, strip, tile
+from fastgd._jit.simd.memory import CACHE_LINE, prefetch_line
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, shuffle, splat, tile
 
 _POINTER = types.CPointer(types.float64)
 _SINGLES_IR = ir.VectorType(ir.FloatType(), 2 * LANES)
@@ -54,12 +56,43 @@ def _as_doubles(builder: Any, sums: Any) -> Any:
 double_products, single_products = _dot_products(VECTOR_IR), _dot_products(_SINGLES_IR)
 
 
-@intrinsic
-def write_singles(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """A strip, rounded to float32, which takes half the words."""
+@intrinsic(prefer_literal=True)
+def add_tile(typing: Any, sums: Any, factors: Any, panel: Any, steps: Any, depth: Any, height: Any, count: Any) -> Any:
+    """sums += factors @ panel, over `height` rows and `count` of the panel's vectors, which must be constants.
+
+    The factors and the panel have one precision, and the sums are float64. The `steps` are those of the sums from row
+    to row, of the factors from row to row and in depth, and of the panel from vector to vector and in depth.
+    """
+    if not (isinstance(height, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
+        return None
+    rows, columns = range(height.literal_value), range(count.literal_value)
+    kind = VECTOR_IR if panel == _POINTER else _SINGLES_IR
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        singles = builder.fptrunc(values[2], ir.VectorType(ir.FloatType(), STRIP))
-        builder.store(singles, builder.bitcast(builder.gep(values[0], [values[1]]), singles.type.as_pointer()), align=8)
+        sums_down, factors_down, factors_deep, panel_across, panel_deep = cgutils.unpack_tuple(builder, values[3])
 
-    return types.none(_POINTER, types.intp, strip), emit
+        def moved(pointer: Any, step: Any, times: Any) -> Any:
+            return builder.gep(pointer, [builder.mul(step, step.type(times) if isinstance(times, int) else times)])
+
+        def place(row: int, column: int) -> Any:
+            start = builder.gep(moved(values[0], sums_down, row), [cgutils.intp_t(column)])
+            return builder.bitcast(start, VECTOR_IR.as_pointer())
+
+        for row, column in itertools.product(rows, range(0, len(columns) * kind.count, CACHE_LINE // 8)):
+            prefetch_line(builder, builder.bitcast(place(row, column), cgutils.voidptr_t))
+        running = [[cgutils.alloca_once_value(builder, kind(None)) for _ in columns] for _ in rows]
+        with cgutils.for_range(builder, values[4]) as loop:
+            left, right = moved(values[1], factors_deep, loop.index), moved(values[2], panel_deep, loop.index)
+            starts = (builder.bitcast(moved(right, panel_across, k), kind.as_pointer()) for k in columns)
+            operands = [builder.load(start, align=4) for start in starts]
+            for row, totals in enumerate(running):
+                factor = splat(builder, builder.load(moved(left, factors_down, row)), kind.count)
+                for operand, total in zip(operands, totals, strict=True):
+                    product = builder.fmul(factor, operand, flags=("contract",))
+                    builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
+        for row, k, lane in itertools.product(rows, columns, range(0, kind.count, LANES)):
+            total, target = builder.load(running[row][k]), place(row, k * kind.count + lane)
+            part = builder.fpext(shuffle(builder, total, total, list(range(lane, lane + LANES))), VECTOR_IR)
+            builder.store(builder.fadd(builder.load(target, align=8), part), target, align=8)
+
+    return types.none(_POINTER, panel, panel, types.UniTuple(types.intp, 5), types.intp, height, count), emit

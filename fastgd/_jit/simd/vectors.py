@@ -220,13 +220,16 @@ def row_sums(typing: Any, value: Any) -> Any:
     return vector(tile), emit
 
 
+def transposed_ir(builder: Any, rows: list[Any]) -> list[Any]:
+    for width in (1 << level for level in range(LANES.bit_length() - 1)):
+        for row in (row for row in range(LANES) if not row & width):
+            rows[row], rows[row + width] = _interleave(builder, rows[row], rows[row + width], width)
+    return rows
+
+
 @intrinsic
 def transposed(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        rows = rows_of(builder, values[0])
-        for width in (1 << level for level in range(LANES.bit_length() - 1)):
-            for row in (row for row in range(LANES) if not row & width):
-                rows[row], rows[row + width] = _interleave(builder, rows[row], rows[row + width], width)
-        return cgutils.pack_array(builder, rows)
+        return cgutils.pack_array(builder, transposed_ir(builder, rows_of(builder, values[0])))
 
     return tile(tile), emit

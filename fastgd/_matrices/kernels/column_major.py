@@ -1,13 +1,14 @@
 """The stages of a blocked pass over F-ordered X. A tile holds a segment of each of `LANES` features."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
-from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread
-from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, zero_tile
+from fastgd._jit.compile import helper, keep_small
+from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread, store
+from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, transposed, zero_tile
 from fastgd._matrices.kernels import column, matmul
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
 
@@ -69,13 +70,24 @@ def gradient_stage(term: Any) -> Any:
 
 
 def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
-    m, n = X.shape
-    for j in range(n):
+    keep_small()
+    (m, n), tiled = X.shape, 0
+    if rows[stop - 1] - rows[start] == stop - 1 - start:  # they are in order, so these are consecutive
+        tiled = _end_of_tiles(X, start, stop)
+    for j in range(0, tiled, LANES):
+        for at in range(0, stop - start, LANES):
+            i = rows[start] + at
+            for k in range(LANES * (at * X.itemsize % CACHE_LINE == 0)):
+                prefetch(X, (j + k + 2 * LANES) * m + i, 1)
+            values = (load_tile(X, (i, j)) - _centres(centre, j)) * load(roots, start + at)
+            store(panels[j // LANES], at * LANES, transposed(values))
+    for j in range(tiled, n):
         panel, middle = panels[j // LANES, j % LANES :], centre[j] if len(centre) else 0.0
-        for at in range(np.uintp(start), np.uintp(stop)):  # unsigned, to skip the negative-index check
-            if np.intp(at) % 4 == 0:
-                prefetch(X, (j + 2) * m + rows[at], 1)
-            panel[np.uintp((np.intp(at) - start) * LANES)] = (load_one(X, (rows[at], j)) - middle) * roots[at]
+        for at in range(start, stop):
+            if at % 4 == 0:
+                prefetch(X, (j + 2) * m + load_one(rows, at), 1)
+            value = (load_one(X, (load_one(rows, at), j)) - middle) * load_one(roots, at)
+            panel[np.uintp((at - start) * LANES)] = value  # unsigned, to skip the negative-index check
 
 
-MATRIX_STAGES = matmul.stages(by_rows=False)
+MATRIX_STAGES = functools.partial(matmul.stages, False)

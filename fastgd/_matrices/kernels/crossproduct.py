@@ -4,7 +4,7 @@ BLAS would need the centred, weighted rows as a copy, and its threads would comp
 rows at a time are packed into panels `LANES` columns wide, and each pair of panels gives one tile of the result.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
 from fastgd._jit.compile import Kernel, helper, keep_small, linked
-from fastgd._jit.simd.memory import add_to, load, spread
-from fastgd._jit.simd.vectors import LANES, zero_tile
+from fastgd._jit.pointers import Pointer, narrowed, read, start_of, write
+from fastgd._jit.simd.products import add_tile
+from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.kernels.plan import aligned_zeros
 from fastgd._matrices.kernels.stages import call_stage
 
 DEPTH = 128  # rows packed at a time
-_CACHED_PANELS = 240 // LANES  # panels multiplied while they are in cache
+_SPACING = (DEPTH + 1) * LANES
 _MAX_CHUNKS = 32  # the most partial sums of the Gram matrix
 _SLAB_PRODUCTS = 1 << 33  # products per kernel call; Python handles Ctrl-C between calls
 
@@ -50,71 +51,65 @@ def pack_rows(pack: int, operands: Operands, start: int, stop: int, panels: Arra
     return (n + 1) // LANES + 1
 
 
-@helper
-def _add_tiles(sums: Array, panels: Array, down: int, across: int, wanted: int, length: int) -> int:
-    """Accumulate up to three tiles, which share broadcasts and fill the registers. Returns how many."""
-    left, middle, right, at = zero_tile(), zero_tile(), zero_tile(), 0
-    taken = 2 if wanted == 4 else min(wanted, 3)
-    if taken == 3:
-        while at < length:
-            factors = spread(panels, (down, at))
-            left += factors * load(panels, (across, at))
-            middle += factors * load(panels, (across + 1, at))
-            right += factors * load(panels, (across + 2, at))
-            at += LANES
-        add_to(sums, (down * LANES, (across + 2) * LANES), right)
-    elif taken == 2:
-        while at < length:
-            factors = spread(panels, (down, at))
-            left += factors * load(panels, (across, at))
-            middle += factors * load(panels, (across + 1, at))
-            at += LANES
-    else:
-        while at < length:
-            left += spread(panels, (down, at)) * load(panels, (across, at))
-            at += LANES
-    if taken > 1:
-        add_to(sums, (down * LANES, (across + 1) * LANES), middle)
-    add_to(sums, (down * LANES, across * LANES), left)
-    return taken
+def _multiplier(is_single: bool) -> Kernel:
+    lanes = LANES << is_single
+    spacing = (DEPTH + 1) * lanes  # between panels. It is odd, to avoid cache-set conflicts.
+
+    @helper
+    def narrow(panels: Pointer, used: int, depth: int) -> Any:
+        """Join each two panels into one of float32, after the last."""
+        singles = narrowed(panels + used * _SPACING, is_single)
+        for k in range(used):
+            for i in range(depth):
+                write(singles, k // 2 * spacing + i * lanes + k % 2 * LANES, read(panels, k * _SPACING + i * LANES))
+        return singles
+
+    @linked
+    def multiply_share(task: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
+        """Add one chunk of the rows to one stripe of its lower triangle."""
+        keep_small()
+        count, stripes, width = len(operands.rows), len(packed) // len(sums), sums.shape[2]
+        chunk, stripe, steps = task // stripes, task % stripes, (width, 1, lanes, spacing, lanes)
+        last = count * (chunk + 1) // len(sums)
+        for start in range(count * chunk // len(sums), last, DEPTH):
+            depth = min(DEPTH, last - start)
+            used, doubles = pack_rows(pack, operands, start, start + depth, packed[task]), start_of(packed[task])
+            panels = narrow(doubles, used, depth) if is_single else narrowed(doubles, is_single)
+            # Three panels stay in the first-level cache while the others go by. Their tile fills the registers.
+            for across in range(0, used * LANES, 3 * lanes):
+                first, others = across // LANES, panels + across // lanes * spacing
+                for down in range((first + (stripe - first) % stripes) * LANES, used * LANES, stripes * LANES):
+                    corner = start_of(sums[chunk]) + (down * width + across)
+                    factors = panels + (down // lanes * spacing + down % lanes)
+                    if down >= across + 2 * lanes:
+                        add_tile(corner, factors, others, steps, depth, LANES, 3)
+                    elif down >= across + lanes:
+                        add_tile(corner, factors, others, steps, depth, LANES, 2)
+                    else:
+                        add_tile(corner, factors, others, steps, depth, LANES, 1)
+
+    def multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
+        keep_small()
+        for_each(team, len(packed), multiply_share, (pack, operands, packed, sums))
+
+    return Kernel(multiply)
 
 
-@linked
-def _multiply_share(task: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
-    """Add one chunk of the rows to one stripe of its lower triangle."""
-    keep_small()
-    count, stripes = len(operands.rows), len(packed) // len(sums)
-    chunk, stripe, panels = task // stripes, task % stripes, packed[task]
-    last = count * (chunk + 1) // len(sums)
-    for start in range(count * chunk // len(sums), last, DEPTH):
-        stop = min(start + DEPTH, last)
-        used = pack_rows(pack, operands, start, stop, panels)
-        for group in range(0, used, _CACHED_PANELS):
-            for down in range(group + (stripe - group) % stripes, used, stripes):
-                across, end = group, min(group + _CACHED_PANELS, down + 1)
-                while across < end:
-                    across += _add_tiles(sums[chunk], panels, down, across, end - across, (stop - start) * LANES)
+_MULTIPLY = {is_single: _multiplier(is_single) for is_single in (False, True)}
 
 
-@Kernel
-def _multiply(team: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
-    keep_small()
-    for_each(team, len(packed), _multiply_share, (pack, operands, packed, sums))
-
-
-def gram(operands: Operands, pack: int, team: int, threads: int) -> Array:
-    """`pack` is the address of that stage of X's layout."""
+def gram(operands: Operands, pack: int, team: int, threads: int, is_single: bool) -> Array:
+    """`pack` is the address of that stage of X's layout. In float32, sums of `DEPTH` rows are added in float64."""
     rows, columns = operands.rows, operands.X.shape[1] + 2
-    width = round_up(columns, LANES)
+    width = round_up(columns, LANES << is_single)
     # Threads split the rows while the partial sums are small relative to X, and then split each sum into stripes. Only
     # the row split affects the order of addition, and it depends on the shape alone.
     chunks = min(_MAX_CHUNKS, floor_power_of_2(len(rows) // max(32 * width, 2 * DEPTH)))
-    stripes = min(-(-threads // chunks), width // LANES)
-    # The panels' odd length avoids cache-set conflicts.
-    packed, sums = aligned_zeros((chunks * stripes, width // LANES, (DEPTH + 1) * LANES), (chunks, width, width))
+    stripes, panels = min(-(-threads // chunks), width // LANES), width // LANES * (2 + is_single) // 2
+    packed, sums = aligned_zeros((chunks * stripes, panels, _SPACING), (chunks, width, width))
     slab = round_up(_SLAB_PRODUCTS // (width * (width + 64)) + 1, DEPTH)
     for start in range(0, len(rows), slab):
-        _multiply(team, pack, operands.row_slice(start, start + slab), packed, sums)
+        _MULTIPLY[is_single](team, pack, operands.row_slice(start, start + slab), packed, sums)
 
     result = sums[0]
     for share in sums[1:]:
@@ -126,4 +121,5 @@ def gram(operands: Operands, pack: int, team: int, threads: int) -> Array:
 
 def assembly(X: Array) -> str:
     vector, scratch = np.zeros(0), np.zeros((0, 0, 0))
-    return _multiply.assembly(0, 0, Operands(X, vector, np.zeros(0, np.intp), vector, vector), scratch, scratch)
+    operands = Operands(X, vector, np.zeros(0, np.intp), vector, vector)
+    return _MULTIPLY[False].assembly(0, 0, operands, scratch, scratch)

@@ -3,133 +3,146 @@
     add_scores(X, centre, coef, start, stop, scores)       scores += coef @ (X[start:stop] − centre)ᵀ
     add_gradient(X, centre, slopes, start, stop, sums)     sums += slopes @ (X[start:stop] − centre)
 
-A piece of X is centred, converted to float64 and, if needed, transposed into a panel that stays in L1 cache. The
-outputs multiply that panel a few at a time, accumulating in registers. Rows of `scores` and `sums` are padded to a
-multiple of `WIDTH`.
+A piece of X is centred, converted and, if needed, transposed into a panel that stays in L1 cache. The outputs multiply
+that panel a few at a time, accumulating in registers. In float32 they do so at twice the rate, and each panel's product
+is still added in float64. Rows of `coef`, `scores` and `sums` are padded to a multiple of `width`.
 """
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from fastgd._base.types import Array
 from fastgd._jit.compile import helper, keep_small, linked
-from fastgd._jit.simd.memory import load, load_padded, load_tile, prefetch, spread, stack_array, store
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, Vector, full, splat, transposed
+from fastgd._jit.pointers import (
+    Pointer,
+    narrowed,
+    prefetch_at,
+    read,
+    read_tile,
+    spread_apart,
+    start_of,
+    write,
+    write_tile,
+    write_transposed,
+)
+from fastgd._jit.simd.memory import load, load_padded, load_tile, stack_array, store
+from fastgd._jit.simd.products import add_tile
+from fastgd._jit.simd.vectors import LANES, Vector, full
 
 # The accumulator tile, in outputs by vectors. It leaves just enough registers for the operands.
 _HEIGHT, _VECTORS = 6, 4 if LANES == 8 else 2
-WIDTH, DEPTH = _VECTORS * LANES, 32  # a panel's columns and rows
+_DEPTH = 96 if LANES == 8 else 192  # a panel's rows
+_OUTPUTS = 96  # that take a panel in turn. Their factors are copied, to lie close together in the panel's precision.
+_PANEL_WORDS = _VECTORS * LANES
+_EVEN_LINES = tuple(range(0, LANES, 2))
+BLOCK_ROWS = 192
 
 
-@intrinsic(prefer_literal=True)
-def _add_tile(typing: Any, sums: Any, factors: Any, panel: Any, place: Any, height: Any) -> Any:
-    """sums[k : k + height, column : column + WIDTH] += factors[k : k + height, first : first + depth] @ panel[:depth],
-    where `place` is (k, column, first, depth)."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        k, column, first, depth = cgutils.unpack_tuple(builder, values[3])
-
-        def pointer(argument: int, *index: Any) -> Any:
-            kind, checked = signature.args[argument], context.enable_boundscheck
-            array = context.make_array(kind)(context, builder, values[argument])
-            return cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=checked)
-
-        def vectors(argument: int, row: Any, start: Any) -> list[Any]:
-            starts = (builder.add(start, cgutils.intp_t(v * LANES)) for v in range(_VECTORS))
-            return [builder.bitcast(pointer(argument, row, at), VECTOR_IR.as_pointer()) for at in starts]
-
-        rows = [builder.add(k, cgutils.intp_t(r)) for r in range(height.literal_value)]
-        running = [[cgutils.alloca_once_value(builder, VECTOR_IR(None)) for _ in range(_VECTORS)] for _ in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            operands = [builder.load(at, align=8) for at in vectors(2, loop.index, cgutils.intp_t(0))]
-            for row, totals in zip(rows, running, strict=True):
-                factor = splat(builder, builder.load(pointer(1, row, builder.add(first, loop.index))))
-                for operand, total in zip(operands, totals, strict=True):
-                    product = builder.fmul(factor, operand, flags=("contract",))
-                    builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
-        for row, totals in zip(rows, running, strict=True):
-            for at, total in zip(vectors(0, row, column), totals, strict=True):
-                builder.store(builder.fadd(builder.load(at, align=8), builder.load(total)), at, align=8)
-
-    return (types.none(sums, factors, panel, place, height), emit) if isinstance(height, types.IntegerLiteral) else None
+def width(is_single: bool) -> int:
+    """A panel's columns."""
+    return _PANEL_WORDS << is_single
 
 
-@linked
-def _add_panel(sums: Array, factors: Array, panel: Array, column: int, first: int, depth: int) -> None:
-    keep_small()
-    k = 0
-    while k + _HEIGHT <= len(sums):
-        _add_tile(sums, factors, panel, (k, column, first, depth), _HEIGHT)
-        k += _HEIGHT
-    if k + 4 <= len(sums):
-        _add_tile(sums, factors, panel, (k, column, first, depth), 4)
-        k += 4
-    if k + 2 <= len(sums):
-        _add_tile(sums, factors, panel, (k, column, first, depth), 2)
-        k += 2
-    if k < len(sums):
-        _add_tile(sums, factors, panel, (k, column, first, depth), 1)
+def _packer(by_rows: bool, is_transposed: bool, columns: int, is_narrow: bool) -> Any:
+    """A line of X is a row or a column, whichever is contiguous. It becomes a row of the panel, unless transposed.
 
+    With `is_narrow`, both are in float32, and so is the subtraction of the centre.
+    """
 
-def _tile_reader(by_rows: bool) -> Any:
     @helper
-    def read(X: Array, centre: Array, i: int, j: int, ahead: int, edge: Array) -> Vector:
-        """The tile of X − centre at [i, j], in memory order. Prefetches the tile |ahead| rows on: its even lines, or
-        its odd ones if `ahead` is negative, so that the two stages share the work."""
-        (m, n), parity = X.shape, 1 if ahead < 0 else 0
-        for k in range(parity, LANES, 2):
-            prefetch(X, (i + abs(ahead) + k) * n + j if by_rows else (j + k) * m + i + abs(ahead), 1)
-        if i + LANES <= m and j + LANES <= n:
-            values = load_tile(X, (i, j))
+    def put(panel: Any, line: int, at: int, values: Vector) -> None:
+        if is_transposed:
+            write_transposed(panel + (at * columns + line), columns, values)
         else:
-            for k in range(LANES):
-                is_inside = i + k < m if by_rows else j + k < n
-                store(edge, (k, 0), load_padded(X, (i + k, j) if by_rows else (i, j + k)) if is_inside else full(0.0))
-            values = load_tile(edge, (0, 0))
-        if len(centre) == 0:
-            return values
-        return values - load(centre, j) if by_rows else values - spread(centre, j)
+            write_tile(panel + (line * columns + at), columns, values)
 
-    return read
+    @linked
+    def pack(X: Array, centre: Array, i: int, j: int, depth: int, ahead: int, panel: Any) -> None:
+        """From X[i, j] on. It prefetches |ahead| rows on: the even lines, or if that is negative the odd ones."""
+        keep_small()
+        edge, middle = stack_array(LANES, LANES), narrowed(start_of(stack_array(1, _DEPTH)), is_narrow)
+        first, offset, count, stride = (i, j, X.shape[0], X.shape[1]) if by_rows else (j, i, X.shape[1], X.shape[0])
+        lines, length = (columns, depth) if is_transposed else (depth, columns)
+        upcoming = abs(ahead) * (stride if by_rows else 1)
+        for at in range(0, length if by_rows else lines, LANES):
+            write(middle, at, load(centre, j + at) if j + at < len(centre) else full(0.0))
+        whole_lines, whole_length = min(lines, count - first) & -LANES, min(length, stride - offset) & -LANES
+        source, upcoming = start_of(X) + (first * stride + offset), upcoming + (ahead < 0) * stride
+        for line in range(0, whole_lines, LANES):
+            for at in range(0, whole_length, LANES):
+                for k in _EVEN_LINES:
+                    prefetch_at(source + (upcoming + k * stride), at)
+                values = read_tile(source + at, stride)
+                put(panel, line, at, values - read(middle, at) if by_rows else values - spread_apart(middle + line, 1))
+            source += LANES * stride
+        for line in range(0 if whole_length < length else whole_lines, lines, LANES):
+            for at in range(whole_length if line < whole_lines else 0, length, LANES):
+                for k in range(LANES):
+                    row, column = (i + line + k, j + at) if by_rows else (i + at, j + line + k)
+                    part = full(0.0)
+                    if row < X.shape[0] and column < X.shape[1]:
+                        part = load_padded(X, (row, column)) - (read(middle, at) if by_rows else full(middle[line + k]))
+                    store(edge, (k, 0), part)
+                put(panel, line, at, load_tile(edge, (0, 0)))
+
+    return pack
 
 
-@helper
-def _zeroed_panel(panel: Array) -> Array:
-    """Zero the panel: uninitialised stack memory may hold subnormals, which would slow the padding lanes."""
-    for row in range(DEPTH):
-        for column in range(0, WIDTH, LANES):
-            store(panel, (row, column), full(0.0))
-    return panel
+def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
+    columns, lanes = width(is_single), LANES << is_single
+    is_narrow = is_single and itemsize == 4
+    pack_rows_across, pack_rows_down = (_packer(by_rows, each, columns, is_narrow) for each in (by_rows, not by_rows))
 
+    @linked
+    def copy_factors(copies: Any, factors: Pointer, stride: int, outputs: int, depth: int) -> None:
+        keep_small()
+        for k in range(outputs):
+            for i in range(0, depth, LANES):
+                write(copies, k * _DEPTH + i, read(factors, k * stride + i))
 
-def stages(by_rows: bool) -> tuple[Any, Any]:
-    read = _tile_reader(by_rows)
+    @linked
+    def multiply(sums: Pointer, stride: int, factors: Any, panel: Any, outputs: int, depth: int) -> None:
+        keep_small()
+        steps = stride, _DEPTH, 1, lanes, columns
+        while outputs > 0:
+            # Low tiles leave the multipliers waiting, so 8 outputs are 4 + 4, and 7 are 4 + 3.
+            height = min(outputs, 4 if _HEIGHT < outputs < _HEIGHT + 3 else _HEIGHT)
+            if height == 6:
+                add_tile(sums, factors, panel, steps, depth, 6, _VECTORS)
+            elif height == 5:
+                add_tile(sums, factors, panel, steps, depth, 5, _VECTORS)
+            elif height == 4:
+                add_tile(sums, factors, panel, steps, depth, 4, _VECTORS)
+            elif height == 3:
+                add_tile(sums, factors, panel, steps, depth, 3, _VECTORS)
+            else:
+                height = 1
+                add_tile(sums, factors, panel, steps, depth, 1, _VECTORS)
+            sums, factors, outputs = sums + height * stride, factors + height * _DEPTH, outputs - height
 
     def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
         keep_small()
-        panel, edge, n = _zeroed_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
-        for first in range(0, n, DEPTH):
-            last = min(first + DEPTH, n)
-            for column in range(start, stop, WIDTH):
-                for i in range(column, min(column + WIDTH, stop), LANES):
-                    for j in range(first, last, LANES):
-                        values = read(X, centre, i, j, stop - start, edge)
-                        store(panel, (j - first, i - column), transposed(values) if by_rows else values)
-                _add_panel(scores, coef, panel, column - start, first, last - first)
+        panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
+        factors, n = narrowed(start_of(stack_array(_OUTPUTS, _DEPTH)), is_single), X.shape[1]
+        for k in range(0, len(coef), _OUTPUTS):
+            outputs = min(_OUTPUTS, len(coef) - k)
+            for first in range(0, n, _DEPTH):
+                depth = min(_DEPTH, n - first)
+                copy_factors(factors, start_of(coef[k]) + first, coef.shape[1], outputs, depth)
+                for row in range(start, stop, columns):
+                    pack_rows_across(X, centre, row, first, depth, stop - start, panel)
+                    multiply(start_of(scores[k]) + (row - start), scores.shape[1], factors, panel, outputs, depth)
 
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
-        panel, edge, n = _zeroed_panel(stack_array(DEPTH, WIDTH)), stack_array(LANES, LANES), X.shape[1]
-        for column in range(0, n, WIDTH):
-            for first in range(start, stop, DEPTH):
-                last = min(first + DEPTH, stop)
-                for i in range(first, last, LANES):
-                    for j in range(column, min(column + WIDTH, n), LANES):
-                        values = read(X, centre, i, j, start - stop, edge)
-                        store(panel, (i - first, j - column), values if by_rows else transposed(values))
-                _add_panel(sums, slopes, panel, column, first - start, last - first)
+        panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
+        factors, n = narrowed(start_of(stack_array(_OUTPUTS, _DEPTH)), is_single), X.shape[1]
+        for k in range(0, len(slopes), _OUTPUTS):
+            outputs = min(_OUTPUTS, len(slopes) - k)
+            for first in range(start, stop, _DEPTH):
+                depth = min(_DEPTH, stop - first)
+                copy_factors(factors, start_of(slopes[k]) + (first - start), slopes.shape[1], outputs, depth)
+                for column in range(0, n, columns):
+                    pack_rows_down(X, centre, first, column, depth, start - stop, panel)
+                    multiply(start_of(sums[k]) + column, sums.shape[1], factors, panel, outputs, depth)
 
     return add_scores, add_gradient

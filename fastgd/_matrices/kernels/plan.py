@@ -18,7 +18,6 @@ _FEW_CHUNKS, MAX_CHUNKS = 4, 128
 _CHUNK_ELEMENTS = 1 << 14  # minimum work in a chunk
 # Values per block: sized for the L1 cache if possible, and otherwise for 256 KiB of L2.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
-_MOST_PRODUCT_ROWS = 96  # maximum rows in a block for the `matmul` stages
 _SCRATCH_VALUES = 1 << 20  # scratch budget of all chunks, or 1/32 of X if that is more
 SLAB_ELEMENTS = 1 << 27  # work between checks for Ctrl-C: well under a second, even from a disk
 _ROW_OVERHEAD = 4  # the time for one row's loss, in elements read
@@ -79,9 +78,10 @@ def make_plan(
     outputs: int,
     team: int,
     stages: tuple[int, int] = (0, 0),
-    at_once: bool = False,
+    panel: int = 0,
     stream: int = 0,
 ) -> Plan:
+    """`panel` is the width of the `matmul` stages, if they are those."""
     (m, n), row_elements, least_block_rows, address, row_bytes = footprint
     # A block is read twice, so it must stay in cache.
     block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
@@ -89,9 +89,7 @@ def make_plan(
         block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
     block_rows = max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs))
     block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
-    step = matmul.WIDTH if at_once else LANES
-    if at_once:
-        block_rows = round_up(min(max(least_block_rows, _BLOCK_ELEMENTS // n, 1), _MOST_PRODUCT_ROWS), matmul.DEPTH)
+    step, block_rows = (panel, matmul.BLOCK_ROWS) if panel else (LANES, block_rows)
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
     slabs = -(-m * row_work // SLAB_ELEMENTS)  # of one size: a short last slab would leave threads with empty chunks
     slab_rows = round_up(-(-m // slabs), LANES)
@@ -107,5 +105,5 @@ def make_plan(
     width = round_up(n, step)
     shapes = (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
     coef, scores, sums, runs = aligned_zeros(*shapes, (chunks, streams.STREAMS, streams.length_for(n) if stream else 0))
-    blocking, kept_scores = (at_once, address, row_bytes, slab_rows, chunk_rows), np.empty((outputs, 0))
-    return Plan(team, *stages, *blocking, coef, scores, sums, kept_scores, stream, runs)
+    blocking, kept_scores = (panel > 0, address, row_bytes, slab_rows, chunk_rows), np.empty((outputs, 0))
+    return Plan(team, stages[0], stages[1], *blocking, coef, scores, sums, kept_scores, stream, runs)

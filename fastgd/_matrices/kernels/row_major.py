@@ -3,6 +3,7 @@
 The last tile of a row overruns into the next row. Those lanes are multiplied by zero or written to padding.
 """
 
+import functools
 from typing import Any
 
 from fastgd._base.types import Array
@@ -74,4 +75,4 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
             store(panels, (j // LANES, (at - start) * LANES), _centred(load_padded(X, (i, j)), centre, j) * root)
 
 
-MATRIX_STAGES = matmul.stages(by_rows=True)
+MATRIX_STAGES = functools.partial(matmul.stages, True)

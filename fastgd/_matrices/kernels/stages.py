@@ -48,12 +48,17 @@ class Stages:
         self.add_gradient = CFunction(layout.gradient_stage(_product), signature)
         self.add_squares = CFunction(layout.gradient_stage(_weighted_square), signature)
 
-    @cached_property
-    def for_many(self) -> tuple[CFunction, ...]:
-        """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them."""
-        matrix = types.float64[:, ::1]
+    def _for_many(self, is_single: bool) -> tuple[CFunction, ...]:
+        if not hasattr(self._layout, "MATRIX_STAGES"):
+            return ()
+        matrix, stages = types.float64[:, ::1], self._layout.MATRIX_STAGES(is_single, self._matrix.dtype.bitwidth // 8)
         signature = types.none(self._matrix, _centre, matrix, types.intp, types.intp, matrix)
-        return tuple(CFunction(stage, signature) for stage in getattr(self._layout, "MATRIX_STAGES", ()))
+        return tuple(CFunction(stage, signature) for stage in stages)
+
+    @cached_property
+    def for_many(self) -> dict[bool, tuple[CFunction, ...]]:
+        """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them, by whether in float32."""
+        return {is_single: self._for_many(is_single) for is_single in (False, True)}
 
     @cached_property
     def pack(self) -> CFunction:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
@@ -44,6 +46,7 @@ class Hessian(abc.ABC):
     scales: RoundingScales
 
     is_from_rows = False  # whether its products and its diagonal are the rows' own, so that a proof need not check them
+    is_rough = False  # whether it was summed in float32
 
     def __post_init__(self) -> None:
         self.checked_diagonal: Array | None = None
@@ -135,6 +138,16 @@ class DenseHessian(Hessian):
         matrix, scales = rows.reduce(_hessian, objective.by_output(theta), damping)
         return cls(objective, rows, theta, damping, share, RoundingScales(*scales), np.ascontiguousarray(matrix))
 
+    @classmethod
+    def estimate(cls, objective: Objective, theta: Array, rows: Dataset, share: float) -> "DenseHessian":
+        """From a sample. It is summed in float32 where that is quicker, and its conditioning allows."""
+        if rows.has_rough_gram:
+            hessian = cls.measure(objective, theta, rows=rows.map(Rows.rough), share=share)
+            if least_pivot(hessian.matrix) >= tolerances.LEAST_SINGLE_PIVOT:
+                hessian.rows, hessian.is_rough = rows, True
+                return hessian
+        return cls.measure(objective, theta, rows=rows, share=share)
+
     @property
     def matrix(self) -> Array:
         return self.store[: len(self.theta), : len(self.theta)]
@@ -179,6 +192,15 @@ class DenseHessian(Hessian):
         return self
 
 
+def least_pivot(matrix: Array) -> float:
+    """Of its Cholesky factorisation, on a unit diagonal. Columns of zeros are left out."""
+    scale = inverse_or_zero(np.sqrt(matrix.diagonal()))
+    scaled = (matrix * scale * scale[:, None]).astype(np.float32)
+    np.fill_diagonal(scaled, 1.0)
+    factor, failed = lapack.spotrf(scaled.T, clean=False, overwrite_a=True)
+    return 0.0 if failed else float(factor.diagonal().min()) ** 2
+
+
 def scores_at(rows: Rows, params: Array) -> Array:
     """Zeros, if the curvature does not depend on them."""
     return np.zeros((1, rows.shape[0])) if rows.family.is_quadratic else passes.live_scores(rows, params)[0]
@@ -213,7 +235,7 @@ def curvature_weighted(rows: Rows, z: Array, damping: float) -> Rows:
 
 def _squares(rows: Rows, params: Array, damping: float) -> Any:
     """The Hessian's diagonal, summed over the outputs."""
-    return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.slabs(len(params)))
+    return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.live_slabs(len(params)))
 
 
 def _terms(rows: Rows, z: Array, damping: float) -> Iterator[tuple[Array, Rows]]:

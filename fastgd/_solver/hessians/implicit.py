@@ -47,6 +47,18 @@ class ImplicitHessian(Hessian):
             raise ValueError(TOO_LARGE)
         return cls(objective, objective.data, theta, damping, 1.0, RoundingScales(*scales), coupling, sums, moments)
 
+    @classmethod
+    def estimate(
+        cls, objective: Objective, theta: Array, damping: float, rows: Dataset, share: float
+    ) -> "ImplicitHessian":
+        """From a sample, with its Gram matrix in float32. Every feature must be under a ridge."""
+        coupling, sums, gram, scales = rows.reduce(_summary, objective.by_output(theta), damping, True, True)
+        if not np.isfinite(gram).all():
+            raise ValueError(TOO_LARGE)
+        hessian = cls(objective, rows, theta, damping, share, RoundingScales(*scales), coupling, sums, gram)
+        hessian.is_rough = True
+        return hessian
+
     @cached_property
     def classes(self) -> Array:
         """The coupling with a trace of 1, and made regular along what all classes share."""
@@ -81,7 +93,7 @@ class ImplicitHessian(Hessian):
     def _preconditioner(self, penalty: Penalty) -> Preconditioner:
         factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
         if self.moments.ndim == 2:
-            return Kronecker(self.classes, self.sums, self.moments, penalty, fit_intercept)
+            return Kronecker(self.classes, self.sums, self.moments, penalty, fit_intercept, self.is_rough)
         if factor_of is not None and penalty.is_smooth and fit_intercept:
             return FactorBlocks(self.classes, self.sums[0], self.moments, penalty, factor_of)
         return Diagonal(self.classes, self.sums[0], self.moments, penalty, fit_intercept)
@@ -99,7 +111,7 @@ class RowsHessian(ImplicitHessian):
 
 
 @np.errstate(all="ignore")
-def _summary(rows: Rows, params: Array, damping: float, whole: bool) -> tuple[Any, ...]:
+def _summary(rows: Rows, params: Array, damping: float, whole: bool, is_rough: bool = False) -> tuple[Any, ...]:
     traces = []
 
     def summary(slab: Rows) -> tuple[Any, ...]:
@@ -110,7 +122,7 @@ def _summary(rows: Rows, params: Array, damping: float, whole: bool) -> tuple[An
         return coupling, sums, rounding_scales(slab, z)
 
     coupling, sums, scales = functools.reduce(add_parts, map(summary, rows.slabs(len(params))))
-    curved = replace(rows, weights=np.concatenate(traces))
+    curved = replace(rows, weights=np.concatenate(traces), is_rough=is_rough)
     return coupling, sums, passes.gram(curved)[:-1, :-1] if whole else passes.squares(curved), scales
 
 

@@ -22,13 +22,12 @@ from fastgd._solver.kernels.linear_algebra import (
 )
 from fastgd._solver.kernels.proximal import call_step
 from fastgd._solver.kernels.state import MAX_PAIRS, OPTIMAL, SEPARATED, UNPROVEN, Work
-from fastgd._solver.kernels.tolerances import ARMIJO, LEAST_EIGENVALUE, RESOLUTION
+from fastgd._solver.kernels.tolerances import ARMIJO, LEAST_EIGENVALUE, LEAST_SINGLE_PIVOT, RESOLUTION
 
 _SHORTEST_STEP = 1e-9  # as a share of Newton's: after 30 halvings, the general solver's damping does better
 # Levenberg damping for a singular Hessian, far above LEAST_EIGENVALUE. Steps then leave its null space alone.
 _DAMPING = 1e-6
 _ACCURATE = 1e-6  # a Hessian with less error gains many digits a step, so a step that does not has met rounding
-_LEAST_SINGLE_PIVOT = 1e-4  # a float32 Hessian has errors of about 1e-7, so this leaves it three digits
 _PROOF_PASSES = 2.0  # over the Hessian's rows
 _FIRST_LOOSENESS = 1.25  # of a proven gap over the decrement. The rows' bound is 1.125 times that, if nothing is stale.
 _SLOWEST_RATE = 0.5  # that a forecast assumes
@@ -111,7 +110,7 @@ def _step(work: Work, pairs: int, rounding: float) -> float:
     if work.task.active_set:
         return call_step(work.task.active_set, work, tolerances.residual_norm(work.cost, rounding))
     if not work.is_factorised:
-        if work.is_single and not _factorise(work, 0.0) >= _LEAST_SINGLE_PIVOT:
+        if work.is_single and not _factorise(work, 0.0) >= LEAST_SINGLE_PIVOT:
             work.is_single, pairs = False, 0
             evaluate(work, work.measured_every)
         work.is_factorised, work.is_singular = True, not (work.is_single or _factorise(work, 0.0) >= LEAST_EIGENVALUE)

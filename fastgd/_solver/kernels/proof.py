@@ -12,10 +12,9 @@ from fastgd._matrices.kernels.strips import WEIGHTS, Y, place_in
 from fastgd._solver.kernels import state, sweeps, tolerances
 from fastgd._solver.kernels.linear_algebra import add_multiple, copy, fill, solve_transposed, solve_upper
 from fastgd._solver.kernels.state import Work
-from fastgd._solver.kernels.tolerances import LEVEL, RESOLUTION, STEP_ROUNDING, VANISHED
+from fastgd._solver.kernels.tolerances import LEVEL, REFINEMENTS, RESOLUTION, STEP_ROUNDING, VANISHED
 
 _LEAST_EFFECT = 1e-6  # of a term in a move, beside the largest, that counts: a thousand times LEVEL
-_REFINEMENTS = 3  # of the step, each of which gains at least three digits
 # A Hessian whose rows have kept less of their curvature is no evidence that they still have any.
 _LEAST_FRESHNESS = 0.01
 
@@ -119,7 +118,7 @@ def duality_gap(work: Work, enough: float, rounding: float, has_step: bool) -> f
     gap = _penalty_gap(work, rounding)
     if not has_step or (gap <= enough and least_slope > 100 * RESOLUTION * work.cost):
         return gap
-    for attempt in range(1 + _REFINEMENTS * work.is_single):
+    for attempt in range(1 + REFINEMENTS * work.is_single):
         work.refines = work.is_single and attempt == 0
         for_each(sweeps.team_for(work, work.measured_every), work.chunks, _shift_chunk, (work,))
         sweeps.add_up(work, work.measured_every, work.change, 1.0)

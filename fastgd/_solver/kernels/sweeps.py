@@ -4,9 +4,9 @@ import math
 
 from fastgd._jit.calls import check_signals, clock, for_each
 from fastgd._jit.compile import helper
-from fastgd._jit.pointers import Pointer, read, read_strip, write
+from fastgd._jit.pointers import Pointer, narrowed, read, read_strip, write
 from fastgd._jit.procedures import procedure
-from fastgd._jit.simd.products import double_products, single_products, write_singles
+from fastgd._jit.simd.products import double_products, single_products
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, full, least, row_sums, total, where
 from fastgd._losses.kernels.forms import call_pointwise
 from fastgd._matrices.kernels.strips import FIRST_STRIP, OFFSETS, WEIGHTS, Y, call_pack
@@ -110,7 +110,7 @@ def _weigh(work: Work, buffer: Pointer, curvatures: Pointer, kept: Pointer, piec
         roots, strip = math.sqrt(curvature), piece + (FIRST_STRIP * length + i * p)
         if work.is_single:
             for j in range(p):
-                write_singles(buffer, j * spacing + i // 2, roots * read_strip(strip, j * STRIP))
+                write(narrowed(buffer, True), 2 * j * spacing + i, roots * read_strip(strip, j * STRIP))
         else:
             for j in range(p):
                 write(buffer, j * spacing + i, roots * read_strip(strip, j * STRIP))

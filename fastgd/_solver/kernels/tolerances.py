@@ -19,6 +19,9 @@ LEVEL = 1e-9
 FAR_OUTLIER = 1e4
 STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
 CLEARANCE = 1 + 1e-9  # far above the rounding of λmax, so that no coefficient enters at a path's first penalty
+SINGLE_ROUNDING = 2.0**58  # of `score_rounding` in float32 over that in float64: the square of their ratio of ε
+LEAST_SINGLE_PIVOT = 1e-4  # a float32 Hessian has errors of about 1e-7, so this leaves it three digits
+REFINEMENTS = 3  # of a step from such a Hessian, each of which gains those digits
 ARMIJO = 1e-4  # the usual c₁ (Nocedal and Wright, section 3.1)
 
 

@@ -19,7 +19,7 @@ from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._data.dataset import add_parts
 from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales
-from fastgd._solver.kernels.tolerances import RESOLUTION, STEP_ROUNDING
+from fastgd._solver.kernels.tolerances import REFINEMENTS, RESOLUTION, STEP_ROUNDING
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import FailedProof
 
@@ -37,11 +37,12 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
 
     It may lower the Hessian's `allowed_gap`, by checking what that rests on against the rows.
     """
-    family, penalty, rows = objective.data.family, objective.penalty, hessian.rows
+    family, penalty = objective.data.family, objective.penalty
     if family.is_trusted and point.cost <= enough:
         hessian.check_diagonal()
         return Certificate(point.cost, hessian)
-    found = hessian.solver(penalty).dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
+    solver = hessian.solver(penalty)
+    found = solver.dual_point(point.theta, point.gradient, hessian.residual_norm(point), enough)
     if isinstance(found, FailedProof):
         return Certificate(found.gap if found.gap > enough else math.inf, hessian, guess=found.guess)
     step, dual, resolution = found
@@ -54,23 +55,33 @@ def certify(objective: Objective, hessian: Hessian, point: Point, enough: float)
 
     if (gap := penalty_gap(dual)) > enough:
         return Certificate(gap, hessian, step)
-    if family.is_quadratic and hessian.share == 1:
-        change = -dual - point.gradient if hessian.is_from_rows else rows.reduce(passes.gram_product, step)
-        rows_gap = abs(step @ change) / 2
-    else:
-        stack = map(objective.by_output, (hessian.theta, point.theta, step))
-        rows_gap, change, scales = rows.reduce(_shift_rows, *stack, hessian.damping, not hessian.is_from_rows)
-        hessian.scales = RoundingScales(*scales)
-    if not hessian.is_from_rows:
+    for attempt in range(1 + REFINEMENTS * hessian.is_rough, 0, -1):
+        rows_gap, change = _rows_gap(objective, hessian, point, step, dual)
+        if hessian.is_from_rows:
+            break
         change = change.ravel() * objective.free
-        dual = -(point.gradient + change)
+        shifted = -(point.gradient + change)
         # By Cauchy and Schwarz, H·step bounds the norms from below. That usually saves a pass to measure them.
         least_norms = abs(change) / (math.sqrt(abs(step @ change)) or math.inf)
-        gap = penalty.gap(point.theta, dual, RESOLUTION * math.sqrt(2 * hessian.magnitude(point)) * least_norms)
-        if not gap + rows_gap <= enough - hessian.rounding(point):
-            hessian.check_diagonal()
-            gap = penalty_gap(dual)
+        gap = penalty.gap(point.theta, shifted, RESOLUTION * math.sqrt(2 * hessian.magnitude(point)) * least_norms)
+        if gap + rows_gap <= enough - hessian.rounding(point):
+            break
+        hessian.check_diagonal()
+        if (gap := penalty_gap(shifted)) + rows_gap <= enough or not rows_gap <= enough or attempt == 1:
+            break
+        step = step + solver.solve(shifted - dual)  # cancels what float32 has left of the gradient
     return Certificate(math.inf if math.isnan(gap + rows_gap) else gap + rows_gap, hessian, step)
+
+
+def _rows_gap(objective: Objective, hessian: Hessian, point: Point, step: Array, dual: Array) -> tuple[float, Any]:
+    """With what the rows' shifts add to the gradient, unless the Hessian is known to say that rightly."""
+    if objective.data.family.is_quadratic and hessian.share == 1:
+        change = -dual - point.gradient if hessian.is_from_rows else hessian.rows.reduce(passes.gram_product, step)
+        return abs(step @ change) / 2, change
+    stack = map(objective.by_output, (hessian.theta, point.theta, step))
+    gap, change, scales = hessian.rows.reduce(_shift_rows, *stack, hessian.damping, not hessian.is_from_rows)
+    hessian.scales = RoundingScales(*scales)
+    return gap, change
 
 
 def shifted_slopes(rows: Rows, then: Array, now: Array, step: Array, damping: float) -> tuple[Array, Array]:
@@ -95,4 +106,4 @@ def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float
         change = passes.transposed(slab, slab.weighted(shift / weight)) if is_checked else 0.0
         return float(gap), change, rounding_scales(slab, z)
 
-    return functools.reduce(add_parts, map(sums, rows.slabs(len(now))))
+    return functools.reduce(add_parts, map(sums, rows.live_slabs(len(now))))

@@ -11,13 +11,14 @@ from fastgd._solver.routes.lock_step import LockStep
 from fastgd._solver.routes.matrix_free import MatrixFree
 from fastgd._solver.routes.newton import Dual, Elimination, Newton
 from fastgd._solver.routes.row_space import RowSpace
-from fastgd._solver.routes.sampled import Sampled, fewest_rows, sample_for
+from fastgd._solver.routes.sampled import MAX_COPIED_ELEMENTS, Sampled, fewest_rows, sample_for
 from fastgd._solver.routes.working_set import WorkingSet
 
 # The compiled solver's limits. Past these parameters LAPACK and working sets win, and past these values of X, which are
 # far more than a cache holds, the passes that read X in place. Few rows need only their own span, not a wide Hessian.
 _MAX_PARAMETERS, _MAX_WIDE_PARAMETERS, _MAX_VALUES = 320, 160, 1 << 25
 _MAX_ITERATED_ROWS = 200_000  # with more, a copied sample and the general solver's leaner pass repay its Python
+_ROWS_A_FEATURE, _ROWS_A_CLASS = 6, 128  # in a sample whose Kronecker preconditioner is about as good as all the rows'
 _MAX_CLASSES = 8  # each pair of them costs a Gram matrix
 # In all its Gram matrices, which the general solver would share among targets. That takes it a few milliseconds.
 _MAX_UNSHARED_PRODUCTS = 1 << 27
@@ -92,21 +93,30 @@ def _in_place(job: Job) -> Route:
         blocks, passes = Elimination(Newton() if has_room else None), in_passes(block_seconds, data)
         return blocks if passes <= FIRST_HESSIAN / 2 else MatrixFree(blocks, passes)
     if not has_room:
-        return MatrixFree()
+        return MatrixFree(rough_share=_rough_share(job))
     exact, passes = Gram() if data.family.is_quadratic else Newton(), in_passes(seconds, data)
     # A constant Hessian is worth a few passes, because one step with it ends the search.
     if cost_model.is_small(data) or (data.family.is_quadratic and passes <= WHOLE_GRAM):
         return exact
     share, is_copied = sample_for(data)
     if in_passes(of_hessian(data, share), data) > FIRST_HESSIAN:
-        return MatrixFree(exact if cost_model.is_affordable(seconds, data) else None, passes)
+        return MatrixFree(exact if cost_model.is_affordable(seconds, data) else None, passes, _rough_share(job))
     kind = LockStep if is_copied and _repays_joint_passes(data) else Sampled
     dense = kind(share, is_copied, Newton(), choose) if share < 1 else exact
     # Softmax's Hessian takes a Gram matrix for each pair of classes, and the Kronecker preconditioner one in all. With
     # every feature under L2, the duality gap needs no exact Hessian.
     if job.is_smooth and job.has_ridge and cost_model.affords_kronecker(data) and not is_copied:
-        return MatrixFree(dense, cost_model.HESSIANS_A_FIT * passes)
+        return MatrixFree(dense, cost_model.HESSIANS_A_FIT * passes, _rough_share(job))
     return dense
+
+
+def _rough_share(job: Job) -> float:
+    """Of the rows, for a Kronecker preconditioner's first estimates. 0 if there should be none."""
+    data, (m, n) = job.data, job.data.shape
+    if not (job.is_smooth and job.has_ridge and data.has_rough_gram and cost_model.affords_kronecker(data)):
+        return 0.0
+    rows = max(_ROWS_A_FEATURE * n, _ROWS_A_CLASS * data.outputs)
+    return rows / m if 3 * rows < 2 * m and rows * n <= MAX_COPIED_ELEMENTS else 1.0
 
 
 def _repays_joint_passes(data: Dataset) -> bool:

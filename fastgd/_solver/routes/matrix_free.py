@@ -3,6 +3,7 @@
 import functools
 import math
 
+from fastgd._data import sampling
 from fastgd._solver.hessians.dense import LEAST_DAMPING
 from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.routes.base import Route
@@ -11,6 +12,7 @@ from fastgd._solver.search.loop import Search
 
 _MOST_ITERATIONS = 200  # before a fallback, however expensive that is
 _GROWTH = 4  # of the iterations, from one preconditioner to the next
+_FIRST_SHARE = 4  # the first preconditioner takes this fraction of the second's rows
 _REFRESH = 3  # about what one costs, in passes
 
 
@@ -19,19 +21,29 @@ class MatrixFree(Route):
 
     has_cheap_proof = False
 
-    def __init__(self, fallback: Route | None = None, passes: float = math.inf) -> None:
+    def __init__(self, fallback: Route | None = None, passes: float = math.inf, rough_share: float = 0.0) -> None:
+        """With a `rough_share`, the first preconditioners come from so many of the rows, and steps may use float32."""
         self.fallback, self.budget = fallback, min(passes, _MOST_ITERATIONS) if fallback else math.inf
         self.implicit: ImplicitHessian | None = None
+        self.rough_share = rough_share
 
     def run(self, search: Search) -> str:
+        objective, status = search.objective, None
+        search.rough = objective.rough() if self.rough_share and not search.polish else None
+        # Far from the optimum, the curvature is soon out of date, so it deserves few rows.
+        shares = [self.rough_share, self.rough_share / _FIRST_SHARE][: 2 - search.has_started] if search.rough else []
+        is_quadratic = objective.data.family.is_quadratic
         search.start()
-        is_quadratic, status = search.objective.data.family.is_quadratic, None
         while not status and search.iterations < self.budget:
-            if self.implicit is None or not is_quadratic:
-                damping = LEAST_DAMPING if is_quadratic else search.damping
-                self.implicit = ImplicitHessian.measure(search.objective, search.point.theta, damping)
+            theta, damping = search.point.theta, LEAST_DAMPING if is_quadratic else search.damping
+            if shares:
+                rows = objective.data if (share := shares.pop()) == 1 else sampling.gather(objective.data, share)
+                self.implicit = ImplicitHessian.estimate(objective, theta, damping, rows, share)
+            elif self.implicit is None or not is_quadratic:
+                self.implicit = ImplicitHessian.measure(objective, theta, damping)
             until = math.inf if is_quadratic else _GROWTH * max(search.iterations, 0.75)
             status = search.descend(self.implicit, functools.partial(self._keeps_hessian, search, until))
+        search.end_rough_steps()
         if self.fallback is None or status not in (None, "stalled"):
             return status or "stalled"
         self.budget = 0

@@ -18,7 +18,7 @@ from fastgd._solver.search.loop import Search
 
 # A sample needs these rows in all, and for each parameter. Past the last, a larger one saves no pass.
 _FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
-_MAX_COPIED_SHARE, _MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
+_MAX_COPIED_SHARE, MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
 _WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place costs the same however few they are
 _MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample would never end
 _STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
@@ -32,7 +32,7 @@ def sample_for(data: Dataset) -> tuple[float, bool]:
     """The share of the rows to sample, which is 1 if they are too few, and whether that is small enough to copy."""
     (m, n), p, fewest = data.shape, cost_model.parameters(data), fewest_rows(data)
     ample = max(_AMPLE_ROWS_EACH * p, 4 * _FEWEST_ROWS, m / 64)
-    copied = min(ample, max(fewest, _MAX_COPIED_ELEMENTS / n), _MAX_COPIED_SHARE * m)
+    copied = min(ample, max(fewest, MAX_COPIED_ELEMENTS / n), _MAX_COPIED_SHARE * m)
     if copied >= fewest:
         return copied / m, True
     return (fewest / m if 2 * fewest <= m and p >= _WORTH_THINNING else 1.0), False
@@ -53,7 +53,7 @@ class Sampled(Route):
         return self.fallback.run(search)
 
     def measure(self, search: Search, sample: Dataset) -> DenseHessian:
-        self.sampled = DenseHessian.measure(search.objective, search.point.theta, rows=sample, share=self.share)
+        self.sampled = DenseHessian.estimate(search.objective, search.point.theta, sample, self.share)
         return self.sampled
 
     def _descend(self, search: Search) -> str | None:

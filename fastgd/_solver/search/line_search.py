@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._solver.hessians.dense import Hessian
-from fastgd._solver.kernels.tolerances import ARMIJO
+from fastgd._solver.kernels.tolerances import ARMIJO, SINGLE_ROUNDING
 from fastgd._solver.objective import Objective, Point
 
 _MAX_TRIALS = 40  # growing by 8 or shrinking by 16, enough to cover 36 orders of magnitude
@@ -24,6 +24,7 @@ def line_search(
     if not 0 < decrement < math.inf:
         return None
     magnitude, rounding = max(hessian.magnitude(start), abs(start.cost)), hessian.rounding(start)
+    rounding *= SINGLE_ROUNDING if start.is_rough or objective.is_rough else 1.0
     unresolved = _COST_RESOLUTION * magnitude + 8 * (math.sqrt(magnitude * rounding) + rounding)
     # A predicted fall far above the whole cost means a vanishing curvature, so start shorter.
     length = min(1.0, 100 * magnitude / decrement) or 1.0

@@ -10,7 +10,7 @@ from fastgd._base.errors import OVERFLOW_AT_START
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 from fastgd._solver.hessians.dense import LEAST_DAMPING, Hessian
-from fastgd._solver.kernels.tolerances import is_polished
+from fastgd._solver.kernels.tolerances import SINGLE_ROUNDING, is_polished
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof import separation
 from fastgd._solver.proof.duality_gap import Certificate, certify
@@ -47,6 +47,7 @@ class Search:
         self.objective, self.tol, self.polish, self.unproven = objective, tol, polish, unproven
         self.memory, self.has_started = LbfgsMemory(objective), False
         self.guess: Array | None = None  # a θ to try before the next step
+        self.rough: Objective | None = None  # a quicker one, for the steps that are far from the optimum
         self.damping = LEAST_DAMPING  # for the next Hessian
         self._begin(observe)
 
@@ -95,7 +96,12 @@ class Search:
     def start(self) -> None:
         """From the baseline, unless there is a point already."""
         if not self.has_started:
-            self.accept(self.objective.at(self.objective.baseline()))
+            self.accept((self.rough or self.objective).at(self.objective.baseline()))
+
+    def end_rough_steps(self) -> None:
+        self.rough = None
+        if self.point.is_rough:
+            self.resume(self.objective.at(self.point.theta), self.request)
 
     def descend(self, hessian: Hessian, keeps_hessian: KeepHessian, gap_ratio: float = 1.0) -> str | None:
         """Take L-BFGS steps on this Hessian. Returns the final status, or None if a better Hessian is needed.
@@ -119,7 +125,8 @@ class Search:
 
             is_tried = decrement * gap_ratio <= enough and (self.request or self._is_polished(hessian, step, decrement))
             target = enough / gap_ratio
-            if is_tried or (point.cost <= hessian.rounding(point) and objective.data.family.is_trusted):
+            is_nil = point.cost <= hessian.rounding(point) and objective.data.family.is_trusted
+            if (is_tried or is_nil) and not point.is_rough:
                 if status := self._prove(hessian):
                     return status
                 if 0 < decrement < self.certificate.gap < math.inf:
@@ -130,7 +137,10 @@ class Search:
             is_exact = hessian.is_exact_at(point)
             if (len(decrements) > 1 or not is_exact) and not keeps_hessian(decrements, target):
                 return None
-            if self._move(hessian, step, decrement, enough):
+            if self._move(hessian, step, decrement, enough, target):
+                continue
+            if self.rough:
+                self.end_rough_steps()
                 continue
             self.damping = LEAST_DAMPING
             if not is_exact or hessian.damping > LEAST_DAMPING:
@@ -185,11 +195,17 @@ class Search:
         point = None if guess is None else self.objective.at(guess)
         return (point, 1.0) if point and point.cost < self.point.cost - decrement / 4 else None
 
-    def _move(self, hessian: Hessian, step: Array, decrement: float, enough: float) -> bool:
+    def _move(self, hessian: Hessian, step: Array, decrement: float, enough: float, target: float) -> bool:
         if self._idle >= _MAX_IDLE_ITERATIONS:
             return False
         wolfe = WOLFE_LBFGS if self.memory else WOLFE_NEWTON
-        found = self._guessed(decrement) or line_search(self.objective, hessian, self.point, step, decrement, wolfe)
+        is_far = (
+            self.rough
+            and not self._idle
+            and decrement > max(target, 10 * SINGLE_ROUNDING * hessian.rounding(self.point))
+        )
+        objective = self.rough if self.rough and is_far else self.objective
+        found = self._guessed(decrement) or line_search(objective, hessian, self.point, step, decrement, wolfe)
         if found is None:
             return False
         point, length = found

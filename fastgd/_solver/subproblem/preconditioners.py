@@ -4,14 +4,14 @@ import abc
 import math
 
 import numpy as np
-from scipy.linalg import blas, cho_factor, lapack
+from scipy.linalg import lapack
 
 from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 
 _BAND = 16.0  # eigenvalues within this ratio share an inverse
-_ROUNDING = 1e-11  # added to a unit diagonal: a hundred times RESOLUTION, so that Cholesky succeeds
+_ROUNDING, _SINGLE_ROUNDING = 1e-11, 1e-5  # a hundred times the errors of a Gram matrix in each precision
 
 
 class Preconditioner(abc.ABC):
@@ -79,7 +79,9 @@ class Kronecker(Preconditioner):
     Along an eigenvector of `classes` the product is eigenvalue·gram + ridge, and near eigenvalues share an inverse.
     """
 
-    def __init__(self, classes: Array, sums: Array, gram: Array, penalty: Penalty, fit_intercept: bool) -> None:
+    def __init__(
+        self, classes: Array, sums: Array, gram: Array, penalty: Penalty, fit_intercept: bool, is_rough: bool
+    ) -> None:
         self.means = np.array([_means(row, fit_intercept) for row in sums])
         within = gram - self.means.T * sums[:, 0] @ self.means
         within[0, 1:] = within[1:, 0] = 0.0
@@ -92,20 +94,38 @@ class Kronecker(Preconditioner):
             scale = inverse_or_zero(np.sqrt(typical * gram.diagonal() + ridge))
             scale[0] *= fit_intercept
             scaled = within * (typical * scale) * scale[:, None]
-            np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2 + _ROUNDING, 1.0))
+            np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2, 1.0))
             # The geometric mean of the scalings for a dominant ridge and a dominant Gram matrix.
             gains = np.sqrt(typical / couplings[members])[:, None] * scale
-            root, _ = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
-            self.bands.append((members, scale, gains, lapack.dpotri(root, overwrite_c=True)[0]))
+            self.bands.append((members, scale, gains, _inverse(scaled, is_rough)))
 
     def solve(self, vector: Array, face: Array | None) -> Array:
         params = _balanced(vector.reshape(self.means.shape))
         rotated = self.classes.T @ (params - self.means * params[:, :1])
         for members, scale, gains, inverse in self.bands:
-            rotated[members] = blas.dsymm(1.0, inverse, (rotated[members] * scale).T).T * gains
+            part = rotated[members] * scale
+            size = abs(part).max() or 1.0  # which float32 might not reach
+            rotated[members] = (part / size).astype(inverse.dtype) @ inverse * (size * gains)
         step = self.classes @ rotated
         step[:, 0] -= np.vecdot(step, self.means)
         return _balanced(step).ravel()
+
+
+def _inverse(matrix: Array, is_single: bool) -> Array:
+    """Of a matrix with a unit diagonal, to which as little is added as lets Cholesky succeed."""
+    dtype, shift = (np.float32, _SINGLE_ROUNDING) if is_single else (np.float64, _ROUNDING)
+    factorise, invert = lapack.get_lapack_funcs(("potrf", "potri"), dtype=dtype)
+    while shift < len(matrix):
+        shifted = matrix.astype(dtype).T
+        np.fill_diagonal(shifted, matrix.diagonal() + shift)
+        root, failed = factorise(shifted, overwrite_a=True)
+        if not failed:
+            upper = invert(root, overwrite_c=True)[0]
+            inverse = upper + upper.T
+            np.fill_diagonal(inverse, upper.diagonal())
+            return inverse
+        shift *= 100
+    return np.eye(len(matrix))
 
 
 def _balanced(params: Array) -> Array:
