@@ -23,7 +23,7 @@ from fastgd._matrices.kernels.plan import PassData, Plan, make_plan
 MAX_FEATURES = 20_000  # the largest order of a dense Gram or covariance matrix, which then takes 3.2 GB
 _BLOCK_ELEMENTS = 1 << 17  # values in a block from `dense_blocks`
 # Minimum sizes for the `matmul` stages. Below any of them, a product is mostly padding or not worth compiling.
-_MANY_OUTPUTS, _MANY_FEATURES, _MANY_ELEMENTS = 4, 16, 1 << 14
+_MANY_OUTPUTS, _MANY_PRODUCTS, _MANY_ELEMENTS = 4, 64, 1 << 14
 
 
 def thread_count(rows: Rows, passes: int = 1) -> int:
@@ -44,8 +44,15 @@ def blocked_data(rows: Rows) -> PassData:
 
 def is_product(rows: Rows, outputs: int) -> bool:
     """Whether a pass for this many outputs is made of matrix products."""
-    is_large = outputs >= _MANY_OUTPUTS and rows.shape[1] >= _MANY_FEATURES and rows.elements >= _MANY_ELEMENTS
+    is_large = (
+        outputs >= _MANY_OUTPUTS and outputs * rows.shape[1] >= _MANY_PRODUCTS and rows.elements >= _MANY_ELEMENTS
+    )
     return is_large and bool(rows.matrix.stages.for_many[False])
+
+
+def room_for(outputs: int) -> int:
+    """A count of outputs to plan for, if it changes from pass to pass. Each plan has scratch memory of its own."""
+    return outputs if outputs < _MANY_OUTPUTS else 16 if outputs <= 16 else max(outputs, matmul.OUTPUTS)
 
 
 def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool = False) -> tuple[Plan, int]:

@@ -68,11 +68,11 @@ def one_target(data: Dataset, k: int, is_copied: bool = False) -> Dataset:
 
 
 def _target(rows: Rows, k: int, is_copied: bool) -> Rows:
-    y, offset = np.asarray(rows.y[k], np.float64, "C" if is_copied else "K"), _offset_of(rows, slice(k, k + 1))
+    y, offset = np.asarray(rows.y[k], np.float64, "C" if is_copied else "K"), offset_of(rows, slice(k, k + 1))
     return replace(rows, y=y, offset=offset if offset is None else np.ascontiguousarray(offset), target_names=None)
 
 
-def _offset_of(rows: Rows, chosen: Array | slice) -> Array | None:
+def offset_of(rows: Rows, chosen: Array | slice) -> Array | None:
     return None if rows.offset is None else rows.offset[chosen if len(rows.offset) > 1 else slice(None)]
 
 
@@ -109,15 +109,3 @@ def _cross_products(rows: Rows, levels: Array) -> tuple[Array, Array]:
     else:  # BLAS takes y in either order, where a pass would have to transpose it first
         products = np.column_stack([weighted.sum(axis=1), weighted @ (rows.matrix.operand - rows.unpadded_centre())])
     return products, np.einsum("ki,ki->k", weighted, residuals)
-
-
-def evaluate_targets(rows: Rows, chosen: Array, thetas: Array) -> tuple[Array, Array]:
-    """Σ w·loss and its gradient for each of the chosen targets, at its own row of `thetas`."""
-    totals, gradients = np.zeros(len(chosen)), np.zeros(thetas.shape)
-    for slab in rows.slabs(len(chosen)):
-        [z], y = passes.live_scores(replace(slab, offset=_offset_of(slab, chosen)), thetas), slab.y[chosen]
-        terms = rows.family.tabulate(z.ravel(), y.ravel())[:2]
-        losses, slopes = (slab.weighted(each.reshape(z.shape)) for each in terms)
-        totals += losses.sum(axis=1)
-        gradients += passes.transposed(slab, slopes)
-    return totals, rows.check_finite(gradients)

@@ -1,12 +1,13 @@
 """The path again on each fold's training rows, and its loss on the rows held out.
 
-A fold's θ is what `fit` would find on those rows alone. The compiled solver reads no others, and a wide ridge has a
-closed form. For the rest: where the rows determine θ, any start leads there, so the fold may use the whole data's path
-as a guide, and under least squares share its Gram matrices. Each θ that may not be the only optimum is found again from
-a cold start.
+A fold's θ is what `fit` would find on those rows alone. The compiled solver reads no others, a joint solve proves each
+θ on them, and a wide ridge has a closed form. For the rest: where the rows determine θ, any start leads there, so the
+fold may use the whole data's path as a guide, and under least squares share its Gram matrices. Each θ that may not be
+the only optimum is found again from a cold start.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from scipy.linalg import lapack
 
 from fastgd._base.arithmetic import inverse_or_zero, slices
 from fastgd._base.types import Array
-from fastgd._data import Dataset, Rows, folds, passes
+from fastgd._data import Dataset, Rows, folds, models, passes
 from fastgd._data.folds import Fold
+from fastgd._data.models import Models
 from fastgd._fitting.continuation import sweep
 from fastgd._fitting.run import Outcome, PathSolver, StopRules, solve
 from fastgd._results.progress import Monitor, Tally
@@ -26,13 +28,14 @@ from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.kernels import state
 from fastgd._solver.kernels.state import OPEN, OPTIMAL, UNPROVEN
 from fastgd._solver.problem import Problem
-from fastgd._solver.routes.base import Batch, Job, Route, Solutions, new_jobs
+from fastgd._solver.routes.base import Batch, Job, Route, Solutions, Training, new_jobs
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.least_squares import FoldGrams
 from fastgd._solver.search.loop import Search
 
-_SCORES_AT_A_TIME = 1 << 21  # 16 MB
+_VALUES_AT_A_TIME = 1 << 20  # of the test rows or their scores: 8 MB
 _LISTED_ROWS = 1 << 21  # of the folds that are solved together
+_JOINT_FOLDS = 8  # at a time, since each has a weight for every row
 _UNSEEN = 1e-8  # a Gram matrix's eigenvalue that counts as 0, on the whole data's scale: 100 times LEAST_EIGENVALUE
 _TIED = 1e-9  # a KKT condition that is met this narrowly, relative to λ, is met with equality
 
@@ -52,8 +55,13 @@ class CrossValidation:
     ) -> Array:
         """`guide` is the whole data's path. What a fold should warn of is added to `advice`."""
         status, costs = np.full(shape := (len(self.splits), len(strengths)), UNPROVEN), np.empty(shape)
-        for first, found in self._solve_compiled(route, strengths[strengths > 0]):
-            ks = first + np.arange(len(self.splits))[found.jobs]
+        for k, stack, own in self._solve_jointly(strengths[strengths > 0]):
+            status[k, : len(own)], proven = own, np.flatnonzero(own == OPTIMAL)
+            costs[k, proven] = self._mean_losses(k, self.splits[k], stack[proven, None]) if len(proven) else 0.0
+            tally.add(len(proven))
+        for ks, found in self._solve_compiled(
+            route, np.flatnonzero((status == UNPROVEN).all(axis=1)), strengths[strengths > 0]
+        ):
             status[ks, found.penalties] = own = found.whole(state.STATUS)
             costs[ks, found.penalties] = found.records[..., state.HELD_OUT]
             tally.add(int(np.count_nonzero(own == OPTIMAL)))
@@ -80,18 +88,41 @@ class CrossValidation:
         share = folds.training(data, k, self.splits[k]).targets.total_weight / data.targets.total_weight
         return self.route.spectrum.held_out_losses(test > 0, share) if share < 1 else None
 
-    def _solve_compiled(self, route: Route, strengths: Array) -> Iterator[tuple[int, Solutions]]:
-        """Each fold is a job, on its own rows alone. With the solutions comes the fold that their first job is."""
+    def _solve_jointly(self, strengths: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Folds that the whole data's route solves, with their θ on its view and the status of each."""
+        whole, objective = self.problem, None
+        for part in slices(len(self.splits) * self.route.solves_folds, _JOINT_FOLDS):
+            trainings, objective = {}, objective or whole.objective(whole.penalty(self.l1_ratio, 1 - self.l1_ratio))
+            for k, fold in enumerate(self.splits[part], part.start):
+                data = folds.training(whole.data, k, fold)
+                problem, share = (
+                    Problem(data, whole.spec, folds.absent_levels(data)),
+                    data.targets.total_weight / whole.data.targets.total_weight,
+                )
+                if np.array_equal(problem.columns, whole.columns):  # type: ignore[arg-type]
+                    trainings[k] = Training(
+                        fold.train, data.targets, share, problem.penalties(strengths, self.l1_ratio)
+                    )
+            if trainings:
+                thetas, are_proven, have_ties = self.route.solve_folds(
+                    objective, list(trainings.values()), self.rules.tol
+                )
+                yield from zip(
+                    trainings, thetas, np.where(are_proven, np.where(have_ties, OPEN, OPTIMAL), UNPROVEN), strict=True
+                )
+
+    def _solve_compiled(self, route: Route, wanted: Array, strengths: Array) -> Iterator[tuple[Array, Solutions]]:
+        """Each wanted fold is a job, on its own rows alone. With the solutions come the folds that they are for."""
         data: Any = self.problem.reduced
         rules = self.rules
         if not (route.most_rows and len(strengths)):
             return
         penalties, every = strengths[:, None] * (self.l1_ratio, 1 - self.l1_ratio), np.arange(data.shape[0])
-        for part in slices(len(self.splits), _LISTED_ROWS // data.shape[0] + 1):
+        for part in slices(len(wanted), _LISTED_ROWS // data.shape[0] + 1):
             spans, targets = [], []
-            for k, fold in enumerate(self.splits[part], part.start):
-                targets.append(folds.training(data, k, fold).targets)
-                spans += [np.repeat(every, counts) for counts in fold]
+            for k in wanted[part].tolist():
+                targets.append(folds.training(data, k, self.splits[k]).targets)
+                spans += [np.repeat(every, counts) for counts in self.splits[k]]
                 _refuse_weightless(k, data.weights is None or data.weights[spans[-1]].any())
             lengths = np.array(list(map(len, spans)))
             firsts = lengths.cumsum() - lengths
@@ -101,7 +132,7 @@ class CrossValidation:
             starts = data.family.link(np.transpose([each.mean for each in targets])).T
             batch = Batch(data, self.problem.spec, penalties, rules.tol, rules.max_iter, jobs, starts, polishes=False)
             batch = batch._replace(order=np.concatenate(spans))
-            yield from ((part.start, found) for found in route.solve_batch(batch))
+            yield from ((wanted[part][found.jobs], found) for found in route.solve_batch(batch))
 
     def _path(self, k: int, strengths: Array, guide: list[Array], is_cold: bool) -> Iterator[Outcome]:
         whole, ratio, fold = self.problem, self.l1_ratio, self.splits[k]
@@ -209,9 +240,16 @@ def _gram(data: Dataset) -> Array:
 @np.errstate(all="ignore")
 def _losses(rows: Rows, stack: Array) -> tuple[Array, float]:
     """Σ w·loss for each θ, and Σ w."""
-    live, losses = rows.live_rows(), np.zeros(len(stack))
-    step = _SCORES_AT_A_TIME // max(stack.shape[0] * stack.shape[1], rows.elements // rows.shape[0]) + 1
-    for start in range(0, len(live), step):
-        part = rows.take(live[start : start + step])
-        losses += [part.family.losses(z, part.y) @ part.weights for z in passes.scores(part, *stack)]
+    live, losses, (count, outputs, _) = rows.live_rows(), np.zeros(len(stack)), stack.shape
+    is_joint, plans = outputs == 1 and rows.family.is_trusted and passes.is_product(rows, count), dict[Any, Any]()
+    for part in slices(
+        len(live), _VALUES_AT_A_TIME // max(1 if is_joint else count * outputs, rows.elements // rows.shape[0]) + 1
+    ):
+        test = rows.take(live[part])
+        test.counter.plans = plans  # the first is the longest, so its plans serve them all
+        if is_joint:  # whose gradients cost less than storing the scores would
+            test = replace(test, weights=None) if (test.weights_or_ones() == 1).all() else test
+            losses += models.evaluate(test, Models.alike(count), stack[:, 0])[0]
+        else:
+            losses += [test.family.losses(z, test.y) @ test.weights for z in passes.scores(test, *stack)]
     return losses, float(rows.weights_or_ones().sum())

@@ -3,7 +3,6 @@
 Iteration i of that run is iteration i of every target, and one that has finished stays where it is.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -55,6 +54,7 @@ def solve(
     with blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, spec)
         job = Job.of(problem, "fit", l1, l2, allows_compiled=rules.monitor.callback is None)
+        job = job._replace(models=targets[0].rules.together(data.n_targets))
         batch = Batch.of(problem.reduced, spec, l1, l2, rules.tol, rules.max_iter, init)
         done: dict[int, Outcome] = {}
         for found in choose(job).solve_batch(batch):
@@ -94,18 +94,16 @@ def _solve_each(
     first = problem.of_target(0).objective(penalty)
     sharing = choose(job).share_targets(view, first)
     polish = job.purpose == "exact" or cost_model.is_small(view, count * sharing.shares_passes)
-    optima = sharing.optima(rules.tol) if rules.allows_direct_step and init is None and not polish else None
-    done = proven_outcomes(problem, first, optima) if optima else {}
-    batches = -(-count // sharing.batch_size)
-    for start, stop in itertools.pairwise(b * count // batches for b in range(batches + 1)):
-        solvers, searches = {}, []
-        for k, rules, init, _ in (target for target in targets[start:stop] if target.k not in done):
+    done, inits = {}, [target.init for target in targets if target.init is not None]
+    if rules.allows_direct_step and not polish:
+        starts = np.array([problem.of_target(0).private(first, each) for each in inits]) if inits else None
+        done = proven_outcomes(problem, first, optima) if (optima := sharing.optima(rules.tol, starts)) else {}
+    for k, rules, init, _ in targets:
+        if k not in done:
             own, route = problem.of_target(k, is_copied=polish or not sharing.shares_passes), choose(job)
             sharing.equip(route, k, own.objective(penalty))
-            solvers[k] = PathSolver(own, rules, route, polish)
-            searches.append((k, solvers[k].begin(penalty, init), route))
-        sharing.advance(searches)
-        yield from ((k, done.get(k) or solvers[k].finish()) for k, *_ in targets[start:stop])
+            done[k] = PathSolver(own, rules, route, polish).solve(penalty, init)
+        yield k, done[k]
 
 
 def _combined(data: Dataset, outcomes: list[Outcome], n_passes: int) -> Outcome:

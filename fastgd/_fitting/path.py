@@ -78,10 +78,11 @@ def fit_path(
     with bar, blas_threads(1), np.errstate(all="ignore"):
         problem = Problem(data, spec)
         job = Job.of(problem, "path", l1_ratio, 1 - l1_ratio, allows_compiled=True)
-        route = choose(job._replace(allows_compiled=callback is None))
+        count = (wanted if isinstance(wanted, int) else len(wanted)) * (len(splits) + 1)
+        route = choose(job._replace(allows_compiled=callback is None, models=rules.together(count)))
         validation = CrossValidation(problem, route, splits, l1_ratio, rules) if splits else None
         solver = PathSolver(problem, rules, route, polish=False)
-        tally = Tally(bar, (wanted if isinstance(wanted, int) else len(wanted)) * (len(splits) + 1))
+        tally = Tally(bar, count)
         (strengths, results), advice = _compiled_path(solver, wanted, l1_ratio, tally), []
         rest, began = strengths[len(results) :], time.perf_counter()
         for strength, outcome in zip(rest.tolist(), sweep(solver, rest, l1_ratio), strict=False):

@@ -21,6 +21,7 @@ from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
 from fastgd._solver.routes.base import Batch, Job, Optima, Route, Solutions
 from fastgd._solver.routes.choose import choose
+from fastgd._solver.search import joint
 from fastgd._solver.search.loop import Search
 
 _MOST_UNREPORTED_ITERATIONS = 1000  # as `fit`'s own default
@@ -44,6 +45,10 @@ class StopRules(NamedTuple):
     def of(cls, tol: Any, max_iter: Any, callback: Any, progress: Any) -> Self:
         monitor = Monitor(callback, progress)
         return cls(options.real("tol", tol), options.integer("max_iter", max_iter, least=0), monitor)
+
+    def together(self, models: int) -> int:
+        """How many of these may be solved jointly, which takes iterations of its own and reports none."""
+        return models if self.max_iter >= joint.MOST_ITERATIONS and not self.monitor.follows_each_step else 1
 
     @property
     def allows_direct_step(self) -> bool:
@@ -129,11 +134,16 @@ def compiled_outcome(batch: Batch, found: Solutions, k: int) -> Outcome | None:
 
 def proven_outcomes(problem: Problem, objective: Objective, optima: Optima) -> dict[int, Outcome]:
     """By their index, and with no passes counted."""
-    histories = np.column_stack([optima.starting_costs, optima.costs]) / problem.data.targets.total_weight
+    weight = problem.data.targets.total_weight
     return {
-        k: Outcome(problem.public(objective, optima.theta[k]), histories[k], "optimal", 0)
+        k: Outcome(problem.public(objective, optima.theta[k]), _falling(optima.histories[k] / weight), "optimal", 0)
         for k in np.flatnonzero(optima.gaps < np.inf).tolist()
     }
+
+
+def _falling(costs: Array) -> Array:
+    """Those before the last may come from float32, whose rounding must not show as a rise."""
+    return np.maximum.accumulate(costs[::-1])[::-1]
 
 
 class PathSolver:
@@ -148,20 +158,18 @@ class PathSolver:
 
     def solve(self, penalty: Penalty, init: Array | None = None, guess: Array | None = None) -> Outcome:
         """`init` is a user's θ to start from, and `guess` one of the objective's that is worth a try."""
-        self.begin(penalty, init).guess = guess
-        return self.finish()
-
-    def begin(self, penalty: Penalty, init: Array | None = None) -> Search:
         problem, objective = self.problem, self.problem.objective(penalty)
         history = _History(problem, objective, self.rules)
         self._costs = history.costs
         if self.search is None:
             self.search = Search(objective, self.rules.tol, history, polish=self.polish)
+            self.search.allows_rough = self.rules.monitor.callback is None
         else:
             self.search.repenalise(penalty, history)
         if init is not None:
             self.search.start_from(problem.private(self.search.objective, init))
-        return self.search
+        self.search.guess = guess
+        return self.finish()
 
     def finish(self) -> Outcome:
         assert self.search is not None
@@ -176,7 +184,7 @@ class PathSolver:
         self._costs[-1] = point.cost / problem.data.targets.total_weight
         return Outcome(
             problem.public(objective, point.theta),
-            np.array(self._costs),
+            _falling(np.array(self._costs)) if search.allows_rough else np.array(self._costs),
             status,
             self._new_passes(),
             separating_columns,

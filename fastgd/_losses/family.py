@@ -55,6 +55,7 @@ class Family:
         return RowForms(self.forms.pointwise.address, pointwise.CONVEX_GAPS.address, self.parameter, low, high)
 
     def block(self, weighted: bool) -> CFunction:
+        """Unless `weighted`, any weights are 0 or 1."""
         return self.forms.block
 
     def handle(self, form: CFunction) -> LossHandle:

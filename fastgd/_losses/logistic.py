@@ -7,9 +7,9 @@ from fastgd._jit.compile import CFunction, helper, keep_small
 from fastgd._jit.pointers import read, read_strip, start_of, write
 from fastgd._jit.simd.math import exp_as_fraction, log1p, log1p_of_fraction
 from fastgd._jit.simd.memory import load_padded, stack_array
-from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, folded, full, total, where
+from fastgd._jit.simd.vectors import LANES, STRIP, Vector, folded, full, total, where
 from fastgd._losses.family import Family
-from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, strip_from
+from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, strip_from, weights_from
 
 _LEAST_SHARE = 1e-12  # floor on the mean and on 1 − mean, which keeps the starting logit finite
 _CERTAIN = 1000.0  # a score whose loss and slope are exactly 0
@@ -45,7 +45,7 @@ def _either(first: Vector, second: Vector) -> Vector:
 
 
 def _unweighted_block(block: Block, state: Array) -> float:
-    """Without weights, Σ log(1 − unlikely) = log Π(1 − unlikely): one logarithm a block instead of one a sample."""
+    """With weights of 0 or 1, Σ log(1 − unlikely) = log Π(1 − unlikely): one logarithm a block, not one a sample."""
     keep_small()
     scores, start, count = start_of(block.scores), block.start, block.stop - block.start
     chances, whole = start_of(stack_array(1, MAX_BLOCK_ROWS)), count & -STRIP
@@ -56,6 +56,10 @@ def _unweighted_block(block: Block, state: Array) -> float:
     linears, product, complement = full(0.0), full(1.0), full(0.0)
     for i in range(0, whole, STRIP):
         linear, slope = _parts(read_strip(scores, i), strip_from(block.y, start + i), read_strip(chances, i))
+        if len(block.weights):
+            counts = strip_from(block.weights, start + i) > 0.0
+            linear, slope = where(counts, linear, 0.0), where(counts, slope, 0.0)
+            write(chances, i, where(counts, read_strip(chances, i), 0.0))
         write(scores, i, slope)
         a, b, c, d = (
             read(chances, i),
@@ -70,9 +74,10 @@ def _unweighted_block(block: Block, state: Array) -> float:
             complement + product * unlikely,
         )
     for i in range(whole, count, LANES):
-        z = where(first_lanes(count - i), read(scores, i), -_CERTAIN)  # where y is padded with 0
+        is_counted = weights_from(block.weights, start + i, block.stop) > 0.0
+        z, y = where(is_counted, read(scores, i), -_CERTAIN), where(is_counted, load_padded(block.y, start + i), 0.0)
         unlikely = _unlikely(z)
-        last, slopes = _parts(z, load_padded(block.y, start + i), unlikely)
+        last, slopes = _parts(z, y, unlikely)
         write(scores, i, slopes)
         linears, product, complement = linears + last, product - product * unlikely, complement + product * unlikely
     return total(linears + log1p(complement / product))

@@ -16,7 +16,7 @@ from fastgd._base.types import Array
 class Penalty(abc.ABC):
     """A sum of convex functions of one coefficient each: ridge/2·θ², plus a part that may have kinks and bounds.
 
-    Every field is an array like θ.
+    Every field is an array like θ, or like a stack of them.
     """
 
     is_smooth: ClassVar[bool]  # whether the ridge is all there is
@@ -35,7 +35,7 @@ class Penalty(abc.ABC):
         """How much each term rises over the step, with the ridge's taken to first order."""
 
     @abc.abstractmethod
-    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+    def conjugate_gap(self, theta: Array, dual: Array) -> Any:
         """The Fenchel-Young gap: the largest value, over all u, of value(θ) − value(u) − dual·(θ − u)."""
 
     @abc.abstractmethod
@@ -58,6 +58,10 @@ class Penalty(abc.ABC):
         """The step, with each coefficient held to the smooth piece that `guide` takes it to."""
         return step
 
+    def faces(self, theta: Array) -> Array:
+        """A code for the smooth piece, kink or bound that each coefficient is on."""
+        return np.zeros(theta.shape, np.int8)
+
     def kkt_violation(self, theta: Array, dual: Array) -> Array:
         """How far each coefficient is from its KKT condition, in comparable units. Negative if strictly met."""
         left, right = self.derivatives(theta)
@@ -72,13 +76,13 @@ class Penalty(abc.ABC):
     def nearest_subgradient(self, theta: Array, dual: Array) -> Array:
         return clip(dual, *self.derivatives(theta))
 
-    def gap(self, theta: Array, dual: Array, rounding: Array) -> float:
+    def gap(self, theta: Array, dual: Array, rounding: Array) -> Any:
         """`conjugate_gap`, after moving the dual point by up to its `rounding` towards the subdifferential."""
         subgradient = self.nearest_subgradient(theta, dual)
         excess = dual - subgradient
         return self.conjugate_gap(theta, subgradient + (excess - clip(excess, -rounding, rounding)))
 
-    def take(self, entries: Array) -> Self:
+    def take(self, entries: Any) -> Self:
         return type(self)(*(values[entries] for values in vars(self).values()))
 
     @staticmethod

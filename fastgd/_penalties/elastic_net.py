@@ -1,7 +1,7 @@
 """The L1 and L2 penalties together, within bounds."""
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,15 +39,14 @@ class ElasticNet(Penalty):
         overshoot = np.minimum(sign * (theta + step), 0.0)
         return self.ridge * theta * step + self.lasso * (sign * step - 2 * overshoot)
 
-    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+    def conjugate_gap(self, theta: Array, dual: Array) -> Any:
         excess = _shrunk(dual, self.lasso)
         best = self.feasible(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0))
-        if not np.isfinite(best).all():
-            return math.inf
+        is_bounded, best = np.isfinite(best).all(axis=-1), np.nan_to_num(best, posinf=0.0, neginf=0.0)
         # Grouped so that nothing large cancels where the two have one sign.
         sign = np.sign(theta)
         linear = (theta - best) * (self.ridge * (theta + best) / 2 + (self.lasso * sign - dual))
-        return float(abs(linear + self.lasso * (sign * best - abs(best))).sum())
+        return np.where(is_bounded, abs(linear + self.lasso * (sign * best - abs(best))).sum(axis=-1), np.inf)[()]
 
     def proximal(self, point: Array, curvature: Array) -> Array:
         return self.feasible(_shrunk(point, np.where(self.lasso > 0, self.lasso / curvature, 0.0)))
@@ -73,6 +72,12 @@ class ElasticNet(Penalty):
     def truncated(self, theta: Array, step: Array, guide: Array) -> Array:
         low, high = self._piece(theta + guide)
         return clip(step, low - theta, high - theta)
+
+    def faces(self, theta: Array) -> Array:
+        is_inside = (self.lower < theta) & (theta < self.upper)
+        return np.where(
+            is_inside, np.sign(theta) * (self.lasso > 0), 2 + (theta > self.lower) + 2 * (theta != self.feasible(theta))
+        )
 
     def kkt_violation(self, theta: Array, dual: Array) -> Array:
         return super().kkt_violation(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)

@@ -19,9 +19,9 @@ class Ridge(Penalty):
     def change(self, theta: Array, step: Array) -> Array:
         return self.ridge * theta * step
 
-    def conjugate_gap(self, theta: Array, dual: Array) -> float:
+    def conjugate_gap(self, theta: Array, dual: Array) -> Array:
         excess = dual - self.ridge * theta
-        return float(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0) @ excess) / 2
+        return np.vecdot(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0), excess) / 2
 
     def recession(self) -> tuple[Array, Array]:
         return self.ridge == 0, self.ridge == 0

@@ -8,6 +8,7 @@ from fastgd._data import Dataset
 CALL = 1e-4  # Python's part in an iteration
 ROW, ROW_CURVATURE = 4e-9, 2e-8  # a row's loss, and its weight in the Hessian
 MATRIX_ENTRY, CHOLESKY_STEP = 2e-8, 1e-11  # times p² and p³, to scale and factorise a Hessian
+JOINT_PATH, JOINT_MODEL = 300 * CALL, CALL  # Python's part in a joint solve, and in each of its models
 FACTOR_ENTRY = 1e-9  # times p², for each change to an active set
 
 # Policy, in those seconds.
@@ -16,6 +17,7 @@ SMALL = 5e-3  # a problem whose Hessian takes at most this is solved to rounding
 QUICK, LAST_RESORT = 0.3, 10.0  # a Hessian is always affordable within the first, and after a failure within the second
 # Policy, in passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5
+JOINT_PASSES = 25  # what a joint path's starts, Hessians and copies of X cost, however few its models
 HESSIANS_A_FIT = 5  # what Newton's method costs in all, its passes included
 ALWAYS_FITS = 5000  # the side of a matrix of 200 MB. A larger one is allowed only if X is larger still.
 SCREENED = 256  # under L1 or bounds, more features than this go through a working set
@@ -66,6 +68,15 @@ def of_active_set(size: int, newcomers: int) -> float:
 def of_row_space(data: Dataset) -> float:
     m, n = data.shape
     return n * (data.elements / n + 8) ** 2 * data.unit_costs.multiply + of_factor(m) + of_factor(m * data.outputs)
+
+
+def saved_by_joint_passes(data: Dataset, models: int) -> float:
+    """On a dense X. A model takes about four passes, and jointly they read X at a quarter of the cost.
+
+    The loss is no cheaper, and there are more passes of it, which takes up the gain on the first few columns.
+    """
+    reading = data.shape[0] * (data.shape[1] - 8) * data.unit_costs.read
+    return models * (3 * reading - JOINT_MODEL) - JOINT_PASSES * of_pass(data) - JOINT_PATH
 
 
 def in_passes(seconds: float, data: Dataset) -> float:

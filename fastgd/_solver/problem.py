@@ -120,6 +120,14 @@ class Problem:
         lasso, ridge = self.penalty_weights
         return Ridge(l2 * ridge) if self.is_smooth(l1) else ElasticNet(l2 * ridge, l1 * lasso, *self.limits)
 
+    def penalties(self, strengths: Array, l1_ratio: float) -> Penalty:
+        """A stack, with a row for each strength."""
+        (lasso, ridge), column = self.penalty_weights, strengths[:, None]
+        if self.is_smooth(l1_ratio):
+            return Ridge(column * (1 - l1_ratio) * ridge)
+        limits = (np.broadcast_to(limit, (len(column), len(limit))) for limit in self.limits)
+        return ElasticNet(column * (1 - l1_ratio) * ridge, column * l1_ratio * lasso, *limits)
+
     def objective(self, penalty: Penalty) -> Objective:
         return Objective(self.view, self.centre, self.spec.fit_intercept, penalty)
 

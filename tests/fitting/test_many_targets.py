@@ -16,7 +16,7 @@ import fastgd
 from fastgd import fit
 from fastgd.estimators import GLMRegressor, GLMRegressorCV
 
-TALL = 70_000, 48  # enough to take the steps in lock-step
+TALL = 70_000, 48  # enough for the targets to share their passes
 
 
 def problem(m, n, targets, loss="squared", seed=0):

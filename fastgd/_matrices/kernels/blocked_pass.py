@@ -85,8 +85,8 @@ def _stream(chunk: int, data: PassData, plan: Plan, theta: Array, first: int, la
 def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -> None:
     keep_small()
     _, y, weights, offset, _, loss = data
-    scores, sums = plan.scores[chunk], plan.sums[chunk]
-    outputs, block_rows = scores.shape
+    outputs, block_rows, columns = len(theta), plan.scores.shape[2], plan.columns  # the plan may have room for more
+    scores, sums = plan.scores[chunk][:outputs], plan.sums[chunk][:outputs]
     if slab == 0:
         for k in range(outputs):
             for j in range(0, sums.shape[1], LANES):
@@ -101,9 +101,9 @@ def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -
         for k in range(outputs):
             _fill(scores[k], stop - start, theta[k, 0])
             for i in range(start, stop if offset.size else start, LANES):
-                add_to(scores, (k, i - start), load_padded(offset, (k, i)))
+                add_to(scores, (k, i - start), load_padded(offset, (min(k, len(offset) - 1), i)))
         if plan.add_scores:  # 0 for a plain product with Xᵀ, whose slopes arrive as offsets
-            _stage(plan.add_scores, plan.at_once, data, plan.coef, start, stop, scores)
+            _stage(plan.add_scores, plan.at_once, data, plan.coef[:outputs], start, stop, scores)
         if plan.kept_scores.size:
             for k in range(outputs):
                 for i in range(start, stop, LANES):
@@ -111,7 +111,12 @@ def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -
             continue
 
         upcoming = plan.x_address + (stop + block_rows // 2) * plan.row_bytes
-        sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
+        if len(columns.chosen) == 0:
+            sums[0, -1] += call_block(loss.address, Block(scores, y, weights, start, stop, upcoming), loss.state)
+        for k in range(len(columns.chosen)):
+            own_y, own_weights = columns.y[columns.chosen[k, 0]], columns.weights[columns.chosen[k, 1]]
+            block = Block(scores[k : k + 1], own_y, own_weights, start, stop, upcoming)
+            sums[k, -1] += call_block(loss.address, block, loss.state)
 
         _stage(plan.add_gradient, plan.at_once, data, scores, start, stop, sums)
         for k in range(outputs):
@@ -122,8 +127,7 @@ def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -
 def evaluate(data: PassData, plan: Plan, theta: Array, gradient: Array) -> float:
     """Return Σ w·loss, and write its gradient."""
     keep_small()
-    sums = plan.sums
-    chunks, outputs, width = sums.shape
+    sums, outputs, (chunks, _, width) = plan.sums, len(theta), plan.sums.shape
     for k in range(outputs):
         for j in range(1, theta.shape[1]):
             plan.coef[k, j - 1] = theta[k, j]

@@ -31,7 +31,7 @@ from fastgd._jit.simd.vectors import LANES, Vector, full
 # The accumulator tile, in outputs by vectors. It leaves just enough registers for the operands.
 _HEIGHT, _VECTORS = 6, 4 if LANES == 8 else 2
 _DEPTH = 96 if LANES == 8 else 192  # a panel's rows
-_OUTPUTS = 96  # that take a panel in turn. Their factors are copied, to lie close together in the panel's precision.
+OUTPUTS = 96  # that take a panel in turn. Their factors are copied, to lie close together in the panel's precision.
 _PANEL_WORDS = _VECTORS * LANES
 _EVEN_LINES = tuple(range(0, LANES, 2))
 BLOCK_ROWS = 192
@@ -122,9 +122,9 @@ def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
     def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
         keep_small()
         panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
-        factors, n = narrowed(start_of(stack_array(_OUTPUTS, _DEPTH)), is_single), X.shape[1]
-        for k in range(0, len(coef), _OUTPUTS):
-            outputs = min(_OUTPUTS, len(coef) - k)
+        factors, n = narrowed(start_of(stack_array(OUTPUTS, _DEPTH)), is_single), X.shape[1]
+        for k in range(0, len(coef), OUTPUTS):
+            outputs = min(OUTPUTS, len(coef) - k)
             for first in range(0, n, _DEPTH):
                 depth = min(_DEPTH, n - first)
                 copy_factors(factors, start_of(coef[k]) + first, coef.shape[1], outputs, depth)
@@ -135,9 +135,9 @@ def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
     def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
         panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
-        factors, n = narrowed(start_of(stack_array(_OUTPUTS, _DEPTH)), is_single), X.shape[1]
-        for k in range(0, len(slopes), _OUTPUTS):
-            outputs = min(_OUTPUTS, len(slopes) - k)
+        factors, n = narrowed(start_of(stack_array(OUTPUTS, _DEPTH)), is_single), X.shape[1]
+        for k in range(0, len(slopes), OUTPUTS):
+            outputs = min(OUTPUTS, len(slopes) - k)
             for first in range(start, stop, _DEPTH):
                 depth = min(_DEPTH, stop - first)
                 copy_factors(factors, start_of(slopes[k]) + (first - start), slopes.shape[1], outputs, depth)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._base.arithmetic import floor_power_of_2, round_up
-from fastgd._base.types import Array
+from fastgd._base.types import Array, read_only
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
@@ -18,6 +18,7 @@ _FEW_CHUNKS, MAX_CHUNKS = 4, 128
 _CHUNK_ELEMENTS = 1 << 14  # minimum work in a chunk
 # Values per block: sized for the L1 cache if possible, and otherwise for 256 KiB of L2.
 _BLOCK_ELEMENTS, LARGEST_BLOCK_ELEMENTS = 1 << 11, 1 << 15
+_FEWEST_BLOCK_ROWS = 32  # however many the outputs, which each cost a call of a stage
 _SCRATCH_VALUES = 1 << 20  # scratch budget of all chunks, or 1/32 of X if that is more
 SLAB_ELEMENTS = 1 << 27  # work between checks for Ctrl-C: well under a second, even from a disk
 _ROW_OVERHEAD = 4  # the time for one row's loss, in elements read
@@ -36,6 +37,17 @@ class PassData(NamedTuple):
     @property
     def varying(self) -> tuple[Any, ...]:
         return (self.X,)
+
+
+class Columns(NamedTuple):
+    """For outputs that are separate models, in place of the y and the weights of `PassData`."""
+
+    y: Array  # (targets, m)
+    weights: Array  # (folds, m), or one empty row
+    chosen: Array  # (outputs, 2): each one's row of those two. Without any rows, the outputs are one model's classes.
+
+
+_NO_COLUMNS = Columns(read_only(np.empty((0, 0))), read_only(np.empty((0, 0))), np.empty((0, 2), np.intp))
 
 
 class Footprint(NamedTuple):
@@ -63,6 +75,7 @@ class Plan(NamedTuple):
     kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
     stream: int  # the address of the stage in `streams`, or 0 if that is not to be used
     runs: Array  # (chunks, STREAMS, rows): its scores
+    columns: Columns = _NO_COLUMNS
 
 
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
@@ -87,7 +100,7 @@ def make_plan(
     block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
     if outputs > 1:
         block_rows = max(block_rows, min(128, LARGEST_BLOCK_ELEMENTS // row_elements))
-    block_rows = max(1, min(block_rows, m, MAX_BLOCK_ROWS // outputs))
+    block_rows = max(1, min(block_rows, m, max(MAX_BLOCK_ROWS // outputs, _FEWEST_BLOCK_ROWS)))
     block_rows = block_rows // TILE * TILE if 2 * TILE <= block_rows < m else round_up(block_rows, LANES)
     step, block_rows = (panel, matmul.BLOCK_ROWS) if panel else (LANES, block_rows)
     row_work = (row_elements + _ROW_OVERHEAD) * outputs
@@ -100,6 +113,8 @@ def make_plan(
     budget = max(_SCRATCH_VALUES, m * row_elements // 32)
     affordable = min(affordable, max(_FEW_CHUNKS, budget // (outputs * (n + block_rows + 2 * step))))
     affordable = min(affordable, streams.most_chunks(slab_rows, n)) if stream else affordable
+    if panel:  # a chunk's scratch memory is large, and starts out of cache
+        affordable = min(affordable, max(slab_rows // (8 * block_rows), min(slab_rows // (2 * block_rows), 8)))
     chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
     width = round_up(n, step)

@@ -57,7 +57,7 @@ class Stages:
 
     @cached_property
     def for_many(self) -> dict[bool, tuple[CFunction, ...]]:
-        """`add_scores` and `add_gradient` for all the outputs at once, if the layout has them, by whether in float32."""
+        """`add_scores` and `add_gradient` for all the outputs at once, in float32 or not, if the layout has them."""
         return {is_single: self._for_many(is_single) for is_single in (False, True)}
 
     @cached_property

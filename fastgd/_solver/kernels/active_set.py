@@ -5,6 +5,7 @@ factor of their Hessian is kept: one that breaks its KKT condition is appended t
 its interval is dropped by Givens rotations (Lawson and Hanson, Solving Least Squares Problems, chapter 23).
 """
 
+import dataclasses
 import math
 
 from fastgd._base.types import Array
@@ -34,6 +35,10 @@ _SUSPECT_PIVOT = 100 * GRAM_PIVOT  # a smaller one is checked against its own ro
 _NEGLIGIBLE_MOVE = 10 * RESOLUTION  # of an active coefficient in an exchange, relative to the entering one's
 _CACHED_SIZE = 256
 WORK_ROWS = 3
+STATE_ROWS = 5 + WORK_ROWS  # that `lay_out` takes
+_MOST_CHANGES_EACH = 20  # in a `step`, for each coefficient. A few are usual.
+# A KKT condition that is met this narrowly, relative to λ or to the gradient's scale, may hold with equality.
+_TIED = 1e-7
 
 
 @record
@@ -66,7 +71,7 @@ class QuadraticProgram:
     work: Pointer  # WORK_ROWS of `size`
 
 
-program_at = viewer(QuadraticProgram)
+program_at, PROGRAM_SIZE = viewer(QuadraticProgram), len(dataclasses.fields(QuadraticProgram))
 
 
 @procedure
@@ -300,6 +305,39 @@ def minimise(qp: QuadraticProgram, afresh: bool, tolerance: float, changes: int)
                     return IMPRECISE
             break
     return UNFINISHED
+
+
+@helper
+def lay_out(qp: QuadraticProgram, memory: Pointer) -> None:
+    size = qp.size
+    qp.norms, qp.role, qp.side, qp.point = memory, memory + size, memory + 2 * size, memory + 3 * size
+    qp.residual, qp.work = memory + 4 * size, memory + 5 * size
+
+
+@procedure
+def step(qp: QuadraticProgram, is_factorised: bool, residual_norm: float) -> tuple[float, bool, bool]:
+    """Solve it without a root. Returns how far the cost would fall if its smooth part were linear, or NaN on failure;
+    whether θ is already at each kink and bound that holds the minimum; and whether that may not be the only one."""
+    if not is_factorised:
+        qp.rank[0] = 0
+        for j in range(qp.size):
+            qp.norms[j] = math.sqrt(qp.matrix[j * qp.matrix_stride + j] + qp.ridge[j])
+            if is_free(qp, j):
+                append(qp, j, 1.0)
+    if minimise(qp, True, RESOLUTION / 2 * residual_norm, _MOST_CHANGES_EACH * (qp.size + 10)) != SOLVED:
+        return math.nan, False, False
+
+    decrement, has_landed, has_ties = 0.0, True, False
+    for j in range(qp.size):
+        # Where no sign changes, |θ + step| − |θ| is formed without the rounding of θ.
+        sign = math.copysign(1.0, qp.theta[j])
+        decrement -= qp.gradient[j] * qp.step[j] + qp.lasso[j] * (sign * qp.step[j] - 2 * min(sign * qp.point[j], 0.0))
+        has_landed &= (qp.role[j] == ACTIVE) | (qp.step[j] == 0.0)
+        # The active columns are independent, so the model is flat only if another could join them for nothing.
+        if qp.role[j] != ACTIVE and qp.ridge[j] == 0.0 and (qp.norms[j] > 0.0 or qp.lasso[j] == 0.0):
+            up, down = violations(qp, j)
+            has_ties |= max(up, down) >= -_TIED * (qp.lasso[j] or qp.norms[j] * residual_norm)
+    return decrement, has_landed, has_ties
 
 
 @Kernel

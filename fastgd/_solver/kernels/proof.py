@@ -12,11 +12,9 @@ from fastgd._matrices.kernels.strips import WEIGHTS, Y, place_in
 from fastgd._solver.kernels import state, sweeps, tolerances
 from fastgd._solver.kernels.linear_algebra import add_multiple, copy, fill, solve_transposed, solve_upper
 from fastgd._solver.kernels.state import Work
-from fastgd._solver.kernels.tolerances import LEVEL, REFINEMENTS, RESOLUTION, STEP_ROUNDING, VANISHED
+from fastgd._solver.kernels.tolerances import LEAST_FRESHNESS, LEVEL, REFINEMENTS, RESOLUTION, STEP_ROUNDING, VANISHED
 
 _LEAST_EFFECT = 1e-6  # of a term in a move, beside the largest, that counts: a thousand times LEVEL
-# A Hessian whose rows have kept less of their curvature is no evidence that they still have any.
-_LEAST_FRESHNESS = 0.01
 
 
 @helper
@@ -109,7 +107,7 @@ def duality_gap(work: Work, enough: float, rounding: float, has_step: bool) -> f
         return math.inf  # such losses would swamp the tolerance
     # Where a row's slope has vanished, only a regular Hessian can show that no direction separates it.
     least_slope = work.sums[state.LEAST_SLOPE] if work.has_unpenalised_features else math.inf
-    is_regular = not work.is_singular and work.sums[state.FRESHNESS] >= _LEAST_FRESHNESS
+    is_regular = not work.is_singular and work.sums[state.FRESHNESS] >= LEAST_FRESHNESS
     if least_slope <= VANISHED * work.cost + enough and not is_regular:
         return math.inf
     rounding = RESOLUTION * tolerances.residual_norm(work.cost, rounding)

@@ -14,7 +14,7 @@ from fastgd._jit.simd.vectors import LANES, STRIP
 from fastgd._jit.structs import Indices, Pointer, Scratch, ScratchIndices, record, viewer
 from fastgd._losses.kernels import pointwise
 from fastgd._matrices.kernels.strips import FIRST_STRIP, Source
-from fastgd._solver.kernels.active_set import WORK_ROWS, QuadraticProgram
+from fastgd._solver.kernels.active_set import PROGRAM_SIZE, STATE_ROWS
 
 STATUSES = ("", "optimal", "separated", "open")  # the last is an optimum that may not be the only one
 UNPROVEN, OPTIMAL, SEPARATED, OPEN = range(len(STATUSES))
@@ -205,9 +205,9 @@ def lay_out(longest: int, p: int, outputs: int, is_resident: bool, is_long: bool
         return end
 
     names = list(fields)
-    place(own_task=TASK_SIZE, program=len(dataclasses.fields(QuadraticProgram)), state=4, sums=SUMS + 2)
+    place(own_task=TASK_SIZE, program=PROGRAM_SIZE, state=4, sums=SUMS + 2)
     place(pilot=STRIP, rank=1, **dict.fromkeys(names[names.index("active") : names.index("active_set")], stride))
-    place(active_set=(5 + WORK_ROWS) * size, history=2 * MAX_PAIRS * (size + 1), hessian=size * stride)
+    place(active_set=STATE_ROWS * size, history=2 * MAX_PAIRS * (size + 1), hessian=size * stride)
     fields["small_size"] = place(factor=(size + 1) * stride)
     first_chunk = place(curvatures=pieces * terms * rows, pieces=pieces * piece_size * is_resident)
     place(lanes=(size + SUMS + 2) * LANES, scores=outputs * rows, y=rows, shifts=outputs * rows, row_losses=rows)

@@ -17,6 +17,8 @@ VANISHED = 1e-9
 LEVEL = 1e-9
 # On a linear tail, a loss this many times the typical one is a far outlier, such as a fill value for missing data.
 FAR_OUTLIER = 1e4
+# A Hessian whose rows have kept less of their curvature is no evidence that they still have any.
+LEAST_FRESHNESS = 0.01
 STEP_ROUNDING = 9 * EPSILON  # of H·step, relative to Σ|step|·norm: a few roundings in each product and sum
 CLEARANCE = 1 + 1e-9  # far above the rounding of λmax, so that no coefficient enters at a path's first penalty
 SINGLE_ROUNDING = 2.0**58  # of `score_rounding` in float32 over that in float64: the square of their ratio of ε
@@ -32,7 +34,7 @@ def allowed_gap(tol: float, cost: Any, rounding: float) -> Any:
 
 
 @helper
-def score_rounding(squares: float) -> float:
+def score_rounding(squares: Any) -> Any:
     """The gap from an error of 4ε in each term of each score. `squares` is Σ w·curvature·term² over them all."""
     return (4 * EPSILON) ** 2 * squares
 

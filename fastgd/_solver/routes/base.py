@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Dataset
+from fastgd._data.dataset import Targets
 from fastgd._penalties import Penalty
 from fastgd._solver.kernels import state
 from fastgd._solver.objective import Objective
@@ -20,6 +21,7 @@ Purpose = Literal[
     "exact",  # `normal_equation`
     "in place",  # a wide problem that must not be reduced, or is the result of that
     "sample",  # a rough optimum of a sample
+    "anchors",  # the same for a few penalties, each with its Hessian
     "working set",
 ]
 
@@ -33,6 +35,7 @@ class Job(NamedTuple):
     has_ridge: bool  # on every feature
     allows_compiled: bool = False  # which reports no step until it has finished
     least_rows: int | None = None  # of any group, if the rows are in groups
+    models: int = 1  # penalties, folds or targets that may be solved together, reporting no step until they finish
     new_columns: int = 0  # that a working set has gained
     has_hessian: bool = False  # whether it has one of its other columns
     has_room: bool = True  # for a Hessian of them all, judged by the size of the whole X
@@ -54,9 +57,17 @@ class Optima(NamedTuple):
     """A row for each of some penalties or targets."""
 
     theta: Array
-    starting_costs: Array
-    costs: Array
+    histories: Any  # the cost at the start, and after each iteration
     gaps: Array  # infinite where θ is not proven optimal
+
+
+class Training(NamedTuple):
+    """A fold's training rows, on a path."""
+
+    counts: Array  # of each row
+    targets: Targets
+    share: float  # of the whole weight
+    penalties: Penalty  # a stack, before they are scaled by that share
 
 
 class Batch(NamedTuple):
@@ -122,17 +133,13 @@ class Sharing:
     """What the searches for many targets have in common. By default, nothing."""
 
     shares_passes = False  # whether a pass over X serves many targets
-    batch_size = 1  # how many searches advance together
 
-    def optima(self, tol: float) -> Optima | None:
-        """One step to each target's optimum, without a search."""
+    def optima(self, tol: float, starts: Array | None) -> Optima | None:
+        """Each target's optimum, without a search."""
         return None
 
     def equip(self, route: Any, k: int, objective: Objective) -> None:
         """Give target k's route what has been prepared for them all."""
-
-    def advance(self, batch: Sequence[tuple[int, Search, Any]]) -> None:
-        """Take these targets' searches as far as they can go together, before their routes finish them."""
 
 
 class Route(abc.ABC):
@@ -144,6 +151,7 @@ class Route(abc.ABC):
     hessian: Any = None  # a dense one of all the rows, if the route keeps one
     spectrum: Any = None  # a `RowSpectrum`, if `solve_penalties` has made one
     has_cheap_proof = True
+    solves_folds = False  # whether it is ready to, having solved their penalties on all the rows
     most_rows = 0  # of a job that `solve_batch` takes
 
     @abc.abstractmethod
@@ -155,8 +163,12 @@ class Route(abc.ABC):
         return ()
 
     def solve_penalties(self, objective: Objective, penalties: Iterable[Penalty], tol: float) -> Optima | None:
-        """One step to each optimum, without a search."""
+        """Each optimum, without a search."""
         return None
+
+    def solve_folds(self, objective: Objective, trainings: Sequence[Training], tol: float) -> tuple[Array, ...]:
+        """If it `solves_folds`. For each fold and penalty: θ, whether it is proven, and whether it may have ties."""
+        raise NotImplementedError
 
     def share_targets(self, data: Dataset, first: Objective) -> Sharing:
         """`data` has all the targets, and `first` is the objective of the first."""

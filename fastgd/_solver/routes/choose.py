@@ -1,13 +1,13 @@
 """The choice of a route. It depends on shapes, never on values or timings, so a call repeats bit for bit."""
 
-from fastgd._data import Dataset, Rows
+from fastgd._data import Rows
 from fastgd._matrices.dense import Dense
 from fastgd._solver import cost_model
 from fastgd._solver.cost_model import FIRST_HESSIAN, QUICK, WHOLE_GRAM, affords_gram, fits, in_passes, of_hessian
 from fastgd._solver.routes.base import Job, Route
 from fastgd._solver.routes.compiled import RESIDENT_VALUES, Compiled
+from fastgd._solver.routes.joint import Joint
 from fastgd._solver.routes.least_squares import Gram
-from fastgd._solver.routes.lock_step import LockStep
 from fastgd._solver.routes.matrix_free import MatrixFree
 from fastgd._solver.routes.newton import Dual, Elimination, Newton
 from fastgd._solver.routes.row_space import RowSpace
@@ -19,6 +19,7 @@ from fastgd._solver.routes.working_set import WorkingSet
 _MAX_PARAMETERS, _MAX_WIDE_PARAMETERS, _MAX_VALUES = 320, 160, 1 << 25
 _MAX_ITERATED_ROWS = 200_000  # with more, a copied sample and the general solver's leaner pass repay its Python
 _ROWS_A_FEATURE, _ROWS_A_CLASS = 6, 128  # in a sample whose Kronecker preconditioner is about as good as all the rows'
+_FEWEST_MODELS, _LONG_ROW = 4, 48  # that repay a joint pass, and the values in a row that repay copying each target's y
 _MAX_CLASSES = 8  # each pair of them costs a Gram matrix
 # In all its Gram matrices, which the general solver would share among targets. That takes it a few milliseconds.
 _MAX_UNSHARED_PRODUCTS = 1 << 27
@@ -27,8 +28,12 @@ _MAX_UNSHARED_PRODUCTS = 1 << 27
 def choose(job: Job) -> Route:
     """A new route for the job, with its fallbacks. One that poses smaller problems asks again for each of them."""
     data, (m, n) = job.data, job.data.shape
+    if _repays_joint_passes(job):
+        return Joint(choose(job._replace(models=1, allows_compiled=False)), choose)
     if job.allows_compiled and (job.least_rows or m) <= (most_rows := _most_compiled_rows(job)):
         return Compiled(most_rows, choose, job.purpose)
+    if job.purpose == "anchors":
+        return Newton()
     if job.purpose == "sample":
         share = fewest_rows(data) / m
         return Sampled(share, False, Newton(), choose) if share <= 0.5 else Newton()
@@ -101,8 +106,7 @@ def _in_place(job: Job) -> Route:
     share, is_copied = sample_for(data)
     if in_passes(of_hessian(data, share), data) > FIRST_HESSIAN:
         return MatrixFree(exact if cost_model.is_affordable(seconds, data) else None, passes, _rough_share(job))
-    kind = LockStep if is_copied and _repays_joint_passes(data) else Sampled
-    dense = kind(share, is_copied, Newton(), choose) if share < 1 else exact
+    dense = Sampled(share, is_copied, Newton(), choose) if share < 1 else exact
     # Softmax's Hessian takes a Gram matrix for each pair of classes, and the Kronecker preconditioner one in all. With
     # every feature under L2, the duality gap needs no exact Hessian.
     if job.is_smooth and job.has_ridge and cost_model.affords_kronecker(data) and not is_copied:
@@ -119,6 +123,20 @@ def _rough_share(job: Job) -> float:
     return rows / m if 3 * rows < 2 * m and rows * n <= MAX_COPIED_ELEMENTS else 1.0
 
 
-def _repays_joint_passes(data: Dataset) -> bool:
-    """A pass for several targets evaluates their losses outside the kernel, which short rows do not repay."""
-    return data.n_targets >= LockStep.FEWEST and (not isinstance(data, Rows) or data.elements >= 48 * data.shape[0])
+def _repays_joint_passes(job: Job) -> bool:
+    """Each model must have one output and a strictly convex built-in loss, and a sample must be enough to start it."""
+    data, family, (m, n) = job.data, job.data.family, job.data.shape
+    if (
+        job.models < _FEWEST_MODELS
+        or data.outputs > 1
+        or family.is_quadratic
+        or family.has_linear_tails
+        or not family.is_trusted
+    ):
+        return False
+    is_dense = not data.is_sparse and data.factor_of is None
+    if data.n_targets > 1:
+        is_long = data.elements >= _LONG_ROW * m
+        return is_long and sample_for(data)[1] and not (job.allows_compiled and m <= _most_compiled_rows(job))
+    is_tall = n < _MAX_PARAMETERS and m >= 2 * fewest_rows(data)
+    return is_dense and is_tall and cost_model.saved_by_joint_passes(data, job.models) > 0

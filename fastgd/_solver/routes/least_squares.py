@@ -97,7 +97,7 @@ class Expansion:
             gaps = self.gap(ends, gradients[1:] + penalty.nearest_subgradient(ends, -gradients[1:]))
             gaps[~(is_accurate & (gaps <= allowed_gap(tol, costs, 0.0)))] = np.inf
         starting_costs = losses[:-1] + penalty.value(thetas[:-1])
-        return Optima(ends.reshape(costs.size, -1), starting_costs.ravel(), costs.ravel(), gaps.ravel())
+        return Optima(ends.reshape(costs.size, -1), np.c_[starting_costs.ravel(), costs.ravel()], gaps.ravel())
 
 
 class Gram(Newton):
@@ -113,7 +113,7 @@ class Gram(Newton):
             search.accept(self._point(objective, objective.baseline()))
         if not search.request:
             tol = None if search.polish else search.tol
-            [theta], _, _, [gap] = self.expansion.minimise([objective.penalty], search.point.theta, tol)
+            [theta], _, [gap] = self.expansion.minimise([objective.penalty], search.point.theta, tol)
             if gap < math.inf:
                 search.accept(self._point(objective, theta))
                 search.certificate = Certificate(gap, self.hessian, np.zeros_like(theta))
@@ -152,7 +152,9 @@ class _SharedGram(Sharing):
         self._penalty, self._terms = first.penalty, (intercepts, products, squares)
         self._expansion = Expansion.of(first)
 
-    def optima(self, tol: float) -> Optima:
+    def optima(self, tol: float, starts: Array | None) -> Optima | None:
+        if starts is not None:
+            return None
         self._expansion = self._expansion.retargeted(*self._terms)
         return self._expansion.minimise([self._penalty], self._penalty.feasible(self._expansion.origin), tol)
 

@@ -29,7 +29,7 @@ class MatrixFree(Route):
 
     def run(self, search: Search) -> str:
         objective, status = search.objective, None
-        search.rough = objective.rough() if self.rough_share and not search.polish else None
+        search.rough = objective.rough() if self.rough_share and search.allows_rough and not search.polish else None
         # Far from the optimum, the curvature is soon out of date, so it deserves few rows.
         shares = [self.rough_share, self.rough_share / _FIRST_SHARE][: 2 - search.has_started] if search.rough else []
         is_quadratic = objective.data.family.is_quadratic

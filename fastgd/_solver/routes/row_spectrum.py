@@ -72,7 +72,7 @@ class RowSpectrum:
         before = np.r_[
             np.square(self._centred(self.targets)).sum() / 2, losses[:-1] + self.strengths[1:] * squares[:-1]
         ]
-        return Optima(theta, before, costs, np.where(gaps <= allowed_gap(tol, costs, 0.0), gaps, np.inf))
+        return Optima(theta, np.c_[before, costs], np.where(gaps <= allowed_gap(tol, costs, 0.0), gaps, np.inf))
 
     def held_out_losses(self, is_left_out: Array, multiple: float) -> Array:
         """Their mean at each optimum of the other rows, under this multiple of the ridge. NaN where it is inexact."""

@@ -7,7 +7,6 @@ import functools
 import math
 from dataclasses import replace
 
-from fastgd._base.types import Array
 from fastgd._data import Dataset, sampling
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian
@@ -38,6 +37,16 @@ def sample_for(data: Dataset) -> tuple[float, bool]:
     return (fewest / m if 2 * fewest <= m and p >= _WORTH_THINNING else 1.0), False
 
 
+def sample_search(objective: Objective, sample: Dataset) -> Search | None:
+    """One that stops within 1/20 of the sampling error p/s. It stands at the baseline, or is None if that overflows."""
+    tol = objective.size / sample.shape[0] / 20
+    search = Search.limited(replace(objective, data=sample), tol, _MAX_SAMPLE_ITERATIONS, unproven=True)
+    if (start := search.objective.at(objective.baseline())).cost == math.inf:
+        return None
+    search.accept(start)
+    return search
+
+
 class Sampled(Route):
     """A sample that misses something, such as a rare column, hands over to the `fallback` for good."""
 
@@ -52,7 +61,7 @@ class Sampled(Route):
         self.has_failed = True
         return self.fallback.run(search)
 
-    def measure(self, search: Search, sample: Dataset) -> DenseHessian:
+    def _measure(self, search: Search, sample: Dataset) -> DenseHessian:
         self.sampled = DenseHessian.estimate(search.objective, search.point.theta, sample, self.share)
         return self.sampled
 
@@ -63,7 +72,7 @@ class Sampled(Route):
             if is_near:
                 self._start_from_sample(search, sample)
             search.start()
-            hessian = self.measure(search, sample)
+            hessian = self._measure(search, sample)
         point, penalty = search.point, search.objective.penalty
         if (penalty.kkt_violation(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any():
             return None  # the sample lacks a column that must move
@@ -73,25 +82,16 @@ class Sampled(Route):
             status = search.descend(hessian, functools.partial(is_worth_keeping, passes), gap_ratio)
             if status or is_last:
                 break
-            hessian = self.measure(search, hessian.rows)
+            hessian = self._measure(search, hessian.rows)
             search.memory.clear()
         return status
 
-    def sample_optimum(self, objective: Objective, sample: Dataset) -> tuple[Array, float] | None:
-        """Solved to 1/20 of the sampling error p/s. Also returns the sample's cost at the baseline, if finite."""
-        tol = objective.size / sample.shape[0] / 20
-        inner = Search.limited(replace(objective, data=sample), tol, _MAX_SAMPLE_ITERATIONS, unproven=True)
-        start = inner.objective.at(objective.baseline())
-        if start.cost == math.inf:
-            return None
-        inner.accept(start)
-        self.choose(Job.within(inner.objective, "sample")).run(inner)
-        return inner.point.theta, start.cost
-
     def _start_from_sample(self, search: Search, sample: Dataset) -> None:
         objective = search.objective
-        if found := self.sample_optimum(objective, sample):
-            point = objective.at(found[0])
-            if not point.cost < found[1]:  # the sample was unrepresentative
+        if inner := sample_search(objective, sample):
+            to_beat = inner.point.cost
+            self.choose(Job.within(inner.objective, "sample")).run(inner)
+            point = objective.at(inner.point.theta)
+            if not point.cost < to_beat:  # the sample was unrepresentative
                 point = min(point, objective.at(objective.baseline()), key=lambda choice: choice.cost)
             search.accept(point)

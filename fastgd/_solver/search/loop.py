@@ -35,10 +35,12 @@ class Search:
 
     Args:
         polish: whether to go on for as long as Newton's method gains digits.
-        rough: whether only a starting point is wanted, so that the decrement will do for the gap.
+        unproven: whether only a starting point is wanted, so that the decrement will do for the gap.
     """
 
     point: Point
+    most_iterations: int
+    allows_rough = True  # whether the costs on the way may be good to only about eight digits
     certificate: Certificate  # of the final point, if it is optimal or separated
 
     def __init__(
@@ -54,8 +56,13 @@ class Search:
     @classmethod
     def limited(cls, objective: Objective, tol: float, iterations: int, **manner: bool) -> "Search":
         """An inner search, which reports to no callback."""
-        counter = itertools.count()
-        return cls(objective, tol, lambda *_: "max_iter" if next(counter) >= iterations else None, **manner)
+        search = cls(objective, tol, _limit(iterations), **manner)
+        search.most_iterations = iterations
+        return search
+
+    def restart(self, penalty: Penalty) -> None:
+        """Go on with a `limited` one under another penalty, and with all its iterations again."""
+        self.repenalise(penalty, _limit(self.most_iterations))
 
     def _begin(self, observe: Observer) -> None:
         self.observe, self.iterations, self._has_vanished = observe, 0, False
@@ -220,6 +227,11 @@ class Search:
         self._lowest_decrement = min(self._lowest_decrement, decrement)
         self.accept(point)
         return True
+
+
+def _limit(iterations: int) -> Observer:
+    counter = itertools.count()
+    return lambda *_: "max_iter" if next(counter) >= iterations else None
 
 
 def _next_damping(damping: float, step_length: float) -> float:

@@ -114,7 +114,7 @@ class Kronecker(Preconditioner):
 def _inverse(matrix: Array, is_single: bool) -> Array:
     """Of a matrix with a unit diagonal, to which as little is added as lets Cholesky succeed."""
     dtype, shift = (np.float32, _SINGLE_ROUNDING) if is_single else (np.float64, _ROUNDING)
-    factorise, invert = lapack.get_lapack_funcs(("potrf", "potri"), dtype=dtype)
+    factorise, invert = (lapack.spotrf, lapack.spotri) if is_single else (lapack.dpotrf, lapack.dpotri)
     while shift < len(matrix):
         shifted = matrix.astype(dtype).T
         np.fill_diagonal(shifted, matrix.diagonal() + shift)

@@ -1,0 +1,55 @@
+"""Many models of one output each, on the same X, as the outputs of one pass. They differ in θ, y or their rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd._base.arithmetic import slices
+from fastgd._base.types import Array, read_only
+from fastgd._data import passes
+from fastgd._data.in_memory import ABSENT, Rows
+from fastgd._data.targets import offset_of
+from fastgd._jit import threads
+from fastgd._matrices.kernels import blocked_pass, matmul
+from fastgd._matrices.kernels.plan import Columns, PassData
+
+
+class Models(NamedTuple):
+    targets: Array  # each one's column of y
+    folds: Array  # and its row of `counts`
+    counts: Array | None = None  # (folds, m): how often each row counts, if not always once
+
+    @classmethod
+    def alike(cls, count: int) -> "Models":
+        return cls(np.zeros(count, np.intp), np.zeros(count, np.intp))
+
+    def take(self, chosen: Array | slice) -> "Models":
+        return Models(self.targets[chosen], self.folds[chosen], self.counts)
+
+
+def evaluate(rows: Rows, models: Models, thetas: Array) -> tuple[Array, Array]:
+    """Σ w·loss and its gradient for each model, at its own row of `thetas`."""
+    losses, gradients, weights = np.zeros(len(thetas)), np.zeros(thetas.shape), None
+    is_masked = rows.weights is None  # so that each weight is 0 or 1
+    if models.counts is not None:
+        counts = models.counts[:, rows.first_row : rows.first_row + rows.shape[0]]
+        weights, is_masked = counts * rows.weights_or_ones(), is_masked and counts.max() <= 1
+    loss = rows.family.handle(rows.family.block(weighted=not is_masked))
+    for part in slices(len(thetas), -(-len(thetas) // -(-len(thetas) // matmul.OUTPUTS))):
+        own, theta = models.take(part), np.ascontiguousarray(thetas[part])
+        targets, which = np.unique(own.targets, return_inverse=True)
+        for slab in rows.slabs(len(targets)):  # since the columns of y are copied
+            y = slab.y[None] if slab.y.ndim == 1 else slab.y[targets]
+            given = weights if weights is not None else (ABSENT if slab.weights is None else slab.weights)[None]
+            offset = ABSENT[None] if slab.offset is None else offset_of(slab, own.targets)
+            y, given, offset = (read_only(np.ascontiguousarray(each, float)) for each in (y, given, offset))
+            plan, count = passes.blocked_plan(slab, passes.room_for(len(theta)))
+            plan = plan._replace(columns=Columns(y, given, np.column_stack([which, own.folds])), stream=0)
+            gradient, slab.counter.passes = np.empty(theta.shape), slab.counter.passes + 1
+            with threads.running_on(count):
+                blocked_pass.evaluate(
+                    PassData(slab.matrix.operand, y[0], ABSENT, offset, slab.centre, loss), plan, theta, gradient
+                )
+            losses[part] += plan.sums[0, : len(theta), -1]
+            gradients[part] += gradient
+    return losses, rows.check_finite(gradients)
