@@ -71,7 +71,7 @@ class Dataset(abc.ABC):
 
     @abc.abstractmethod
     def with_more_columns(self, columns: Array) -> Self:
-        """Append these features of the parent to a view from `with_columns`."""
+        """Widen a view from `with_columns` to these features of the parent, of which its own are the first."""
 
     @abc.abstractmethod
     def occupied_columns(self) -> Array | None:

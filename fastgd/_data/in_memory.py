@@ -13,6 +13,7 @@ from fastgd._base.columns import Coding, Names
 from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, kinds
 from fastgd._data.dataset import Dataset, PassCounter, Targets, add_parts
+from fastgd._jit import threads
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses import Family
 from fastgd._matrices.base import Matrix
@@ -118,12 +119,15 @@ class Rows(Dataset):
         return replace(self, matrix=matrix, counter=PassCounter(known_finite=True), **changes)
 
     def with_columns(self, columns: Array) -> Self:
-        matrix = self.matrix.take_columns(columns, self.unpadded_centre()[columns])
+        matrix = self.matrix.take_columns(
+            columns, self.unpadded_centre()[columns], threads.count_for(self.elements, self.n_threads)
+        )
         return self.with_matrix(matrix, centre=ABSENT, whole=self)
 
     def with_more_columns(self, columns: Array) -> Self:
         assert self.whole is not None
-        return self.with_matrix(self.matrix.hstack(self.whole.with_columns(columns).matrix))
+        whole, workers = self.whole, threads.count_for(self.whole.elements, self.n_threads)
+        return self.with_matrix(self.matrix.widened(whole.matrix, columns, whole.unpadded_centre()[columns], workers))
 
     def without_levels(self, columns: Array) -> Self:
         """The view in which these columns, which are levels, are 0 in every row."""

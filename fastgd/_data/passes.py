@@ -126,6 +126,11 @@ def transposed(rows: Rows, values: Array) -> Array:
     """values @ A, for values of (outputs, m)."""
     origin = np.zeros((len(values), rows.shape[1] + 1))
     plan, count = blocked_plan(rows, len(values))
+    with threads.running_on(count):
+        products = rows.matrix.by_columns(rows.centre, values[0], plan.team) if len(values) == 1 else None
+    if products is not None:
+        rows.counter.passes += 1
+        return rows.check_finite(np.concatenate([values.sum(axis=1), products])[None])
     plan = plan._replace(add_scores=0, stream=0)
     return rows.check_finite(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 

@@ -45,6 +45,10 @@ class Matrix(abc.ABC):
     @abc.abstractmethod
     def footprint(self) -> Footprint: ...
 
+    def by_columns(self, centre: Array, values: Array, team: int) -> Array | None:
+        """values @ (X − centre), if that is quicker than in a pass over blocks of rows."""
+        return None
+
     def stream(self, is_centred: bool) -> int:
         """The address of a stage like that of `kernels.streams`, if one would be quicker. Otherwise 0."""
         return 0
@@ -57,7 +61,7 @@ class Matrix(abc.ABC):
         return self.take(np.arange(start, stop))
 
     @abc.abstractmethod
-    def take_columns(self, columns: Array, centre: Array) -> "Matrix":
+    def take_columns(self, columns: Array, centre: Array, threads: int) -> "Matrix":
         """A copy, from which these columns' centre has been subtracted."""
 
     @abc.abstractmethod
@@ -65,8 +69,8 @@ class Matrix(abc.ABC):
         """These rows, and then the others'."""
 
     @abc.abstractmethod
-    def hstack(self, other: Self) -> "Matrix":
-        """These columns, and then the other's."""
+    def widened(self, whole: Self, columns: Array, centre: Array, threads: int) -> "Matrix":
+        """As `whole.take_columns`, of which these are the first."""
 
     @abc.abstractmethod
     def dense_rows(self, rows: Array) -> Array: ...

@@ -60,7 +60,7 @@ class Coded(Matrix):
     def take(self, rows: Array) -> Coded:
         return Coded(self.numbers.take(rows, 1), self.codes.take(rows, 1), self.factor_of)
 
-    def take_columns(self, columns: Array, centre: Array) -> Coded:
+    def take_columns(self, columns: Array, centre: Array, threads: int) -> Coded:
         recode = np.full(self.shape[1] + 1, len(columns), code_type(len(columns)))
         recode[columns] = np.arange(len(columns))
         is_numeric = self.factor_of[columns] == NUMERIC
@@ -76,8 +76,9 @@ class Coded(Matrix):
         parts = self, *others
         return Coded(np.hstack([p.numbers for p in parts]), np.hstack([p.codes for p in parts]), self.factor_of)
 
-    def hstack(self, other: Coded) -> Coded:
+    def widened(self, whole: Coded, columns: Array, centre: Array, threads: int) -> Coded:
         """Both are column subsets of one matrix: they share its factors, and a row's level is in at most one."""
+        other = whole.take_columns(columns[self.shape[1] :], centre[self.shape[1] :], threads)
         factor_of, n = np.concatenate([self.factor_of, other.factor_of]), self.shape[1]
         codes = np.where(self.codes < n, self.codes, other.codes.astype(code_type(len(factor_of))) + n)
         return Coded(np.vstack([self.numbers, other.numbers]), codes, factor_of)

@@ -16,7 +16,7 @@ from fastgd._checks import arrays, numeric
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.base import Matrix, UnitCosts
 from fastgd._matrices.kernels import column_major, crossproduct, row_major, streams
-from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint, aligned_zeros
+from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, SLAB_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
 _SCAN_ELEMENTS = 1 << 17  # values per block, where NumPy works through X
@@ -45,7 +45,7 @@ class Dense(Matrix):
         self.shape, self.elements, self.has_rough_gram = array.shape, array.size, array.shape[1] >= _SINGLE_COLUMNS
         # Scattered rows of an F-ordered array cost a cache line for each value, unless they come in runs.
         self.gather_length = 1 if self.operand.flags.c_contiguous else 8
-        self._buffer: Array | None = None  # an array that starts with these columns, with capacity for `hstack`
+        self._buffer: Array | None = None  # an array that starts with these columns, with capacity for `widened`
 
     @staticmethod
     def padded(centre: Array) -> Array:
@@ -69,6 +69,15 @@ class Dense(Matrix):
             return Footprint(self.shape, n, 0, X.ctypes.data, n * X.itemsize)
         return Footprint(self.shape, n, min_rows, X.ctypes.data, X.itemsize)
 
+    def by_columns(self, centre: Array, values: Array, team: int) -> Array | None:
+        (m, n), X = self.shape, self.operand
+        if X.flags.c_contiguous or n < m or not LARGEST_BLOCK_ELEMENTS * 16 < X.size < SLAB_ELEMENTS:
+            return None
+        padded, sums = aligned_zeros((round_up(m, LANES),), (round_up(n, LANES),))
+        padded[:m] = values
+        column_major.add_by_columns(team, self.stages.add_gradient.address, X, centre, padded, sums)
+        return sums[:n]
+
     def stream(self, is_centred: bool) -> int:
         X = self.operand
         return streams.stage_for(X, is_centred).address if streams.suits(X) else 0
@@ -79,7 +88,7 @@ class Dense(Matrix):
     def row_slice(self, start: int, stop: int) -> Dense:
         return Dense(self.operand[start:stop])
 
-    def take_columns(self, columns: Array, centre: Array) -> Dense:
+    def take_columns(self, columns: Array, centre: Array, threads: int) -> Dense:
         X = self.operand
         taken = _take(X, columns, 1) if X.flags.c_contiguous else _take(X.T, columns, 0).T
         return Dense(np.subtract(taken, centre, order="F"))
@@ -87,7 +96,8 @@ class Dense(Matrix):
     def vstack(self, others: Sequence[Dense]) -> Dense:
         return Dense(np.concatenate([part.operand for part in (self, *others)]))
 
-    def hstack(self, other: Dense) -> Dense:
+    def widened(self, whole: Dense, columns: Array, centre: Array, threads: int) -> Dense:
+        other = whole.take_columns(columns[self.shape[1] :], centre[self.shape[1] :], threads)
         (m, n), width = self.shape, self.shape[1] + other.shape[1]
         buffer, self._buffer = self._buffer, None
         if buffer is None or buffer.shape[1] < width:

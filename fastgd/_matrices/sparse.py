@@ -14,11 +14,12 @@ from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
 from fastgd._matrices.base import NUMERIC, Matrix, UnitCosts
 from fastgd._matrices.categorical import Coded, code_type
-from fastgd._matrices.kernels import csr
+from fastgd._matrices.kernels import csr, csr_columns
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, Footprint
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
 _TRIAL_ROWS = 2048  # rows checked first, to rule out a column that is common but not full, such as a stop word's
+_THREADED_ELEMENTS = 1 << 19  # with fewer, SciPy copies columns in less time than a kernel could ever repay compiling
 _GRAM_PRODUCTS = 1 << 25  # per SciPy call, which Ctrl-C cannot interrupt
 # Limits on the mean row length and the stored values for recoding. Outside them, the search for one-hot columns costs
 # more than it can save, if only in compile time.
@@ -62,8 +63,15 @@ class Sparse(Matrix):
     def take(self, rows: Array) -> Sparse:
         return Sparse(self.csr[rows])
 
-    def take_columns(self, columns: Array, centre: Array) -> Sparse:
-        return Sparse(_centred(self.csr[:, columns], centre))
+    def take_columns(self, columns: Array, centre: Array, threads: int) -> Sparse:
+        if self.elements < _THREADED_ELEMENTS:
+            return Sparse(_centred(self.csr[:, columns], centre))
+        parts = csr_columns.take(self.operand, self.shape[1], columns, threads)
+        return Sparse(_centred(scipy.sparse.csr_array(parts, shape=(self.shape[0], len(columns))), centre))
+
+    def widened(self, whole: Sparse, columns: Array, centre: Array, threads: int) -> Sparse:
+        """Taking them all afresh reads less than joining two matrices row by row."""
+        return whole.take_columns(columns, centre, threads)
 
     def without_levels(self, columns: Array) -> Sparse:
         copy = self.csr.copy()
@@ -72,9 +80,6 @@ class Sparse(Matrix):
 
     def vstack(self, others: Sequence[Sparse]) -> Sparse:
         return Sparse(scipy.sparse.vstack([part.csr for part in (self, *others)], format="csr"))
-
-    def hstack(self, other: Sparse) -> Sparse:
-        return Sparse(scipy.sparse.hstack([self.csr, other.csr], format="csr"))
 
     def dense_rows(self, rows: Array) -> Array:
         return self.csr[rows].toarray()

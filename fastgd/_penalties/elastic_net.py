@@ -30,8 +30,10 @@ class ElasticNet(Penalty):
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         smooth, lasso = self.ridge * theta, self.lasso
         # Adding to 0.0 makes any zero positive. `where` would be several times slower on signs that have no pattern.
-        left = np.where(theta > self.lower, smooth - np.copysign(lasso, 0.0 - theta), -np.inf)
-        return left, np.where(theta < self.upper, smooth + np.copysign(lasso, 0.0 + theta), np.inf)
+        left, right = smooth - np.copysign(lasso, 0.0 - theta), smooth + np.copysign(lasso, 0.0 + theta)
+        np.copyto(left, -np.inf, where=theta <= self.lower)
+        np.copyto(right, np.inf, where=theta >= self.upper)
+        return left, right
 
     def change(self, theta: Array, step: Array) -> Array:
         # Where no sign changes, |θ + step| − |θ| is formed without the rounding of θ.
@@ -74,10 +76,12 @@ class ElasticNet(Penalty):
         return clip(step, low - theta, high - theta)
 
     def faces(self, theta: Array) -> Array:
-        is_inside = (self.lower < theta) & (theta < self.upper)
-        return np.where(
-            is_inside, np.sign(theta) * (self.lasso > 0), 2 + (theta > self.lower) + 2 * (theta != self.feasible(theta))
-        )
+        codes = ((theta > 0).view(np.int8) - (theta < 0).view(np.int8)) * (self.lasso > 0)
+        for code, is_there in enumerate(
+            (theta == self.lower, theta == self.upper, theta < self.lower, theta > self.upper), 2
+        ):
+            codes[is_there] = code
+        return codes
 
     def kkt_violation(self, theta: Array, dual: Array) -> Array:
         return super().kkt_violation(theta, dual) / np.where(self.lasso > 0, self.lasso, abs(dual).max() or 1.0)

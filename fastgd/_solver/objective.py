@@ -18,6 +18,7 @@ class Point(NamedTuple):
     losses: float  # Σ w·loss
     penalty: float
     gradient: Array  # of the losses alone. A working set gives that of its dual point, which it uses only to screen.
+    slope: Array  # that, plus the ridge's
     is_rough: bool = False  # whether its sums came from products in float32, and so can prove nothing
 
 
@@ -105,17 +106,20 @@ class Objective:
         gradient = gradient.ravel() if self.fit_intercept else np.where(self.free, gradient.ravel(), 0.0)
         losses, penalty = float(losses), float(self.penalty.value(theta))
         cost = losses + penalty if math.isfinite(losses + penalty + gradient.sum()) else math.inf
-        return Point(theta, cost, losses, penalty, gradient, self.is_rough)
+        return Point(theta, cost, losses, penalty, gradient, gradient + self.penalty.ridge * theta, self.is_rough)
 
     def decrement(self, point: Point, step: Array) -> float:
         """How far the cost would fall over the step if its smooth part were linear. For Newton's step, this is the
         square of the Newton decrement."""
+        if self.penalty.is_smooth:
+            return -float(point.slope @ step)
         return float(-(point.gradient * step + self.penalty.change(point.theta, step)).sum())
 
     def slope_on_arrival(self, point: Point, step: Array) -> float:
         """The cost's derivative along the step, just before it reaches the point."""
-        left, right = self.penalty.derivatives(point.theta)
-        slope = left if left is right else np.where(step > 0, left, right)
+        if self.penalty.is_smooth:
+            return float(point.slope @ step)
+        slope = np.where(step > 0, *self.penalty.derivatives(point.theta))
         return float((point.gradient + np.where(np.isfinite(slope), slope, 0.0)) @ step)
 
 

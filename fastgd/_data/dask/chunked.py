@@ -85,7 +85,7 @@ class _Graph:
 
 class Chunked(Dataset):
     unit_costs, is_sparse, names, categories, factor_of = Dense.unit_costs, False, None, Dense.categories, None
-    _selection: tuple[Any, Array]
+    _whole: Any  # of a view from `with_columns`
 
     def __init__(self, X: Any, y: Any, weights: Any, offset: Any, family: Family, n_threads: int | None) -> None:
         self.family, self.n_threads = family, n_threads
@@ -151,12 +151,11 @@ class Chunked(Dataset):
         view = self.map(Rows.with_columns, columns)
         view.shape, view.elements = (self.shape[0], len(columns)), min(self.shape[0] * len(columns), self.elements)
         view.factor_of = None if self.factor_of is None else self.factor_of[columns]
-        view._selection = self, columns
+        view._whole = self
         return view
 
     def with_more_columns(self, columns: Array) -> Self:
-        whole, chosen = self._selection
-        return whole.with_columns(np.concatenate([chosen, columns]))
+        return self._whole.with_columns(columns)
 
     def occupied_columns(self) -> None:
         return None

@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper, keep_small
+from fastgd._jit.calls import for_each
+from fastgd._jit.compile import Kernel, helper, keep_small, linked
 from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread, store
 from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, transposed, zero_tile
 from fastgd._matrices.kernels import column, matmul
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
+from fastgd._matrices.kernels.stages import call_stage
+
+COLUMNS_A_CHUNK = 128
 
 
 @helper
@@ -88,6 +92,18 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
                 prefetch(X, (j + 2) * m + load_one(rows, at), 1)
             value = (load_one(X, (load_one(rows, at), j)) - middle) * load_one(roots, at)
             panel[np.uintp((at - start) * LANES)] = value  # unsigned, to skip the negative-index check
+
+
+@linked
+def _add_columns(chunk: int, stage: int, X: Array, centre: Array, values: Array, sums: Array) -> None:
+    first, last = chunk * COLUMNS_A_CHUNK, (chunk + 1) * COLUMNS_A_CHUNK
+    call_stage(stage, X.T[first:last].T, centre[first:last], values, 0, len(X), sums[first:last])
+
+
+@Kernel
+def add_by_columns(team: int, stage: int, X: Array, centre: Array, values: Array, sums: Array) -> None:
+    """sums += values @ (X − centre), by the `add_gradient` at this address. Each thread reads whole columns."""
+    for_each(team, -(-X.shape[1] // COLUMNS_A_CHUNK), _add_columns, (stage, X, centre, values, sums))
 
 
 MATRIX_STAGES = functools.partial(matmul.stages, False)

@@ -9,7 +9,7 @@ import dataclasses
 import math
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Kernel, helper
+from fastgd._jit.compile import FixedKernel, helper
 from fastgd._jit.pointers import start_of
 from fastgd._jit.procedures import procedure
 from fastgd._jit.simd.vectors import STRIP
@@ -340,12 +340,12 @@ def step(qp: QuadraticProgram, is_factorised: bool, residual_norm: float) -> tup
     return decrement, has_landed, has_ties
 
 
-@Kernel
+@FixedKernel
 def minimise_program(program: Array, afresh: bool, tolerance: float, changes: int) -> int:
     return minimise(program_at(start_of(program)), afresh, tolerance, changes)
 
 
-@Kernel
+@FixedKernel
 def solve_on_active(factor: Array, x: Array) -> None:
     solve_transposed(start_of(factor), len(factor), start_of(x), len(x))
     solve_upper(start_of(factor), len(factor), start_of(x), len(x))

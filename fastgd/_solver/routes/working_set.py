@@ -22,7 +22,7 @@ _VALUES_A_COLUMN = 128  # copying any sparse columns reads them all, so a round 
 _MARGIN = 0.015  # columns this close to violating their KKT conditions come in too, which usually saves a round
 _MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22  # the columns are copied, so past both of these X is solved in place
 _MAX_INNER_ITERATIONS = 1000  # as `fit`'s own default
-_ROUGH = 1e-4  # the `tol` of a round that is sure not to be the last
+_ROUGH = 1e-5  # the `tol` of a round that is sure not to be the last
 
 
 class WorkingSet(Route):
@@ -89,7 +89,7 @@ class WorkingSet(Route):
         if self.narrow is None or is_stale:
             view, hessian = data.with_columns(self.columns), None
         else:
-            view = self.narrow.data.with_more_columns(newcomers) if len(newcomers) else self.narrow.data
+            view = self.narrow.data.with_more_columns(self.columns) if len(newcomers) else self.narrow.data
             hessian = self.inner.hessian if isinstance(self.inner.hessian, DenseHessian) else None
         self.narrow = objective.restricted(self.columns, view)
         details = dict(

@@ -33,9 +33,8 @@ class LbfgsMemory:
     def clear(self) -> None:
         self._slots.clear()
 
-    def update(self, objective: Objective, before: Point, after: Point) -> None:
-        move = after.theta - before.theta
-        change = after.gradient - before.gradient + objective.penalty.ridge * move
+    def update(self, before: Point, after: Point) -> None:
+        move, change = after.theta - before.theta, after.slope - before.slope
         if not move @ change > 1e-12 * (abs(move) @ abs(change)):
             return
         newest = self._slots[0] if len(self) == self._slots.maxlen else len(self)
@@ -48,8 +47,7 @@ class LbfgsMemory:
         penalty, theta = objective.penalty, point.theta
         (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
         if self and penalty.is_smooth:
-            gradient = point.gradient + penalty.ridge * theta
-            return _two_loops(solver.solve, gradient, moves, changes, self._products, order)
+            return _two_loops(solver.solve, point.slope, moves, changes, self._products, order)
         plain = solver.step(theta, point.gradient, residual_norm)
         if not self or (face := solver.face) is None:
             return plain

@@ -163,9 +163,9 @@ class Search:
         return self.request
 
     def _is_polished(self, hessian: Hessian, step: Array, decrement: float) -> bool:
-        """Zeros and bounds must have landed exactly, whether or not every last digit is wanted."""
+        """For a proof, zeros and bounds must have landed exactly, whether or not every last digit is wanted."""
         face = hessian.solver(self.objective.penalty).face
-        if face is not None and step[~face].any():
+        if face is not None and not self.unproven and step[~face].any():
             return False
         return not self.polish or is_polished(decrement, self._last_decrement, hessian.magnitude(self.point), 0.0)
 
@@ -218,7 +218,7 @@ class Search:
         point, length = found
         self.damping = _next_damping(hessian.damping, length) if decrement > enough else LEAST_DAMPING
         if not (hessian.is_exact_at(point) and hessian.quadratic_form(step) is not None):
-            self.memory.update(self.objective, self.point, point)
+            self.memory.update(self.point, point)
         self.iterations, self._last_decrement = self.iterations + 1, decrement
         # Progress is a thousandth of the allowed gap off the cost, or a tenth off the decrement.
         has_gained = point.cost < self._lowest_cost - enough / 1000 or decrement < 0.9 * self._lowest_decrement

@@ -23,7 +23,7 @@ def prepared(rng, l1=0.0):
 def remembered(objective, points):
     memory, pairs = LbfgsMemory(objective), []
     for before, after in itertools.pairwise(points):
-        memory.update(objective, before, after)
+        memory.update(before, after)
         move = after.theta - before.theta
         pairs.append((move, after.gradient - before.gradient + objective.penalty.ridge * move))
     return memory, pairs
