@@ -12,7 +12,7 @@ from reference import Model
 from tables import table
 
 import fastgd
-from fastgd._data import load, passes
+from fastgd._data import load, models, passes
 from fastgd._matrices import dense
 from fastgd._matrices.kernels import streams
 
@@ -82,6 +82,23 @@ def check_matrix_product(shape, form):
     rows, A = load(FORMS[form](X), model.y, "softmax").centred_on(X[0]), np.c_[np.ones(m), X - X[0]]
     assert_allclose(passes.scores(rows, theta)[0], theta @ A.T, atol=1e-12)
     assert_allclose(passes.transposed(rows, values), values @ A, atol=1e-13 * m)
+
+
+def check_models(shape, form):
+    """Each output is a model of its own, on the rows of one of two folds."""
+    (m, n, count), rng = shape, np.random.default_rng(3)
+    model = Model.random(m, n, "logistic")
+    model.X = model.X.astype(np.float32).astype(float)
+    rows, thetas = load(FORMS[form](model.X), model.y, "logistic"), rng.normal(size=(count, n + 1)) / n**0.5
+    for most in (1, 3):
+        members = models.Models(np.zeros(count, int), np.arange(count) % 2, rng.integers(most + 1, size=(2, m)))
+        own = [replace(model, sample_weight=members.counts[fold]) for fold in members.folds]
+        expected = [
+            np.r_[each.cost(theta), each.gradient(theta)] * each.weights.sum()
+            for each, theta in zip(own, thetas, strict=True)
+        ]
+        for view, error in (rows, 1e-13), (rows.rough(), 1e-6):
+            assert_allclose(np.column_stack(models.evaluate(view, members, thetas)), expected, atol=error * m)
 
 
 def check_levels(m, levels):

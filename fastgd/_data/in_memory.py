@@ -70,11 +70,8 @@ class Rows(Dataset):
         matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
         self.shape, self.elements, self.unit_costs = matrix.shape, matrix.elements, matrix.unit_costs
         self.is_sparse, self.has_offset = matrix.is_sparse, self.offset is not None
-        self.categories, self.factor_of, self.has_rough_gram = (
-            matrix.categories,
-            matrix.factor_of,
-            matrix.has_rough_gram,
-        )
+        self.categories, self.factor_of = matrix.categories, matrix.factor_of
+        self.has_rough_gram = matrix.has_rough_gram
 
     @classmethod
     def of(

@@ -89,7 +89,10 @@ def _given_slopes(rows: Rows, slopes: Array) -> PassData:
 def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
     """Σ w·loss and its gradient."""
     work = blocked_data(rows)
-    total, gradient = _run(rows, work, *blocked_plan(rows, len(theta)), theta)
+    plan, count = blocked_plan(rows, len(theta))
+    if plan.at_once and not theta[:, 1:].any():  # as at the start, where this saves half of the products
+        plan = plan._replace(add_scores=0)
+    total, gradient = _run(rows, work, plan, count, theta)
     rows.check_finite(gradient)
     rows.family.raise_fault(work.loss)
     return total, gradient

@@ -95,10 +95,8 @@ class CrossValidation:
             trainings, objective = {}, objective or whole.objective(whole.penalty(self.l1_ratio, 1 - self.l1_ratio))
             for k, fold in enumerate(self.splits[part], part.start):
                 data = folds.training(whole.data, k, fold)
-                problem, share = (
-                    Problem(data, whole.spec, folds.absent_levels(data)),
-                    data.targets.total_weight / whole.data.targets.total_weight,
-                )
+                problem = Problem(data, whole.spec, folds.absent_levels(data))
+                share = data.targets.total_weight / whole.data.targets.total_weight
                 if np.array_equal(problem.columns, whole.columns):  # type: ignore[arg-type]
                     trainings[k] = Training(
                         fold.train, data.targets, share, problem.penalties(strengths, self.l1_ratio)

@@ -9,10 +9,10 @@ import numpy as np
 from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
 from fastgd._jit.compile import CFunction, keep_small
-from fastgd._jit.pointers import Pointer, read, write
+from fastgd._jit.pointers import Pointer, read, read_strip, write
 from fastgd._jit.simd.math import exp, log1p
 from fastgd._jit.simd.memory import load, load_padded, store
-from fastgd._jit.simd.vectors import LANES, full, total, where
+from fastgd._jit.simd.vectors import LANES, STRIP, full, full_strip, total, where
 from fastgd._losses.family import Family
 from fastgd._losses.kernels.forms import BLOCK, GAPS, POINTWISE, Block, RowForms, weights_from
 
@@ -50,22 +50,22 @@ def _softmax_rows(z: Pointer, y: Pointer, m: int, results: Pointer, stride: int,
     """The loss's parameter is the number of classes. The slopes' rows hold the probabilities for a time."""
     keep_small()
     classes, slopes = int(state[0]), results + stride
-    for i in range(0, m, LANES):
-        label, top, true_score, others = read(y, i), full(-math.inf), full(0.0), full(0.0)
+    for i in range(0, m, STRIP):
+        label, top, true_score, others = read_strip(y, i), full_strip(-math.inf), full_strip(0.0), full_strip(0.0)
         for k in range(classes):
-            score = read(z, k * stride + i)
+            score = read_strip(z, k * stride + i)
             top, true_score = where(score > top, score, top), where(label == k, score, true_score)
-        true_odds = full(0.0)
+        true_odds = full_strip(0.0)
         for k in range(classes):
-            odds = exp(read(z, k * stride + i) - top)
+            odds = exp(read_strip(z, k * stride + i) - top)
             write(slopes, k * stride + i, odds)
             true_odds, others = where(label == k, odds, true_odds), others + where(label == k, 0.0, odds)
         write(results, i, top - true_score + log1p(true_odds - 1.0 + others))
         share, pair = 1.0 / (true_odds + others), slopes + (classes * stride + i)
         for k in range(classes):
-            p = share * read(slopes, k * stride + i)
+            p = share * read_strip(slopes, k * stride + i)
             for other in range(k + 1, classes):
-                write(pair, 0, p * share * read(slopes, other * stride + i))
+                write(pair, 0, p * share * read_strip(slopes, other * stride + i))
                 pair += stride
             write(slopes, k * stride + i, where(label == k, -share * others, p))
 

@@ -133,7 +133,7 @@ class Dense(Matrix):
             kept = roots * (roots > _LEAST_SINGLE_ROOT * roots.max())
             operands = crossproduct.Operands(self.operand, centre, rows, kept, response)
             gram = crossproduct.gram(operands, self.stages.pack.address, team, threads, is_single=True)
-            if np.isfinite(gram).all() and not (gram.diagonal() * (gram.diagonal() < _LEAST_SINGLE_SQUARES)).any():
+            if np.isfinite(gram).all() and not gram[gram.diagonal() < _LEAST_SINGLE_SQUARES].any():
                 return gram
         return self.gram(centre, rows, roots, response, team, threads)
 

@@ -20,6 +20,7 @@ for form in {forms}:
         assert np.allclose(run.predict(X, offset=model.offset), 1 / (1 + np.exp(-model.scores(run.theta))))
     for shape in t.MANY:
         t.check_matrix_product(shape, form)
+        t.check_models(shape, form)
 for shape in t.LARGE[:-1]:
     t.check_streams(shape, "C", "logistic", shape[1] > 3)
 for frame in t.FRAMES:

@@ -10,6 +10,7 @@ from kernel_checks import (
     check_gram,
     check_levels,
     check_matrix_product,
+    check_models,
     check_pass,
     check_streams,
 )
@@ -27,12 +28,13 @@ def test_numbers_and_levels(m, levels):
 def test_many_outputs_at_once(form):
     for shape in [*MANY, (20_011, 19, 4)]:
         check_matrix_product(shape, form)
+        check_models(shape, form)
 
 
 def test_those_shapes_are_large_enough_for_the_matrix_product():
     for m, n, outputs in MANY:
         assert outputs >= passes._MANY_OUTPUTS
-        assert n >= passes._MANY_FEATURES
+        assert outputs * n >= passes._MANY_PRODUCTS
         assert m * n >= passes._MANY_ELEMENTS
 
 

@@ -46,7 +46,7 @@ class Hessian(abc.ABC):
     scales: RoundingScales
 
     is_from_rows = False  # whether its products and its diagonal are the rows' own, so that a proof need not check them
-    is_rough = False  # whether it was summed in float32
+    is_rough = False  # whether it was summed in float32, so that a proof may have to refine its step
 
     def __post_init__(self) -> None:
         self.checked_diagonal: Array | None = None

@@ -32,7 +32,7 @@ from fastgd._solver.subproblem.preconditioners import Diagonal, FactorBlocks, Kr
 
 @dataclass(eq=False)
 class ImplicitHessian(Hessian):
-    is_from_rows = True
+    is_from_rows, is_single = True, False  # the second says that the Gram matrix is in float32
 
     coupling: Array  # its block for the intercepts, which also says how the outputs go together
     # Of the rows weighted by their curvature:
@@ -56,7 +56,7 @@ class ImplicitHessian(Hessian):
         if not np.isfinite(gram).all():
             raise ValueError(TOO_LARGE)
         hessian = cls(objective, rows, theta, damping, share, RoundingScales(*scales), coupling, sums, gram)
-        hessian.is_rough = True
+        hessian.is_single, hessian.is_from_rows = True, False
         return hessian
 
     @cached_property
@@ -93,7 +93,7 @@ class ImplicitHessian(Hessian):
     def _preconditioner(self, penalty: Penalty) -> Preconditioner:
         factor_of, fit_intercept = self.rows.factor_of, self.objective.fit_intercept
         if self.moments.ndim == 2:
-            return Kronecker(self.classes, self.sums, self.moments, penalty, fit_intercept, self.is_rough)
+            return Kronecker(self.classes, self.sums, self.moments, penalty, fit_intercept, self.is_single)
         if factor_of is not None and penalty.is_smooth and fit_intercept:
             return FactorBlocks(self.classes, self.sums[0], self.moments, penalty, factor_of)
         return Diagonal(self.classes, self.sums[0], self.moments, penalty, fit_intercept)

@@ -50,7 +50,18 @@ def fetch(work: Work, index: int, own: int) -> Pointer:
 @procedure
 def add_scores(work: Work, scores: Pointer, theta: Pointer, piece: Pointer, count: int) -> None:
     p, length = work.p, work.piece_rows
-    for k in range(work.outputs):
+    for k in range(0, work.outputs - 1, 2):  # two at a time, which share each load
+        for i in range(0, count, STRIP):
+            strip, target, own = piece + (FIRST_STRIP * length + i * p), scores + (k * length + i), theta + k * p
+            first, second = read_strip(target, 0), read_strip(target, length)
+            for j in range(p):
+                first, second = (
+                    first + own[j] * read_strip(strip, j * STRIP),
+                    second + own[p + j] * read_strip(strip, j * STRIP),
+                )
+            write(target, 0, first)
+            write(target, length, second)
+    for k in range(work.outputs & -2, work.outputs):
         for i in range(0, count, STRIP):
             add_combination(scores + (k * length + i), theta + k * p, piece + (FIRST_STRIP * length + i * p), STRIP, p)
 

@@ -38,6 +38,7 @@ def bound_gaps(objective: Objective, scale: float, points: Points, groups: Array
     _, firsts, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     middles, residual_norms = firsts + sizes // 2, np.sqrt(2 * costs)
     hessians = scale * sample.reduce(_hessians, thetas[middles]) * np.outer(free, free)
+    hessians[:, 0, 0] += not objective.fit_intercept  # so that an intercept which is held at 0 is not a tie
     found = StackedSolver(hessians, sample.n_threads).solve(groups, penalty, thetas, gradients, residual_norms)
     steps = np.where(np.isfinite(found.decrements)[:, None], found.steps, 0.0)
     rows_gaps, changes, stale = sample.reduce(_shift_rows, thetas, steps, middles[groups], may_separate)

@@ -4,6 +4,7 @@ A sample gives each model its start. Models whose scores are close share a Hessi
 its own rows, so the others' rows only ever steer it.
 """
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -24,13 +25,13 @@ from fastgd._solver.routes.sampled import MAX_COPIED_ELEMENTS, fewest_rows, samp
 from fastgd._solver.search.joint import Ensemble, Guide, JointSearch
 from fastgd._solver.search.loop import Search
 
-_ANCHORS = 10  # penalties that are solved on the sample. The others start between them.
+_ANCHORS = 8  # penalties that are solved on the sample. The others start between them.
 _GROUP_WIDTH, _MOST_GROUPS = 0.3, 16  # the scores of models that share a Hessian are within about this of each other
 _HESSIAN_PASSES = 3  # what the Hessians of a path may cost, in passes of all its models
 _COLUMNS_A_PASS = 3  # a Hessian costs as much as one model's pass for each so many columns
 _PROOF_ROWS, _PROOF_ROWS_EACH, _LEAST_PROOF_SHARE = 1000, 20, 1 / 64  # at first: in all, and for each parameter
 _PROOF_GROWTH = 4  # of its sample, after a failure
-_GAP_RATIO = 2  # of a proven gap to the decrement, if the sample were all the rows
+_GAP_RATIO = 1.5  # of a proven gap to the decrement, if the sample were all the rows
 _MOST_MOVE = 100  # of the allowed gap: the squared change that the proof's step may make in all the rows' scores
 _GROUPS_A_PROOF = 3  # that share its Hessian, which need only be roughly right
 _ATTEMPTS = 3
@@ -99,9 +100,7 @@ class Joint(Route):
         rows = _sample(data, share)
         share = 1.0 if rows is data else share
         middles = thetas[sizes.cumsum() - (sizes + 1) // 2]
-        return Guide(
-            thetas, groups, np.array([DenseHessian.estimate(objective, theta, rows, share).matrix for theta in middles])
-        )
+        return _guide(thetas, groups, (DenseHessian.estimate(objective, each, rows, share).matrix for each in middles))
 
     def _near_optima(self, objective: Objective, stack: Penalty, sample: Rows) -> Array | None:
         """The sample's, moved by a few passes over all the rows. The sample overfits, which would bias the Hessians."""
@@ -162,6 +161,13 @@ class _JointTargets(Sharing):
         return theta, DenseHessian.estimate(objective, theta, sample, self.share).matrix
 
 
+def _guide(thetas: Array, groups: Array, hessians: Iterable[Array]) -> Guide | None:
+    """None if a Hessian overflows, on an outlier that the sample lacked. If X is to blame, the fallback will say so."""
+    with contextlib.suppress(ValueError):
+        return Guide(thetas, groups, np.array(list(hessians)))
+    return None
+
+
 def _sample(data: Dataset, share: float) -> Dataset:
     if share > 0.5:
         return data
@@ -171,12 +177,8 @@ def _sample(data: Dataset, share: float) -> Dataset:
 def _solve(ensemble: Ensemble, guide: Guide, tol: float, is_warm: bool = False) -> tuple[Optima, Array]:
     """Also whether each optimum may have ties. Those that the guide fails try again with Hessians of their own."""
     (count, p), objective = guide.thetas.shape, ensemble.objective
-    thetas, histories, gaps, have_ties = (
-        guide.thetas.copy(),
-        [list[float]() for _ in range(count)],
-        np.full(count, np.inf),
-        np.zeros(count, bool),
-    )
+    thetas, histories = guide.thetas.copy(), [list[float]() for _ in range(count)]
+    gaps, have_ties = np.full(count, np.inf), np.zeros(count, bool)
     m, left, allowed = objective.data.shape[0], np.arange(count), allowed_gap(tol, 1.0, 0.0)
     share = min(max(_PROOF_ROWS, _PROOF_ROWS_EACH * p, _LEAST_PROOF_SHARE * m) / m, 1.0)
     for attempts in range(_ATTEMPTS, 0, -1):
@@ -193,8 +195,9 @@ def _solve(ensemble: Ensemble, guide: Guide, tol: float, is_warm: bool = False) 
         left = left[(gaps[left] == np.inf) & (search.points.costs < np.inf)]
         if attempts == 1 or not 0 < len(left) * p * p <= _HESSIAN_VALUES:
             break
-        hessians = [ensemble.hessian(model, thetas[model]) for model in left.tolist()]
-        guide, is_warm = Guide(thetas[left], np.arange(len(left)), np.array(hessians)), False
+        if not (own_guide := _guide(thetas[left], np.arange(len(left)), map(ensemble.hessian, left, thetas[left]))):
+            break
+        guide, is_warm = own_guide, False
     return Optima(thetas, list(map(np.array, histories)), gaps), have_ties
 
 
@@ -203,13 +206,8 @@ def _prove(
 ) -> tuple[Array, Array]:
     """The gaps and ties of models on the same rows and y, from ever larger samples of those."""
     objective, rows, groups = ensemble.objective, ensemble.rows_of(int(ensemble.kinds[0])), guide.groups[places]
-    loss, gaps, have_ties, left = (
-        rows.family,
-        np.full(len(places), np.inf),
-        np.zeros(len(places), bool),
-        np.arange(len(places)),
-    )
-    if loss.saturates and objective.fit_intercept and loss.recession(rows.targets.mean).all():
+    gaps, have_ties, left = np.full(len(places), np.inf), np.zeros(len(places), bool), np.arange(len(places))
+    if rows.family.saturates and objective.fit_intercept and rows.family.recession(rows.targets.mean).all():
         return gaps, have_ties  # the intercept alone separates
     sample = None
     while len(left) and sample is not rows:

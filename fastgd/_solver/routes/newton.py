@@ -14,11 +14,11 @@ from fastgd._solver.search.loop import Search
 _LONGEST_TRIAL = 16  # steps before a Hessian's rate of convergence is judged
 
 
-def is_worth_keeping(passes: float, decrements: list[float], target: float) -> bool:
+def is_worth_keeping(passes: float, decrements: list[float], target: float, trial: int = 0) -> bool:
     """Whether, at its present rate, a Hessian will reach the target in fewer than the `passes` that a new one costs."""
     if not target > 0:
         return False
-    if len(decrements) <= max(2, min(passes / 4, _LONGEST_TRIAL)) or not decrements[-1] > target:
+    if len(decrements) <= max(2, trial, min(passes / 4, _LONGEST_TRIAL)) or not decrements[-1] > target:
         return True
     rate = math.log(decrements[-3] / decrements[-1]) / 2 if decrements[-3] > 0 else 0.0
     return math.log(decrements[-1] / target) <= (passes + 3) * rate

@@ -20,6 +20,8 @@ _FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
 _MAX_COPIED_SHARE, MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
 _WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place costs the same however few they are
 _MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample would never end
+_PROOF_PASSES = 4  # what the proof would cost on all the rows, once their Hessian had taken the sample's place
+_TRIAL = 4  # steps before the last sample is judged. L-BFGS takes a few to learn the rare columns that it gets wrong.
 _STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
 
 
@@ -79,7 +81,10 @@ class Sampled(Route):
         gap_ratio = 1.0 if search.unproven else (1 if self.is_copied else _STALE_GAP_RATIO) / self.share
         for is_last in (True,) if is_near or data.family.is_quadratic else (False, True):
             passes = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
-            status = search.descend(hessian, functools.partial(is_worth_keeping, passes), gap_ratio)
+            keeps_hessian = functools.partial(
+                is_worth_keeping, passes + is_last * _PROOF_PASSES, trial=_TRIAL * is_last
+            )
+            status = search.descend(hessian, keeps_hessian, gap_ratio)
             if status or is_last:
                 break
             hessian = self._measure(search, hessian.rows)

@@ -20,6 +20,7 @@ class Operator(Protocol):
     """The Hessian of the losses."""
 
     objective: Objective
+    is_from_rows: bool
 
     @property
     def diagonal(self) -> Array: ...
@@ -54,10 +55,12 @@ class ConjugateGradients(Solver):
             step, point, gain = self._minimise_model(theta, gradient, tolerance, enough / _GAP_RATIO)
             if gain * _GAP_RATIO > enough:
                 return FailedProof(gain * _GAP_RATIO, point)
-        elif (estimate := penalty.gap(theta, -self.preconditioner.profile_intercepts(gradient), rounding)) > enough:
-            return FailedProof(estimate)
         else:
-            step = self.hessian.intercept_step(gradient)
+            step, dual = self.hessian.intercept_step(gradient), -self.preconditioner.profile_intercepts(gradient)
+            if (estimate := penalty.gap(theta, dual, rounding)) > enough:
+                return FailedProof(estimate)
+            if not self.hessian.is_from_rows:  # the proof will measure the dual point for itself
+                return DualPoint(step, dual)
         return DualPoint(step, -(gradient + self.hessian.multiply(step)) if step.any() else -gradient)
 
     def _minimise_model(
