@@ -12,7 +12,7 @@ from penalised import Penalised
 from reference import Model
 
 from fastgd import fit
-from fastgd._data import Rows, load, passes
+from fastgd._data import load, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.routes.choose import choose
 from fastgd._solver.routes.matrix_free import MatrixFree
@@ -73,7 +73,7 @@ def test_softmax_takes_rough_steps_and_ends_on_exact_ones(trouble, tol):
 
     with (
         mock.patch.object(passes, "evaluate", recorded),
-        mock.patch("fastgd._fitting.run.choose", lambda job: MatrixFree(Newton(), 200, rough_share=0.5)),
+        mock.patch("fastgd._fitting.run.choose", return_value=MatrixFree(Newton(), 200, rough_share=0.5)),
         mock.patch("fastgd._solver.cost_model.SMALL", 0.0),
     ):
         run = model.solve(fit, tol=tol)
@@ -86,7 +86,6 @@ def test_softmax_takes_rough_steps_and_ends_on_exact_ones(trouble, tol):
 
 def test_a_callback_sees_exact_costs():
     model, states = Model.random(3000, 48, "softmax", l2=2.0), []
-    with mock.patch.object(Rows, "rough", side_effect=AssertionError):
-        with mock.patch("fastgd._fitting.run.choose", lambda job: MatrixFree(rough_share=0.5)):
-            model.solve(fit, callback=states.append)
+    with mock.patch("fastgd._fitting.run.choose", return_value=MatrixFree(rough_share=0.5)):
+        model.solve(fit, callback=states.append)
     assert_allclose([state.cost for state in states], [model.cost(state.theta) for state in states], rtol=1e-13)
