@@ -44,7 +44,7 @@ class ElasticNet(Penalty):
     def conjugate_gap(self, theta: Array, dual: Array) -> Any:
         excess = _shrunk(dual, self.lasso)
         best = self.feasible(np.divide(excess, self.ridge, out=np.zeros(excess.shape), where=excess != 0))
-        is_bounded, best = np.isfinite(best).all(axis=-1), np.nan_to_num(best, posinf=0.0, neginf=0.0)
+        is_bounded, best = (is_finite := np.isfinite(best)).all(axis=-1), np.where(is_finite, best, 0.0)
         # Grouped so that nothing large cancels where the two have one sign.
         sign = np.sign(theta)
         linear = (theta - best) * (self.ridge * (theta + best) / 2 + (self.lasso * sign - dual))

@@ -50,6 +50,7 @@ class Hessian(abc.ABC):
 
     def __post_init__(self) -> None:
         self.checked_diagonal: Array | None = None
+        self.wasted_steps = 0  # along a path, beyond those that a fresh one would have taken
         self._solver: Solver | None = None
         self._solved_for: Penalty | None = None
         self._last_squared: tuple[Array | None, Any] = None, 0.0

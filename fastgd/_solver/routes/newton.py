@@ -12,6 +12,9 @@ from fastgd._solver.routes.base import Route
 from fastgd._solver.search.loop import Search
 
 _LONGEST_TRIAL = 16  # steps before a Hessian's rate of convergence is judged
+# Along a path, a fresh Hessian takes this many steps for each penalty. An old one is replaced once its further steps
+# have come to this share of the cost of a new one.
+_FRESH_STEPS, _MOST_WASTE = 2, 0.5
 
 
 def is_worth_keeping(passes: float, decrements: list[float], target: float, trial: int = 0) -> bool:
@@ -39,7 +42,10 @@ class Newton(Route):
             return search.descend(self.hessian, lambda *_: True) or "stalled"
         passes = cost_model.in_passes(self.seconds(data), data)
         keeps_hessian = (lambda *_: False) if search.polish else functools.partial(is_worth_keeping, passes)
-        status = self.hessian and search.descend(self.hessian, keeps_hessian)
+        status, before = None, search.iterations
+        if self.hessian and self.hessian.wasted_steps < _MOST_WASTE * passes:
+            status = search.descend(self.hessian, keeps_hessian)
+            self.hessian.wasted_steps += max(search.iterations - before - _FRESH_STEPS, 0)
         while not status:
             self.hessian = self.kind.measure(objective, search.point.theta, search.damping)
             search.memory.clear()  # the new Hessian supersedes the old steps

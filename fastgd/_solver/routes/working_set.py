@@ -103,8 +103,8 @@ class WorkingSet(Route):
         assert self.narrow is not None
         entries, guess = search.objective.entries(self.columns), search.guess
         inner = Search.limited(self.narrow, tol, _MAX_INNER_ITERATIONS, **manner)
-        inner.accept(self.narrow.at(search.point.theta[entries]))
-        inner.guess, search.guess = None if guess is None else guess[entries], None
+        start, search.guess = None if guess is None else self.narrow.at(guess[entries]), None
+        inner.accept(start if start and start.cost < search.point.cost else self.narrow.at(search.point.theta[entries]))
         return inner, self.inner.run(inner)
 
     def _approach(self, search: Search, tol: float) -> None:

@@ -12,10 +12,14 @@ from fastgd._solver.subproblem.base import Solver
 
 _FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE = 10, 120, 24  # on a face, their products are redone at each step
 _CACHED_VALUES = 1 << 19  # of the pairs, which then stay in cache
+_SINGLE_ERROR = 1e-3  # in a pair's product: more shows that float32 has overflowed, or lost it by cancellation
 
 
 class LbfgsMemory:
-    """The latest steps, each with the change in the gradient over it. A new pair takes the place of the oldest."""
+    """The latest steps, each with the change in the gradient over it. A new pair takes the place of the oldest.
+
+    Each pair is scaled to a product of 1. Pairs that outgrow the cache are kept in float32, while they fit its range.
+    """
 
     def __init__(self, objective: Objective) -> None:
         # As many are kept as cost less than a pass to apply.
@@ -23,9 +27,12 @@ class LbfgsMemory:
         affordable = min(work // 4, max(_CACHED_VALUES, work // 2048)) // objective.size
         most = _MOST_PAIRS if objective.penalty.is_smooth else _MOST_PAIRS_ON_A_FACE
         capacity = min(max(affordable, _FEWEST_PAIRS), most)
-        self._vectors = np.empty((2, capacity, objective.size))
+        self._vectors = np.empty(
+            (2, capacity, objective.size), "f4" if capacity * objective.size > _CACHED_VALUES else "f8"
+        )
         self._products = np.zeros((capacity, capacity))  # moves @ changes.T, where the move is no newer
         self._slots = collections.deque[int](maxlen=capacity)  # oldest first
+        self._scale = 1.0  # of the newest pair
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -35,19 +42,24 @@ class LbfgsMemory:
 
     def update(self, before: Point, after: Point) -> None:
         move, change = after.theta - before.theta, after.slope - before.slope
-        if not move @ change > 1e-12 * (abs(move) @ abs(change)):
+        if not (product := move @ change) > 1e-12 * abs(move * change).sum():
             return
         newest = self._slots[0] if len(self) == self._slots.maxlen else len(self)
         self._slots.append(newest)
-        self._vectors[0, newest], self._vectors[1, newest] = move, change
-        self._products[: len(self), newest] = self._vectors[0, : len(self)] @ change
+        self._scale = product**-0.5
+        for stored, vector in zip(self._vectors[:, newest], (move, change), strict=True):
+            np.multiply(vector, self._scale, out=stored)
+        self._products[: len(self), newest] = self._vectors[0, : len(self)] @ self._vectors[1, newest]
+        if self._vectors.dtype == "f4" and not abs(self._products[newest, newest] - 1) < _SINGLE_ERROR:
+            self._vectors = np.empty(self._vectors.shape)
+            self.clear()
 
     def step(self, objective: Objective, solver: Solver, point: Point, residual_norm: float) -> Array:
         """The solver's step, corrected on the coefficients that it leaves free."""
         penalty, theta = objective.penalty, point.theta
         (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
         if self and penalty.is_smooth:
-            return _two_loops(solver.solve, point.slope, moves, changes, self._products, order)
+            return _two_loops(solver.solve, point.slope, self._scale, moves, changes, self._products, order)
         plain = solver.step(theta, point.gradient, residual_norm)
         if not self or (face := solver.face) is None:
             return plain
@@ -66,9 +78,8 @@ class LbfgsMemory:
 
         slopes = (point.gradient + penalty.derivatives(theta + plain)[0] - penalty.ridge * plain)[free]
         slopes[~np.isfinite(slopes)] = 0.0
-        step = embedded(
-            _two_loops(lambda part: solver.solve(embedded(part))[free], slopes, moves, changes, products, order)
-        )
+        pairs = self._scale, moves, changes, products, order
+        step = embedded(_two_loops(lambda part: solver.solve(embedded(part))[free], slopes, *pairs))
         if plain[~face].any():  # the free coefficients compensate for those that land on a kink
             step += plain + solver.solve(embedded(slopes))
         truncated = penalty.truncated(theta, step, plain)
@@ -77,14 +88,19 @@ class LbfgsMemory:
 
 
 def _two_loops(
-    solve: Callable[[Array], Array], gradient: Array, moves: Array, changes: Array, products: Array, order: Array
-) -> Array:
-    """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve."""
-    R, newest = products[order][:, order], changes[order[-1]]
-    amounts, corrections = np.zeros((2, len(moves)))
+    solve: Callable[[Array], Array], gradient: Array, scale: float,
+    moves: Array, changes: Array, products: Array, order: Array,
+) -> Array:  # fmt: skip
+    """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve.
+
+    It is linear in the gradient, which `scale` brings to about the size of the newest change.
+    """
+    R, newest, kind = products[order][:, order], changes[order[-1]].astype(float), moves.dtype
+    amounts, corrections = np.zeros((2, len(moves)), kind)
+    gradient = np.multiply(gradient, scale, out=np.empty(len(gradient), kind))
     amounts[order] = dtrsv(R, (moves @ gradient)[order])
     # Oren and Luenberger's scaling: how much more curved the cost was, over the last step, than the Hessian says.
     scaling = float(newest @ solve(newest) / R[-1, -1]) or 1.0
-    direction = solve(amounts @ changes - gradient) / scaling
+    direction = np.divide(solve(np.subtract(amounts @ changes, gradient, dtype=float)), scaling, out=gradient)
     corrections[order] = dtrsv(R, R.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
-    return direction - corrections @ moves
+    return np.divide(direction - corrections @ moves, scale, dtype=float)

@@ -1,6 +1,7 @@
 """The L-BFGS step, against the BFGS formula applied to a whole matrix."""
 
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -49,6 +50,20 @@ def test_the_step_is_that_of_bfgs_on_the_latest_pairs(steps):
     assert len(memory) == min(steps, 10)
     expected = -bfgs_inverse(matrix, pairs[-10:]) @ (last.gradient + objective.penalty.ridge * last.theta)
     assert_allclose(memory.step(objective, solver, last, 1.0), expected, rtol=1e-9)
+
+
+@pytest.mark.usefixtures("quiet_arithmetic")
+@pytest.mark.parametrize(("unit", "kind"), [(1.0, "f4"), (1e25, "f4"), (1e60, "f8")])
+def test_long_pairs_are_kept_in_float32_if_it_can_hold_them(monkeypatch, unit, kind):
+    monkeypatch.setattr("fastgd._solver.search.lbfgs._CACHED_VALUES", 0)
+    rng, units = np.random.default_rng(0), np.r_[1.0, unit, np.ones(13)]
+    objective, matrix, _ = prepared(rng)
+    plain = [objective.at(rng.normal(size=15)) for _ in range(12)]
+    points = [point._replace(theta=point.theta / units, slope=point.slope * units) for point in plain]
+    memory, solver = remembered(objective, points)[0], Mock(solve=lambda y: np.linalg.solve(matrix, y / units) / units)
+    expected = -bfgs_inverse(matrix, remembered(objective, plain)[1][-10:]) @ plain[-1].slope
+    assert memory._vectors.dtype == kind
+    assert_allclose(memory.step(objective, solver, points[-1], 1.0) * units, expected, atol=1e-5 * abs(expected).max())
 
 
 def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
