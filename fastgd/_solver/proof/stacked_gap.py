@@ -21,8 +21,16 @@ class Points(NamedTuple):
     costs: Array
     gradients: Array  # of the losses
 
+    @classmethod
+    def unknown(cls, thetas: Array) -> "Points":
+        return cls(thetas.copy(), np.full(len(thetas), np.inf), np.zeros(thetas.shape))
+
     def take(self, chosen: Array) -> "Points":
         return Points(*(values[chosen] for values in self))
+
+    def put(self, chosen: Array, others: "Points") -> None:
+        for values, new in zip(self, others, strict=True):
+            values[chosen] = new
 
 
 @np.errstate(all="ignore")

@@ -42,6 +42,7 @@ class Joint(Route):
     """What it cannot prove goes to the `fallback`, one model at a time."""
 
     guide: Guide  # of the path, once it is solved
+    points: Points  # and its optima
 
     def __init__(self, fallback: Route, choose: Chooser) -> None:
         self.fallback, self.choose = fallback, choose
@@ -53,7 +54,7 @@ class Joint(Route):
         stack = Penalty.stack(list(penalties)).take((slice(None), 0))
         if (guide := self._guide_path(objective, stack)) is None:
             return None
-        optima, _ = _solve(Ensemble.of(objective, stack), guide, tol)
+        optima, self.points, _ = _solve(Ensemble.of(objective, stack), guide, tol)
         self.guide, self.solves_folds = guide._replace(thetas=optima.theta), True
         return optima
 
@@ -70,23 +71,32 @@ class Joint(Route):
             view.targets = trainings[k].targets
             return view
 
+        ensemble = Ensemble(objective, members, scales, stack, rows_of)
         guide = Guide(thetas[penalties], groups[penalties], hessians)
-        optima, have_ties = _solve(Ensemble(objective, members, scales, stack, rows_of), guide, tol)
+        optima, _, have_ties = _solve(ensemble, guide, tol, self._first_points(ensemble, count))
         return tuple(
             each.reshape(len(thetas), count, *each.shape[1:]).swapaxes(0, 1)
             for each in (optima.theta, optima.gaps < np.inf, have_ties)
         )
 
+    def _first_points(self, ensemble: Ensemble, count: int) -> Points:
+        """Estimates for the folds, at the path's optima. What a fold adds to the gradient changes slowly along it."""
+        thetas, costs, gradients = self.points
+        anchors, shares = _anchors(len(thetas))
+        measured = ensemble.take((anchors[:, None] * count + np.arange(count)).ravel())
+        own = measured.evaluate(thetas[anchors].repeat(count, axis=0), is_rough=True)[1]
+        added = np.tensordot(shares, own.reshape(len(anchors), count, -1) - gradients[anchors, None], 1)
+        estimates = (gradients[:, None] + added).reshape(-1, thetas.shape[1])
+        return Points(thetas.repeat(count, axis=0), costs.repeat(count), estimates)
+
     def share_targets(self, data: Dataset, first: Objective) -> Sharing:
         return _JointTargets(data, first, self.choose)
 
     def _guide_path(self, objective: Objective, stack: Penalty) -> Guide | None:
-        (m, n), data, places = objective.data.shape, objective.data, np.arange(len(stack.ridge))
-        anchors = np.unique(np.linspace(0, places[-1], min(_ANCHORS, len(places))).round().astype(np.intp))
+        (m, n), data, (anchors, shares) = objective.data.shape, objective.data, _anchors(len(stack.ridge))
         sample = sampling.gather(data, min(fewest_rows(data) / m, 1.0))
         if (found := self._near_optima(objective, stack.take(anchors), sample)) is None:
             return None
-        shares = np.array([np.interp(places, anchors, unit) for unit in np.eye(len(anchors))]).T
         thetas = stack.feasible(shares @ found)
 
         # The groups divide the path by the distance that the scores move along it.
@@ -96,7 +106,7 @@ class Joint(Route):
         width = max(_GROUP_WIDTH, lengths.sum() / (_MOST_GROUPS - 1))
         _, groups, sizes = np.unique(-np.round(left / width), return_inverse=True, return_counts=True)
 
-        share = max(_HESSIAN_PASSES * len(places) * _COLUMNS_A_PASS / (n * len(sizes)), sample_for(data)[0] % 1)
+        share = max(_HESSIAN_PASSES * len(thetas) * _COLUMNS_A_PASS / (n * len(sizes)), sample_for(data)[0] % 1)
         rows = _sample(data, share)
         share = 1.0 if rows is data else share
         middles = thetas[sizes.cumsum() - (sizes + 1) // 2]
@@ -138,7 +148,7 @@ class _JointTargets(Sharing):
             ensemble = Ensemble(
                 replace(first, data=self.data), Models(targets, zeros), zeros + 1.0, stack, self._target
             )
-            parts.append(_solve(ensemble, guide, tol, starts is not None)[0])
+            parts.append(_solve(ensemble, guide, tol, is_warm=starts is not None)[0])
         thetas, histories, gaps = zip(*parts, strict=True)
         return Optima(np.concatenate(thetas), [each for part in histories for each in part], np.concatenate(gaps))
 
@@ -161,6 +171,12 @@ class _JointTargets(Sharing):
         return theta, DenseHessian.estimate(objective, theta, sample, self.share).matrix
 
 
+def _anchors(count: int) -> tuple[Array, Array]:
+    """A few of so many penalties, and the matrix that interpolates from them to all."""
+    anchors = np.unique(np.linspace(0, count - 1, min(_ANCHORS, count)).round().astype(np.intp))
+    return anchors, np.array([np.interp(np.arange(count), anchors, unit) for unit in np.eye(len(anchors))]).T
+
+
 def _guide(thetas: Array, groups: Array, hessians: Iterable[Array]) -> Guide | None:
     """None if a Hessian overflows, on an outlier that the sample lacked. If X is to blame, the fallback will say so."""
     with contextlib.suppress(ValueError):
@@ -174,31 +190,36 @@ def _sample(data: Dataset, share: float) -> Dataset:
     return (sampling.gather if share * data.elements <= MAX_COPIED_ELEMENTS else sampling.thin)(data, share)
 
 
-def _solve(ensemble: Ensemble, guide: Guide, tol: float, is_warm: bool = False) -> tuple[Optima, Array]:
+def _solve(
+    ensemble: Ensemble, guide: Guide, tol: float, estimates: Points | None = None, is_warm: bool = False
+) -> tuple[Optima, Points, Array]:
     """Also whether each optimum may have ties. Those that the guide fails try again with Hessians of their own."""
     (count, p), objective = guide.thetas.shape, ensemble.objective
-    thetas, histories = guide.thetas.copy(), [list[float]() for _ in range(count)]
+    points, histories = Points.unknown(guide.thetas), [list[float]() for _ in range(count)]
     gaps, have_ties = np.full(count, np.inf), np.zeros(count, bool)
     m, left, allowed = objective.data.shape[0], np.arange(count), allowed_gap(tol, 1.0, 0.0)
     share = min(max(_PROOF_ROWS, _PROOF_ROWS_EACH * p, _LEAST_PROOF_SHARE * m) / m, 1.0)
     for attempts in range(_ATTEMPTS, 0, -1):
         search = JointSearch(part := ensemble.take(left), guide, is_warm)
+        if estimates and attempts == _ATTEMPTS:
+            search.leap(estimates)
         arrived = search.descend(allowed * share / _GAP_RATIO)
         for kind in np.unique(part.kinds[arrived]).tolist():
             own = arrived[part.kinds[arrived] == kind]
             gaps[left[own]], have_ties[left[own]] = _prove(
                 part.take(own), search.points.take(own), guide, own, share, allowed
             )
-        thetas[left] = search.points.thetas
+        points.put(left, search.points)
         for model, history in zip(left.tolist(), search.histories, strict=True):
             histories[model] += history[bool(histories[model]) :]
         left = left[(gaps[left] == np.inf) & (search.points.costs < np.inf)]
         if attempts == 1 or not 0 < len(left) * p * p <= _HESSIAN_VALUES:
             break
-        if not (own_guide := _guide(thetas[left], np.arange(len(left)), map(ensemble.hessian, left, thetas[left]))):
+        thetas = points.thetas[left]
+        if not (own_guide := _guide(thetas, np.arange(len(left)), map(ensemble.hessian, left, thetas))):
             break
         guide, is_warm = own_guide, False
-    return Optima(thetas, list(map(np.array, histories)), gaps), have_ties
+    return Optima(points.thetas, list(map(np.array, histories)), gaps), points, have_ties
 
 
 def _prove(

@@ -59,6 +59,12 @@ class Ensemble(NamedTuple):
             members=self.members.take(chosen), scales=self.scales[chosen], penalty=self.penalty.take(chosen)
         )
 
+    def evaluate(self, thetas: Array, is_rough: bool) -> tuple[Array, Array]:
+        """Each one's cost, and the gradient of its losses."""
+        data = self.objective.data.map(Rows.rough) if is_rough else self.objective.data
+        losses, gradients = data.reduce(models.evaluate, self.members, thetas)
+        return self.scales * losses + self.penalty.value(thetas), gradients * self.scales[:, None] * self.objective.free
+
     def hessian(self, model: int, theta: Array) -> Array:
         rows = self.rows_of(int(self.kinds[model]))
         return self.scales[model] * DenseHessian.estimate(replace(self.objective, data=rows), theta, rows, 1.0).matrix
@@ -68,14 +74,21 @@ class JointSearch:
     def __init__(self, ensemble: Ensemble, guide: Guide, is_warm: bool = False) -> None:
         """`is_warm` says that the starts may be the optima already."""
         (starts, self.groups, hessians), (count, p), data = guide, guide.thetas.shape, ensemble.objective.data
-        self.data, self.free, (_, self.members, self.scales, self.penalty, _) = data, ensemble.objective.free, ensemble
+        self.ensemble, self.penalty = ensemble, ensemble.penalty
         self.solver, self.squares = StackedSolver(hessians, data.n_threads), hessians.diagonal(0, 1, 2)[self.groups]
-        self.points = Points(starts.copy(), np.full(count, np.inf), np.zeros((count, p)))
+        self.points = Points.unknown(starts)
         self.trials, self.histories = starts.copy(), [list[float]() for _ in starts]
         self.decrements = np.full(count, np.inf)
         self.is_warm = is_warm
         self.rates = np.full(count, _FIRST_RATE)
         self._earlier = np.zeros((3, count, _MEMORY, p))  # steps, the points that they lead to, and their images
+
+    def leap(self, estimates: Points) -> None:
+        """Take a first step without a pass, from estimates of the starts' costs and gradients."""
+        thetas, costs, gradients = estimates
+        found = self.solver.solve(self.groups, self.penalty, thetas, gradients, np.sqrt(2 * costs))
+        is_sound = np.isfinite(found.decrements)
+        self.trials[is_sound], self.decrements[is_sound] = found.points[is_sound], found.decrements[is_sound]
 
     def approach(self) -> Array:
         """Each θ after a few rough steps, with no claim about its gap."""
@@ -114,19 +127,14 @@ class JointSearch:
 
     def _try(self, active: Array, is_rough: Array) -> Array:
         """Move each to its trial point if that is lower, and otherwise halve its step. Returns which have moved."""
-        trials, losses, gradients = self.trials[active], np.empty(len(active)), np.empty(self.trials[active].shape)
-        for chosen, data in (is_rough, self.data.map(Rows.rough)), (~is_rough, self.data):
-            if chosen.any():
-                losses[chosen], gradients[chosen] = data.reduce(
-                    models.evaluate, self.members.take(active[chosen]), trials[chosen]
-                )
-        gradients *= self.scales[active, None] * self.free
-        costs = self.scales[active] * losses + self.penalty.take(active).value(trials)
+        trials, costs, gradients = tried = Points.unknown(self.trials[active])
+        for manner in (True, False):
+            if (chosen := is_rough == manner).any():
+                costs[chosen], gradients[chosen] = self.ensemble.take(active[chosen]).evaluate(trials[chosen], manner)
         falls = np.isfinite(costs + gradients.sum(axis=1)) & (
             costs <= self.points.costs[active] * (1 + _COST_RESOLUTION)
         )
-        for values, new in zip(self.points, (trials, costs, gradients), strict=True):
-            values[active[falls]] = new[falls]
+        self.points.put(active[falls], tried.take(falls))
         for model, cost in zip(active[falls].tolist(), costs[falls].tolist(), strict=True):
             self.histories[model].append(cost)
         refused = active[~falls]

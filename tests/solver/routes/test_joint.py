@@ -28,10 +28,10 @@ def proofs(monkeypatch):
     """Makes the route worth taking on small data. Lists whether it proved each model that it was given."""
     proven, solve = [], joint._solve
 
-    def recorded(*arguments):
-        optima, have_ties = solve(*arguments)
-        proven.extend(np.isfinite(optima.gaps))
-        return optima, have_ties
+    def recorded(*arguments, **options):
+        found = solve(*arguments, **options)
+        proven.extend(np.isfinite(found[0].gaps))
+        return found
 
     monkeypatch.setattr(cost_model, "saved_by_joint_passes", lambda *_: 1.0)
     monkeypatch.setattr(cost_model, "SMALL", 0.0)
