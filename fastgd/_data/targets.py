@@ -43,7 +43,7 @@ def _check_and_sum(rows: Rows) -> tuple[float, int, Array]:
         sums = family.target_sums(y, weights)
     else:
         sums = np.einsum("ki,i", y, rows.weights_or_ones(), dtype=np.float64, casting="same_kind")
-    if not all(map(math.isfinite, sums.tolist())) and math.isfinite(total_weight):
+    if np.count_nonzero(np.isfinite(sums)) < len(sums) and math.isfinite(total_weight):
         numeric.refuse_non_finite("y", y.T, rows.target_names, rows.first_row)
         name = name_target(rows, int(np.isfinite(sums).argmin()))
         raise ValueError(f"{name} is too large: its weighted sum overflows, so rescale it")
