@@ -124,6 +124,12 @@ def memory(results):
     )
 
 
+def path_memory(results):
+    case = results.suite("path memory")[""]
+    rows = [[name, format_seconds(facts["seconds"]), megabytes(facts)] for name, facts in case.items()]
+    return results.page("path memory", table(["five-fold L2 logistic, 50 features", "time", "extra memory"], rows))
+
+
 def dask(results):
     cases = results.suite("Dask")
     [(shape, race)] = [(name, case) for name, case in cases.items() if "×" in name]
@@ -155,4 +161,4 @@ to {far["peak_bytes"] / 1e9:.2f} GB.
 {results.measured("Dask")}, as two worker processes."""
 
 
-TABLES = [ladder, climb, iteration, dtype, descent, threads, crowded, startup, memory, dask]
+TABLES = [ladder, climb, iteration, dtype, descent, threads, crowded, startup, memory, path_memory, dask]

@@ -29,3 +29,18 @@ def test_memory(race, rows, contender):
         return dict(peak_bytes=peak, x_bytes=X.nbytes)
 
     race("memory", contender, lambda: call(X, y, loss=loss), weigh, seconds=0.2)
+
+
+@pytest.mark.parametrize("m", [200_000, 2_000_000])
+def test_path_memory(race, rows, m):
+    X, y = fastgd.datasets.make_problem(rows(m), 50, loss="logistic")
+
+    def work():
+        return fastgd.fit_path(X, y, loss="logistic", penalties=20, l1_ratio=0, cv=5)
+
+    def weigh(path):
+        best = path.best
+        assert best.cost == pytest.approx(Problem(X, y, "logistic", l2=best.l2).cost(best.intercept, best.coef))
+        return dict(peak_bytes=peak_bytes(work), x_bytes=X.nbytes)
+
+    race("path memory", f"{rows(m):,} rows", work, weigh, seconds=0.2)

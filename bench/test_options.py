@@ -75,6 +75,38 @@ def small_fits(is_new):
     return work, lambda fits: assert_allclose(fits[-1].coef, ridge(*tables[-1], 1.0))
 
 
+def many_targets(m, looped):
+    data, rng = common_factor(m, 100, "logistic"), np.random.default_rng(0)
+    X, options = data.X, dict(loss="logistic", l2=1.0)
+    Y = (rng.normal(0, 0.2, (30, 100)) @ X.T > rng.logistic(size=(30, m))).astype(float)
+
+    def work():
+        return [fastgd.fit(X, y, **options).theta for y in Y] if looped else fastgd.fit(X, Y.T, **options).theta
+
+    def check(thetas):
+        exact = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, Y[-1])
+        assert_allclose(thetas[-1], np.r_[exact.intercept_, exact.coef_[0]], atol=1e-4)
+
+    return work, check
+
+
+def lasso_softmax(m, n, classes, l1, noise):
+    """The check is that of the KKT conditions."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(m, n))
+    y = (X @ rng.normal(size=(n, classes)) + noise * rng.gumbel(size=(m, classes))).argmax(axis=1)
+    y[:classes] = range(classes)
+
+    def check(model):
+        gradient = (model.predict(X) - np.eye(classes)[y]).T @ X
+        assert model.status == "optimal"
+        assert_allclose(
+            gradient, np.where(model.coef, -l1 * np.sign(model.coef), gradient.clip(-l1, l1)), atol=l1 / 100
+        )
+
+    return functools.partial(fastgd.fit, X, y, loss="softmax", l1=l1), check
+
+
 WIDE = np.geomspace(1e5, 100, 20)
 # The work, then what it is set beside. Each maker takes the `rows` fixture.
 CASES = {
@@ -113,6 +145,18 @@ CASES = {
         "`Ridge(positive=True)`": lambda rows: wide(
             200, rows(3000), linear_model.Ridge(100.0, positive=True).fit, True
         ),
+    },
+    "30 logistic targets on 200k×100": {
+        "fastgd": lambda rows: many_targets(rows(200_000), looped=False),
+        "a loop of `fit`": lambda rows: many_targets(rows(200_000), looped=True),
+    },
+    "softmax 3,000×10, `l1=1`, 200 classes": {
+        "fastgd": lambda rows: lasso_softmax(rows(3000), 10, rows(200), 1.0, noise=1),
+        "20 classes": lambda rows: lasso_softmax(rows(3000), 10, 20, 1.0, noise=1),
+    },
+    "separable softmax 400×400, 5 classes, `l1=0.01`": {
+        "fastgd": lambda rows: lasso_softmax(rows(400), rows(400), 5, 0.01, noise=0),
+        "`l1=1`": lambda rows: lasso_softmax(rows(400), rows(400), 5, 1.0, noise=0),
     },
     "600 ridge fits of about 400×5, each of a new shape": {
         "fastgd": lambda _: small_fits(True),

@@ -27,8 +27,8 @@ class Models(NamedTuple):
         return Models(self.targets[chosen], self.folds[chosen], self.counts)
 
 
-def evaluate(rows: Rows, models: Models, thetas: Array) -> tuple[Array, Array]:
-    """Σ w·loss and its gradient for each model, at its own row of `thetas`."""
+def evaluate(rows: Rows, models: Models, thetas: Array, with_gradients: bool = True) -> tuple[Array, Array]:
+    """Σ w·loss for each model, at its own row of `thetas`, and its gradient if that is wanted."""
     losses, gradients, weights = np.zeros(len(thetas)), np.zeros(thetas.shape), None
     is_masked = rows.weights is None  # so that each weight is 0 or 1
     if models.counts is not None:
@@ -45,6 +45,7 @@ def evaluate(rows: Rows, models: Models, thetas: Array) -> tuple[Array, Array]:
             y, given, offset = (read_only(np.ascontiguousarray(each, float)) for each in (y, given, offset))
             plan, count = passes.blocked_plan(slab, passes.room_for(len(theta)))
             plan = plan._replace(columns=Columns(y, given, np.column_stack([which, own.folds])), stream=0)
+            plan = plan if with_gradients else plan._replace(add_gradient=0)
             gradient, slab.counter.passes = np.empty(theta.shape), slab.counter.passes + 1
             with threads.running_on(count):
                 blocked_pass.evaluate(

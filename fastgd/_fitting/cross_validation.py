@@ -245,9 +245,9 @@ def _losses(rows: Rows, stack: Array) -> tuple[Array, float]:
     ):
         test = rows.take(live[part])
         test.counter.plans = plans  # the first is the longest, so its plans serve them all
-        if is_joint:  # whose gradients cost less than storing the scores would
+        if is_joint:
             test = replace(test, weights=None) if (test.weights_or_ones() == 1).all() else test
-            losses += models.evaluate(test, Models.alike(count), stack[:, 0])[0]
+            losses += models.evaluate(test, Models.alike(count), stack[:, 0], with_gradients=False)[0]
         else:
             losses += [test.family.losses(z, test.y) @ test.weights for z in passes.scores(test, *stack)]
     return losses, float(rows.weights_or_ones().sum())

@@ -118,7 +118,8 @@ def sum_chunk(chunk: int, data: PassData, plan: Plan, theta: Array, slab: int) -
             block = Block(scores[k : k + 1], own_y, own_weights, start, stop, upcoming)
             sums[k, -1] += call_block(loss.address, block, loss.state)
 
-        _stage(plan.add_gradient, plan.at_once, data, scores, start, stop, sums)
+        if plan.add_gradient:
+            _stage(plan.add_gradient, plan.at_once, data, scores, start, stop, sums)
         for k in range(outputs):
             sums[k, -2] += _sum(scores[k], stop - start)
 
