@@ -20,6 +20,8 @@ from fastgd._matrices.sparse import Sparse
 from fastgd._solver import cost_model
 from fastgd._solver.hessians.dense import DenseHessian, curvature_weighted
 from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.routes.choose import choose
+from fastgd._solver.routes.joint import Joint
 from fastgd._solver.routes.newton import Newton
 from fastgd._solver.search.loop import Search
 from fastgd._solver.subproblem import direct_solver
@@ -79,6 +81,14 @@ def of_active_set(n):
     return elapsed / (after**2 * (after - before + after / 16))
 
 
+def of_joint_path(count):
+    """On the least data that the route takes, so that Python's part is most of it."""
+    X = rng.normal(size=(8000, 8))
+    problem = Problem(load(X, 1.0 * (X[:, 0] > rng.logistic(size=len(X))), "logistic"), Specification(True))
+    penalties = [problem.penalty(l1, 0.0) for l1 in np.geomspace(1000, 1, count)]
+    return seconds(lambda: Joint(Newton(), choose).solve_penalties(problem.objective(penalties[0]), penalties, 1e-10))
+
+
 def measure():
     """Each constant's name, its value in the model, and its value here."""
     dense, narrow = rng.normal(size=(200_000, 200)), rng.normal(size=(4_000_000, 1))
@@ -90,12 +100,15 @@ def measure():
     sizes = np.array([200, 500, 1000, 2000])
     times = np.array([of_cholesky(n) for n in sizes])
     entry, step = nnls(np.c_[sizes**2, sizes**3] / times[:, None], np.ones(len(sizes)))[0]
+    model, path = np.polyfit([10, 200], [of_joint_path(10), of_joint_path(200)], 1)
     yield "CALL", cost_model.CALL, of_iteration()
     yield "ROW", cost_model.ROW, row
     yield "ROW_CURVATURE", cost_model.ROW_CURVATURE, seconds(lambda: curvature_weighted(rows, z, 0.0)) / len(narrow)
     yield "MATRIX_ENTRY", cost_model.MATRIX_ENTRY, entry
     yield "CHOLESKY_STEP", cost_model.CHOLESKY_STEP, step
     yield "FACTOR_ENTRY", cost_model.FACTOR_ENTRY, of_active_set(1000)
+    yield "JOINT_PATH", cost_model.JOINT_PATH, path
+    yield "JOINT_MODEL", cost_model.JOINT_MODEL, model
     yield "Dense read", Dense.unit_costs.read, read
     yield "Dense multiply", Dense.unit_costs.multiply, of_gram(dense)
     yield "Sparse read", Sparse.unit_costs.read, (of_pass(sparse) - row * sparse.shape[0]) / sparse.nnz
