@@ -29,3 +29,9 @@ def floor_power_of_2(count: int) -> int:
 
 def slices(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def even_slices(count: int, longest: int) -> Iterator[slice]:
+    """As few as that length allows, and then as short as their number allows."""
+    parts = -(-count // longest)
+    return slices(count, -(-count // parts))

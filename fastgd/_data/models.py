@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._base.arithmetic import slices
+from fastgd._base.arithmetic import even_slices
 from fastgd._base.types import Array, read_only
 from fastgd._data import passes
 from fastgd._data.in_memory import ABSENT, Rows
 from fastgd._data.targets import offset_of
-from fastgd._jit import threads
-from fastgd._matrices.kernels import blocked_pass, matmul
+from fastgd._matrices.kernels import matmul
 from fastgd._matrices.kernels.plan import Columns, PassData
 
 
@@ -35,22 +34,18 @@ def evaluate(rows: Rows, models: Models, thetas: Array, with_gradients: bool = T
         counts = models.counts[:, rows.first_row : rows.first_row + rows.shape[0]]
         weights, is_masked = counts * rows.weights_or_ones(), is_masked and counts.max() <= 1
     loss = rows.family.handle(rows.family.block(weighted=not is_masked))
-    for part in slices(len(thetas), -(-len(thetas) // -(-len(thetas) // matmul.OUTPUTS))):
-        own, theta = models.take(part), np.ascontiguousarray(thetas[part])
+    for part in even_slices(len(thetas), matmul.OUTPUTS):
+        own = models.take(part)
         targets, which = np.unique(own.targets, return_inverse=True)
         for slab in rows.slabs(len(targets)):  # since the columns of y are copied
             y = slab.y[None] if slab.y.ndim == 1 else slab.y[targets]
             given = weights if weights is not None else (ABSENT if slab.weights is None else slab.weights)[None]
             offset = ABSENT[None] if slab.offset is None else offset_of(slab, own.targets)
             y, given, offset = (read_only(np.ascontiguousarray(each, float)) for each in (y, given, offset))
-            plan, count = passes.blocked_plan(slab, passes.room_for(len(theta)))
+            plan, count = passes.blocked_plan(slab, passes.room_for(len(which)))
             plan = plan._replace(columns=Columns(y, given, np.column_stack([which, own.folds])), stream=0)
             plan = plan if with_gradients else plan._replace(add_gradient=0)
-            gradient, slab.counter.passes = np.empty(theta.shape), slab.counter.passes + 1
-            with threads.running_on(count):
-                blocked_pass.evaluate(
-                    PassData(slab.matrix.operand, y[0], ABSENT, offset, slab.centre, loss), plan, theta, gradient
-                )
-            losses[part] += plan.sums[0, : len(theta), -1]
-            gradients[part] += gradient
+            data = PassData(slab.matrix.operand, y[0], ABSENT, offset, slab.centre, loss)
+            gradients[part] += passes.run(slab, data, plan, count, thetas[part])[1]
+            losses[part] += plan.sums[0, : len(which), -1]
     return losses, rows.check_finite(gradients)

@@ -73,7 +73,8 @@ def blocked_plan(rows: Rows, outputs: int, gradient: bool = True, singly: bool =
     return plans[key]
 
 
-def _run(rows: Rows, data: PassData, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:
+def run(rows: Rows, data: PassData, plan: Plan, count: int, theta: Array) -> tuple[float, Array]:
+    """One blocked pass on `count` threads, which is counted."""
     gradient = np.empty(theta.shape)
     rows.counter.passes += 1
     with threads.running_on(count):
@@ -92,7 +93,7 @@ def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
     plan, count = blocked_plan(rows, len(theta))
     if plan.at_once and not theta[:, 1:].any():  # as at the start, where this saves half of the products
         plan = plan._replace(add_scores=0)
-    total, gradient = _run(rows, work, plan, count, theta)
+    total, gradient = run(rows, work, plan, count, theta)
     rows.check_finite(gradient)
     rows.family.raise_fault(work.loss)
     return total, gradient
@@ -103,7 +104,7 @@ def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
     m, stacked = rows.shape[0], np.concatenate(thetas)
     plan, count = blocked_plan(rows, len(stacked), gradient=False)
     plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))
-    _run(rows, _given_slopes(rows, ABSENT[None]), plan, count, stacked)
+    run(rows, _given_slopes(rows, ABSENT[None]), plan, count, stacked)
     z = rows.check_finite(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
     if rows.offset is not None:
         z[: len(thetas) - moves] += rows.offset
@@ -135,7 +136,7 @@ def transposed(rows: Rows, values: Array) -> Array:
         rows.counter.passes += 1
         return rows.check_finite(np.concatenate([values.sum(axis=1), products])[None])
     plan = plan._replace(add_scores=0, stream=0)
-    return rows.check_finite(_run(rows, _given_slopes(rows, values), plan, count, origin)[1])
+    return rows.check_finite(run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
 def squares(rows: Rows) -> Array:
@@ -143,7 +144,7 @@ def squares(rows: Rows) -> Array:
     plan, count = blocked_plan(rows, 1)
     plan = plan._replace(add_scores=0, stream=0, add_gradient=rows.matrix.stages.add_squares.address)
     work = _given_slopes(rows, rows.weights_or_ones()[None])
-    return rows.check_finite(_run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
+    return rows.check_finite(run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
 
 
 def moments(rows: Rows) -> tuple[Array, Array]:

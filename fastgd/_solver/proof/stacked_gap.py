@@ -62,15 +62,10 @@ def bound_gaps(objective: Objective, scale: float, points: Points, groups: Array
     return np.where(is_sound, gaps, np.inf), found
 
 
-def _scores(rows: Rows, thetas: Array, moves: bool = False) -> Array:
-    z = passes.scores(rows, thetas, moves=moves)[0]
-    return z if rows.weights is None or rows.weights.all() else np.where(rows.weights > 0, z, 0.0)
-
-
 @np.errstate(all="ignore")
 def _hessians(rows: Rows, thetas: Array) -> Array:
     def sums(slab: Rows) -> Array:
-        curved = (curvature_weighted(slab, z[None], LEAST_DAMPING) for z in _scores(slab, thetas))
+        curved = (curvature_weighted(slab, z[None], LEAST_DAMPING) for z in passes.live_scores(slab, thetas)[0])
         return np.array([passes.gram(each)[:-1, :-1] for each in curved])
 
     return functools.reduce(np.add, map(sums, rows.live_slabs(len(thetas))))
@@ -82,7 +77,7 @@ def _shift_rows(rows: Rows, thetas: Array, steps: Array, leaders: Array, counts_
     distinct, groups = np.unique(leaders, return_inverse=True)
 
     def sums(slab: Rows) -> tuple[Any, ...]:
-        family, z, y = slab.family, _scores(slab, thetas), np.tile(slab.y, len(thetas))
+        family, z, y = slab.family, passes.live_scores(slab, thetas)[0], np.tile(slab.y, len(thetas))
 
         def curvatures(scores: Array) -> Array:
             return family.curvature(scores.reshape(1, -1), y[: scores.size], LEAST_DAMPING).reshape(scores.shape)
@@ -91,7 +86,7 @@ def _shift_rows(rows: Rows, thetas: Array, steps: Array, leaders: Array, counts_
             curvatures(z[distinct])[groups],
             1.0 if slab.sampling_weight is None else slab.sampling_weight,
         )
-        shifts = earlier * _scores(slab, steps, moves=True)
+        shifts = earlier * passes.live_scores(slab, steps, moves=1)[0]
         gaps = family.conjugate_gap(z.reshape(1, -1), y, (shifts * stands_for).reshape(1, -1)).reshape(z.shape)
         stale = (curvatures(z) < LEAST_FRESHNESS * earlier) @ slab.weights_or_ones() if counts_stale else 0.0
         return slab.weighted(gaps / stands_for).sum(axis=1), passes.transposed(slab, slab.weighted(shifts)), stale

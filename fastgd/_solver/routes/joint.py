@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastgd._base.arithmetic import slices
+from fastgd._base.arithmetic import even_slices
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, folds, passes, sampling
 from fastgd._data.models import Models
@@ -55,11 +55,11 @@ class Joint(Route):
         if (guide := self._guide_path(objective, stack)) is None:
             return None
         optima, self.points, _ = _solve(Ensemble.of(objective, stack), guide, tol)
-        self.guide, self.solves_folds = guide._replace(thetas=optima.theta), True
+        self.guide, self.solves_folds = guide, True
         return optima
 
     def solve_folds(self, objective: Objective, trainings: Sequence[Training], tol: float) -> tuple[Array, ...]:
-        (thetas, groups, hessians), data, count = self.guide, objective.data, len(trainings)
+        thetas, (_, groups, hessians), data, count = self.points.thetas, self.guide, objective.data, len(trainings)
         # Each penalty's folds lie together. With losses scaled up to all the rows, they have one penalty and Hessian.
         penalties, which = np.divmod(np.arange(len(thetas) * count), count)
         members = Models(np.zeros_like(which), which, np.array([each.counts for each in trainings]))
@@ -137,8 +137,7 @@ class _JointTargets(Sharing):
 
     def optima(self, tol: float, starts: Array | None) -> Optima:
         count, first, parts = self.data.n_targets, self.first, []
-        batches = -(-count // min(_TOGETHER, _HESSIAN_VALUES // first.size**2 + 1))
-        for part in slices(count, -(-count // batches)):
+        for part in even_slices(count, min(_TOGETHER, _HESSIAN_VALUES // first.size**2 + 1)):
             targets = np.arange(count)[part]
             thetas, hessians = zip(
                 *(self._start(k, None if starts is None else starts[k]) for k in targets.tolist()), strict=True
