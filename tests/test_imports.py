@@ -66,7 +66,7 @@ def test_the_ladder_stands_apart_from_the_solver():
 
 
 def test_compiled_code_lies_only_where_the_caches_key_looks():
-    makers = r"njit|jit|intrinsic|register_jitable|overload|Kernel|CFunction|helper|reduction|linked"
+    makers = r"njit|jit|intrinsic|register_jitable|overload|Kernel|Callee|helper|reduction|linked"
 
     def compiles(node):
         used = [node.func, *node.args[:1]] if isinstance(node, ast.Call) else []

@@ -1,16 +1,16 @@
 """Many models of one output each, on the same X, as the outputs of one pass. They differ in θ, y or their rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._base.arithmetic import even_slices
-from fastgd._base.types import Array, read_only
+from fastgd._base.types import Array
 from fastgd._data import passes
-from fastgd._data.in_memory import ABSENT, Rows
+from fastgd._data.in_memory import Rows
 from fastgd._data.targets import offset_of
 from fastgd._matrices.kernels import matmul
-from fastgd._matrices.kernels.plan import Columns, PassData
 
 
 class Models(NamedTuple):
@@ -38,14 +38,12 @@ def evaluate(rows: Rows, models: Models, thetas: Array, with_gradients: bool = T
         own = models.take(part)
         targets, which = np.unique(own.targets, return_inverse=True)
         for slab in rows.slabs(len(targets)):  # since the columns of y are copied
-            y = slab.y[None] if slab.y.ndim == 1 else slab.y[targets]
-            given = weights if weights is not None else (ABSENT if slab.weights is None else slab.weights)[None]
-            offset = ABSENT[None] if slab.offset is None else offset_of(slab, own.targets)
-            y, given, offset = (read_only(np.ascontiguousarray(each, float)) for each in (y, given, offset))
+            y = slab.y if slab.y.ndim == 1 else slab.y[targets]
+            offset = None if slab.offset is None else offset_of(slab, own.targets)
+            data = passes.data_of(slab, loss, y, slab.weights if weights is None else weights, offset)
+            data.models = np.column_stack([which, own.folds]).astype(np.intp, copy=False)
             plan, count = passes.blocked_plan(slab, passes.room_for(len(which)))
-            plan = plan._replace(columns=Columns(y, given, np.column_stack([which, own.folds])), stream=0)
-            plan = plan if with_gradients else plan._replace(add_gradient=0)
-            data = PassData(slab.matrix.operand, y[0], ABSENT, offset, slab.centre, loss)
+            plan = replace(plan, stream=0, add_gradient=plan.add_gradient * with_gradients)
             gradients[part] += passes.run(slab, data, plan, count, thetas[part])[1]
             losses[part] += plan.sums[0, : len(which), -1]
     return losses, rows.check_finite(gradients)

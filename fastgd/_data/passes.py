@@ -8,11 +8,13 @@ import numpy as np
 
 from fastgd._base.arithmetic import round_up, slices
 from fastgd._base.errors import TOO_LARGE
-from fastgd._base.types import Array, read_only
+from fastgd._base.types import Array
 from fastgd._data.dataset import Dataset
-from fastgd._data.in_memory import ABSENT, Rows
+from fastgd._data.in_memory import Rows
 from fastgd._jit import threads
+from fastgd._jit.opaque import sealed
 from fastgd._jit.simd.vectors import LANES
+from fastgd._jit.structs import words
 from fastgd._losses import SQUARED
 from fastgd._losses.kernels import forms
 from fastgd._losses.kernels.forms import LossHandle
@@ -32,14 +34,19 @@ def thread_count(rows: Rows, passes: int = 1) -> int:
 
 
 def pass_data(rows: Rows, loss: LossHandle) -> PassData:
-    weights = ABSENT if rows.weights is None else read_only(rows.weights)
-    offset = ABSENT[None] if rows.offset is None else read_only(np.ascontiguousarray(rows.offset))
-    y = read_only(np.ascontiguousarray(rows.y))  # one of several targets may be a strided view
-    return PassData(rows.matrix.operand, y, weights, offset, rows.centre, loss)
+    return data_of(rows, loss, rows.y, rows.weights, rows.offset)
 
 
-def blocked_data(rows: Rows) -> PassData:
-    return pass_data(rows, rows.family.handle(rows.family.block(rows.weights is not None)))
+def data_of(rows: Rows, loss: LossHandle, y: Array | None, weights: Array | None, offset: Array | None) -> PassData:
+    """With these in place of the rows' own. The offset has a row for each output, or one for all."""
+    y, weights, offset = (None if each is None else np.ascontiguousarray(each, float) for each in (y, weights, offset))
+    m, centre = rows.shape[0], rows.centre
+    stride = 0 if offset is None or len(offset) == 1 else m
+    return PassData(sealed(rows.matrix.operand), m, y, weights, offset, stride, centre, len(centre), *loss)
+
+
+def block_loss(rows: Rows) -> LossHandle:
+    return rows.family.handle(rows.family.block(rows.weights is not None))
 
 
 def is_product(rows: Rows, outputs: int) -> bool:
@@ -78,24 +85,21 @@ def run(rows: Rows, data: PassData, plan: Plan, count: int, theta: Array) -> tup
     gradient = np.empty(theta.shape)
     rows.counter.passes += 1
     with threads.running_on(count):
-        return blocked_pass.evaluate(data, plan, np.array(theta, order="C"), gradient), gradient
+        return blocked_pass.evaluate(words(data), words(plan), np.array(theta, float, order="C"), gradient), gradient
 
 
-def _given_slopes(rows: Rows, slopes: Array) -> PassData:
-    """The pass takes the number of rows from y, and reads neither y nor the weights."""
-    length, loss = read_only(np.empty(rows.shape[0])), SQUARED.handle(forms.IDENTITY)
-    return PassData(rows.matrix.operand, length, ABSENT, read_only(np.ascontiguousarray(slopes)), rows.centre, loss)
+def _given_slopes(rows: Rows, slopes: Array | None) -> PassData:
+    return data_of(rows, SQUARED.handle(forms.IDENTITY), None, None, slopes)
 
 
 def evaluate(rows: Rows, theta: Array) -> tuple[float, Array]:
     """Σ w·loss and its gradient."""
-    work = blocked_data(rows)
-    plan, count = blocked_plan(rows, len(theta))
+    loss, (plan, count) = block_loss(rows), blocked_plan(rows, len(theta))
     if plan.at_once and not theta[:, 1:].any():  # as at the start, where this saves half of the products
-        plan = plan._replace(add_scores=0)
-    total, gradient = run(rows, work, plan, count, theta)
+        plan = replace(plan, add_scores=0)
+    total, gradient = run(rows, pass_data(rows, loss), plan, count, theta)
     rows.check_finite(gradient)
-    rows.family.raise_fault(work.loss)
+    rows.family.raise_fault(loss)
     return total, gradient
 
 
@@ -103,8 +107,8 @@ def scores(rows: Rows, *thetas: Array, moves: int = 0) -> Array:
     """z as (len(thetas), outputs, m), in one pass. The last `moves` thetas are steps, which get no offset."""
     m, stacked = rows.shape[0], np.concatenate(thetas)
     plan, count = blocked_plan(rows, len(stacked), gradient=False)
-    plan = plan._replace(kept_scores=np.empty((len(stacked), round_up(m, LANES))))
-    run(rows, _given_slopes(rows, ABSENT[None]), plan, count, stacked)
+    plan = replace(plan, kept_scores=np.empty((len(stacked), round_up(m, LANES))))
+    run(rows, _given_slopes(rows, None), plan, count, stacked)
     z = rows.check_finite(plan.kept_scores[:, :m]).reshape(len(thetas), -1, m)
     if rows.offset is not None:
         z[: len(thetas) - moves] += rows.offset
@@ -135,14 +139,14 @@ def transposed(rows: Rows, values: Array) -> Array:
     if products is not None:
         rows.counter.passes += 1
         return rows.check_finite(np.concatenate([values.sum(axis=1), products])[None])
-    plan = plan._replace(add_scores=0, stream=0)
+    plan = replace(plan, add_scores=0, stream=0)
     return rows.check_finite(run(rows, _given_slopes(rows, values), plan, count, origin)[1])
 
 
 def squares(rows: Rows) -> Array:
     """The weighted sum of the squares of each column of A."""
     plan, count = blocked_plan(rows, 1)
-    plan = plan._replace(add_scores=0, stream=0, add_gradient=rows.matrix.stages.add_squares.address)
+    plan = replace(plan, add_scores=0, stream=0, add_gradient=rows.matrix.stages.add_squares.address)
     work = _given_slopes(rows, rows.weights_or_ones()[None])
     return rows.check_finite(run(rows, work, plan, count, np.zeros((1, rows.shape[1] + 1)))[1][0])
 

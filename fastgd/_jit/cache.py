@@ -138,6 +138,6 @@ class _Cache(caching.FunctionCache):
 
 
 def enable(target: Any) -> None:
-    """Let a dispatcher or C callback of a `keyed` function use the cache."""
+    """Let a dispatcher of a `keyed` function use the cache."""
     with contextlib.suppress(RuntimeError):  # there is no folder, so each process compiles
         target._cache = _Cache(target.__wrapped__)

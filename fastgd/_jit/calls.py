@@ -10,40 +10,38 @@ from numba.extending import intrinsic
 
 # (team, task, job, count): returns how many tasks failed. A team's first field is such a function's address.
 TEAM_SIGNATURE = types.intp(types.intp, types.intp, types.intp, types.intp)
-_TASK_ARGUMENTS = (types.intp, types.intp)
+_TASK = types.none(types.intp, types.intp)  # (job, index)
 
 
 def caller(result: Any) -> Any:
-    """Make `call(address, *arguments)`, which runs a `CFunction` that takes exactly such arguments."""
+    """Make `call(address, *arguments)`, for a `Callee` or a `Kernel` that takes exactly such arguments."""
 
     @intrinsic
     def call(typing: Any, address: Any, *arguments: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return _call_address(context, builder, result, values[0], cgutils.unpack_tuple(builder, values[1]))
+            operands = cgutils.unpack_tuple(builder, values[1])
+            return _call_or_raise(context, builder, values[0], result(*arguments), operands)
 
         return result(types.intp, types.StarArgTuple.from_types(arguments)), emit
 
     return call
 
 
-def _call_address(context: Any, builder: Any, result: Any, address: Any, arguments: Any) -> Any:
-    prototype = ir.FunctionType(context.get_value_type(result), [value.type for value in arguments])
-    return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
+call_kernel = caller(types.float64)
 
 
-@intrinsic
-def call_kernel(typing: Any, address: Any, *arguments: Any) -> Any:
-    """Run the `Kernel` at this address, which returns a float. Unlike a callback's, its exceptions propagate."""
+def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> Any:
+    """Returns the status and the result."""
+    convention, kinds = context.call_conv, (signature.return_type, signature.args)
+    function = builder.inttoptr(address, convention.get_function_type(*kinds).as_pointer())
+    return convention.call_function(builder, function, *kinds, values)
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        convention, operands = context.call_conv, cgutils.unpack_tuple(builder, values[1])
-        function = builder.inttoptr(values[0], convention.get_function_type(types.float64, arguments).as_pointer())
-        status, result = convention.call_function(builder, function, types.float64, arguments, operands)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return result
 
-    return types.float64(types.intp, types.StarArgTuple.from_types(arguments)), emit
+def _call_or_raise(context: Any, builder: Any, *call: Any) -> Any:
+    status, result = _call(context, builder, *call)
+    with cgutils.if_unlikely(builder, status.is_error):
+        context.call_conv.return_status_propagate(builder, status)
+    return result
 
 
 @intrinsic
@@ -58,16 +56,15 @@ def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         team_address, tasks, _, arguments = values
         function = _task_function(context, builder.module, task, task_signature, arguments.type)
+        task_address = builder.ptrtoint(function, cgutils.intp_t)
         job_address = builder.ptrtoint(cgutils.alloca_once_value(builder, arguments), cgutils.intp_t)
         with builder.if_else(cgutils.is_null(builder, team_address)) as (alone, together):
             with alone, cgutils.for_range(builder, tasks) as loop:
-                status = _call_task(context, builder, function, job_address, loop.index)
-                with cgutils.if_unlikely(builder, status.is_error):
-                    context.call_conv.return_status_propagate(builder, status)
+                _call_or_raise(context, builder, task_address, _TASK, [job_address, loop.index])
             with together:
                 spread = builder.load(builder.inttoptr(team_address, cgutils.intp_t.as_pointer()))
-                launch = [team_address, builder.ptrtoint(function, cgutils.intp_t), job_address, tasks]
-                failures = _call_address(context, builder, types.intp, spread, launch)
+                launch = [team_address, task_address, job_address, tasks]
+                failures = _call_or_raise(context, builder, spread, TEAM_SIGNATURE, launch)
                 with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, failures)):
                     context.call_conv.return_user_exc(builder, RuntimeError, ("a parallel task failed",))
 
@@ -76,7 +73,7 @@ def for_each(typing: Any, team: Any, count: Any, task: Any, job: Any) -> Any:
 
 def _task_function(context: Any, module: Any, task: Any, signature: Any, job_type: Any) -> Any:
     """Wrap a task as `(job address, index)`, the one form that a team can call."""
-    prototype = context.call_conv.get_function_type(types.none, _TASK_ARGUMENTS)
+    prototype = context.call_conv.get_function_type(_TASK.return_type, _TASK.args)
     function = ir.Function(module, prototype, module.get_unique_name("task"))
     function.linkage = "internal"
     function.attributes.add("noinline")
@@ -88,17 +85,12 @@ def _task_function(context: Any, module: Any, task: Any, signature: Any, job_typ
     return function
 
 
-def _call_task(context: Any, builder: Any, function: Any, job: Any, index: Any) -> Any:
-    return context.call_conv.call_function(builder, function, types.none, _TASK_ARGUMENTS, [job, index])[0]
-
-
 @intrinsic
 def run_task(typing: Any, task: Any, job: Any, index: Any) -> Any:
     """Run one task of a `for_each`. Returns 1 if it raised, since an exception inside `prange` would vanish."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        prototype = context.call_conv.get_function_type(types.none, _TASK_ARGUMENTS)
-        status = _call_task(context, builder, builder.inttoptr(values[0], prototype.as_pointer()), *values[1:])
+        status, _ = _call(context, builder, values[0], _TASK, values[1:])
         return builder.zext(status.is_error, cgutils.intp_t)
 
     return types.intp(types.intp, types.intp, types.intp), emit

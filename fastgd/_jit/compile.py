@@ -1,28 +1,21 @@
-"""Compile policy: the flags, the forms that compiled code takes, and the notice that compiling has begun."""
+"""Compile policy: the forms that compiled code takes, and the notice that compiling has begun."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import llvmlite.binding
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic, register_jitable
 
 from fastgd._base.forks import cached_property, hold_across_forks
 from fastgd._jit import cache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Kernels write into their caller's arrays, so they need no reference counts (`_nrt`), which threads would contend for.
-# Fast-math is a named subset because the full set deletes NaN checks.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-HELPER_OPTIONS = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
-REORDER_SUMS = {"contract", "reassoc"}
+from fastgd._jit.inference import OPTIONS
+from fastgd._jit.pipeline import pipeline_for
 
 CPU_FEATURES = frozenset(cache.TARGET[2].replace(" ", "").split(","))
 
@@ -63,29 +56,13 @@ def compiling() -> Iterator[None]:
             "exist only in compiled code: unset it for the programs or tests that call fastgd"
         )
     with global_compiler_lock, event.install_listener("numba:run_pass", NOTICE):
-        yield
-
-
-def helper(function: Function) -> Function:
-    """Let compiled code call `function`, inlined. From Python it stays the plain function."""
-    return register_jitable(**HELPER_OPTIONS)(function)
-
-
-def reduction(function: Function) -> Function:
-    """A `helper` whose sums the compiler may reorder, and so vectorise."""
-    return register_jitable(**HELPER_OPTIONS | {"fastmath": REORDER_SUMS})(function)
-
-
-def linked(function: Function) -> Function:
-    """Let compiled code call `function`, which is too large to be worth inlining."""
-    return register_jitable(**HELPER_OPTIONS | {"forceinline": False})(function)
-
-
-@intrinsic
-def keep_small(typing: Any) -> Any:
-    """Ask the compiler not to unroll or vectorise the calling function. For bookkeeping, whose loops are short, that
-    would cost seconds to compile and make it slower."""
-    return numba.types.none(), lambda context, builder, *_: builder.function.attributes.add("optsize")
+        was_collecting = gc.isenabled()
+        gc.disable()  # the compiler makes millions of objects, and collecting them as it goes takes a tenth of its time
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class Kernel:
@@ -105,8 +82,7 @@ class Kernel:
 
     def address(self, *args: Any) -> int:
         """For `call_kernel`, with arguments of exactly these types."""
-        compiled = self.compiled(*args)
-        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        return _address(self._dispatcher(args))
 
     def compiled(self, *args: Any) -> Any:
         [result] = self._dispatcher(args).overloads.values()
@@ -117,17 +93,11 @@ class Kernel:
         if kind not in self._compiled:
             with compiling():
                 if kind not in self._compiled:  # another thread may have compiled it while this one waited
-                    self._compiled[kind] = self._compile(args, kind)
+                    self._compiled[kind] = _cached(self.function, self.options, tuple(map(numba.typeof, args)), kind)
         return self._compiled[kind]
 
     def assembly(self, *args: Any) -> str:
         return assembly(afresh(self.function, self.options, tuple(map(numba.typeof, args))))
-
-    def _compile(self, args: tuple[Any, ...], kind: Hashable) -> Any:
-        dispatcher = numba.njit(**self.options)(cache.keyed(self.function, kind, _canonical(self.options)))
-        cache.enable(dispatcher)
-        dispatcher.compile(tuple(map(numba.typeof, args)))
-        return dispatcher
 
 
 class FixedKernel(Kernel):
@@ -175,36 +145,50 @@ class Twins:
         self.dispatcher(*args)
 
 
-class CFunction:
+class Callee:
     """A function that compiled code calls by address, so that one cached caller serves every callee."""
 
     def __init__(self, function: Callable[..., Any], signature: Any, *, cache: bool = True, **options: Any) -> None:
-        self.function, self.signature, self.cache, self.options = function, signature, cache, OPTIONS | options
+        self.function, self.signature, self.cache = function, signature, cache
+        self.options = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True} | options
 
     @cached_property
     def address(self) -> int:
         with compiling():
-            return int(self._compiled.address)
+            return _address(self._compiled)
 
     @cached_property
     def _compiled(self) -> Any:
-        key_parts = str(self.signature), _canonical(self.options)
-        function = cache.keyed(self.function, *key_parts) if self.cache else self.function
-        compiled = CFunc(function, (self.signature.args, self.signature.return_type), {}, dict(self.options))
         if self.cache:
-            cache.enable(compiled)
-        compiled.compile()
-        return compiled
+            return _cached(self.function, self.options, self.signature, str(self.signature))
+        return afresh(self.function, self.options, self.signature)
 
     def assembly(self) -> str:
-        return assembly(afresh(self.function, self.options, self.signature.args))
+        return assembly(afresh(self.function, self.options, self.signature))
 
 
-def afresh(function: Callable[..., Any], options: dict[str, Any], argument_types: tuple[Any, ...]) -> Any:
+def _address(dispatcher: Any) -> int:
+    [compiled] = dispatcher.overloads.values()
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any], signature: Any, key: Hashable) -> Any:
+    """A dispatcher with this one signature, for which the key stands."""
+    dispatcher = _dispatcher(cache.keyed(function, key, _canonical(options)), options)
+    cache.enable(dispatcher)
+    dispatcher.compile(signature)
+    return dispatcher
+
+
+def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return numba.jit(**options, pipeline_class=pipeline_for(options))(function)
+
+
+def afresh(function: Callable[..., Any], options: dict[str, Any], signature: Any) -> Any:
     """A dispatcher that has just compiled the function, because Numba cannot show code that came from the cache."""
     with compiling():
-        dispatcher = numba.jit(**options)(function)
-        dispatcher.compile(argument_types)
+        dispatcher = _dispatcher(function, options)
+        dispatcher.compile(signature)
     return dispatcher
 
 

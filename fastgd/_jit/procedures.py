@@ -1,48 +1,83 @@
-"""Functions of a large kernel, typed by their annotations and compiled into that kernel's own library.
-
-Numba gives each function a library, and optimises its callees again inside it. Over several levels of calls, that takes
-most of the time to compile.
-"""
+"""Plain functions that compiled code may call. Each is compiled into its caller's module, as `pipeline` describes."""
 
 import typing
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from numba import types
-from numba.core import compiler
-from numba.core.cpu import FastMathOptions
-from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import lower_builtin
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, register_jitable
 
-from fastgd._jit.compile import OPTIONS, Function
+from fastgd._jit import lowering
+from fastgd._jit.inference import OPTIONS, Typed, typed
 from fastgd._jit.structs import numba_type
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-def procedure(function: Function) -> Function:
-    """Let compiled code call `function`. It is treated as if it began with `keep_small`.
+REORDER_SUMS = {"contract", "reassoc"}
+_INLINED, _APART = ("alwaysinline",), ("noinline", "optsize")
 
-    A `helper` that called one would get a copy of its own, so helpers should not.
-    """
-    *arguments, result = map(numba_type, typing.get_type_hints(function, include_extras=True).values())
-    signature = result(*arguments)
 
-    class Typing(ConcreteTemplate):
-        key, cases, unsafe_casting = staticmethod(function), (signature,), False
+def _register(function: Function, signature_for: Any, body_for: Any, attributes: tuple[str, ...]) -> Function:
+    class Typing(AbstractTemplate):
+        key = staticmethod(function)
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return signature_for(self.context, arguments)
 
     infer_global(function, types.Function(Typing))
 
     @lower_builtin(function, types.VarArg(types.Any))
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        library = context.active_code_library
-        included = vars(library).setdefault("procedures", {})
-        if function not in included:
-            flags = compiler.Flags()
-            flags.error_model, flags.fastmath = OPTIONS["error_model"], FastMathOptions(OPTIONS["fastmath"])
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-            compiled = compiler.compile_internal(
-                context.typing_context, context, library, function, signature.args, result, flags, {}
-            )
-            included[function] = compiled.fndesc
-            library.get_function(compiled.fndesc.llvm_func_name).add_function_attribute("optsize")
-        return context.call_internal(builder, included[function], signature, values)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return lowering.call(context, builder, body_for(signature.args), values, attributes)
 
     return function
+
+
+def _for_any_types(function: Function, choose: Callable[..., Any], attributes: tuple[str, ...]) -> Function:
+    def body_for(arguments: Any) -> Typed:
+        arguments = tuple(map(types.unliteral, arguments))
+        return typed(choose(*arguments), arguments)
+
+    def signature_for(context: Any, arguments: Any) -> Any:
+        body = body_for(arguments)
+        return body.result(*body.arguments)
+
+    return _register(function, signature_for, body_for, attributes)
+
+
+def helper(function: Function) -> Function:
+    """Inlined, for whatever types it is given. From Python it stays the plain function."""
+    return _for_any_types(function, lambda *_: function, _INLINED)
+
+
+def helper_unless(substitute: Callable[..., Any]) -> Callable[[Function], Function]:
+    """A `helper`, but for the types of arguments for which `substitute` returns another function."""
+    return lambda function: _for_any_types(function, lambda *kinds: substitute(*kinds) or function, _INLINED)
+
+
+def linked(function: Function) -> Function:
+    """Like `helper`, but too large to inline. It is treated as if it began with `keep_small`."""
+    return _for_any_types(function, lambda *_: function, _APART)
+
+
+def procedure(function: Function) -> Function:
+    """Like `linked`, but with the one signature that its annotations give."""
+    *arguments, result = map(numba_type, typing.get_type_hints(function, include_extras=True).values())
+
+    def signature_for(context: Any, given: Any) -> Any:
+        return context.resolve_overload(function, [result(*arguments)], given, {}, unsafe_casting=False)
+
+    return _register(function, signature_for, lambda _: typed(function, tuple(arguments), result), _APART)
+
+
+def reduction(function: Function) -> Function:
+    """Inlined, and the compiler may reorder its sums, and so vectorise them."""
+    return register_jitable(**OPTIONS | {"fastmath": REORDER_SUMS}, forceinline=True, no_cfunc_wrapper=True)(function)
+
+
+@intrinsic
+def keep_small(typing: Any) -> Any:
+    """Ask the compiler not to unroll or vectorise the calling function. For bookkeeping, whose loops are short, that
+    would cost seconds to compile and make it slower."""
+    return types.none(), lambda context, builder, *_: builder.function.attributes.add("optsize")

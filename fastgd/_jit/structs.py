@@ -50,12 +50,24 @@ def record(layout: type[Record]) -> type[Record]:
     return made
 
 
+class _Words(bytes):
+    """Keeps alive the arrays whose addresses it holds."""
+
+    owner: Any
+
+
+def holding(owner: Any, packed: bytes) -> Array:
+    memory = _Words(packed)
+    memory.owner = owner
+    return np.frombuffer(memory)
+
+
 def words(value: Any) -> Array:
-    """A record as compiled code sees it. It must outlive that code's use of them, since it holds their arrays."""
+    """A record as compiled code sees it."""
     fields = list(value.__dict__.values())
     for place in value._pointers:
         fields[place] = 0 if fields[place] is None else fields[place].ctypes.data
-    return np.frombuffer(value._format.pack(*fields))
+    return holding(value, value._format.pack(*fields))
 
 
 def numba_type(annotation: Any) -> Any:

@@ -11,7 +11,8 @@ import numba
 from numba import prange
 
 from fastgd._jit.calls import TEAM_SIGNATURE, clock, run_task
-from fastgd._jit.compile import CFunction, helper
+from fastgd._jit.compile import Callee
+from fastgd._jit.procedures import helper
 from fastgd._jit.structs import record, viewer, words
 
 _FIRST_CREDIT = 2e-3  # seconds, which cover waking the threads: at first, and after each pause
@@ -61,7 +62,7 @@ def _spread(team: int, task: int, job: int, count: int) -> int:
     return failures
 
 
-_SPREAD = CFunction(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
+_SPREAD = Callee(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
 ACCOUNT = words(_Account(0, _FIRST_CREDIT, _SHORTEST_PAUSE, 0.0)).copy()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
+from fastgd._jit.structs import words
 from fastgd._ladder.learning_rate import Scaling
 from fastgd._ladder.rungs import minibatch, step
 from fastgd._ladder.rungs.step import GRADIENT, INVERSE_SCALE, MEAN, THETA, TRIAL, VECTORS, Run
@@ -122,8 +123,9 @@ class Epochs:
 
     def __init__(self, rows: Rows, batch_size: int, even: bool, generator: np.random.Generator) -> None:
         self.rows, self.batch_size, self.even, self.generator = rows, batch_size, even, generator
-        self.pass_data, self.plan = passes.blocked_data(rows), passes.blocked_plan(rows, rows.outputs, singly=True)[0]
-        self.work = np.zeros((3, self.plan.scores.shape[2]))
+        self.loss, (plan, _) = passes.block_loss(rows), passes.blocked_plan(rows, rows.outputs, singly=True)
+        self.words = words(passes.pass_data(rows, self.loss)), words(plan)
+        self.work = np.zeros((3, plan.block_rows))
         self.velocity = rows.zero_theta()
 
     def run_epoch(self, descent: Descent, record_path: bool) -> None:
@@ -131,11 +133,9 @@ class Epochs:
         path = np.empty((-(-m // self.batch_size) if record_path else 0, *descent.theta.shape))
         descent.trial[:] = descent.theta
         order = self.generator.permutation(m)
-        minibatch.epoch(
-            self.pass_data, self.plan, descent.run, order, self.batch_size, self.velocity, self.even, self.work, path
-        )
+        minibatch.epoch(*self.words, descent.run, order, self.batch_size, self.velocity, self.even, self.work, path)
         self.rows.counter.passes += 1
-        self.rows.family.raise_fault(self.pass_data.loss)
+        self.rows.family.raise_fault(self.loss)
         descent.state["has_momentum"] = False  # so that a rejected epoch always halves the rate
         descent.advance(1)
         if descent.state["iteration"] > iteration:

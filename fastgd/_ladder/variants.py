@@ -11,9 +11,11 @@ import numpy as np
 from fastgd._base.types import Array, read_only
 from fastgd._checks import options
 from fastgd._data import Dataset, Rows, passes
+from fastgd._data.in_memory import ABSENT
 from fastgd._data.passes import MAX_FEATURES, centred_gram
 from fastgd._jit import threads
 from fastgd._jit.compile import Twins
+from fastgd._jit.structs import words
 from fastgd._ladder.learning_rate import Design
 from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, step, vectorized
 from fastgd._ladder.rungs.samples import Samples, with_inlined_loss
@@ -91,9 +93,10 @@ def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     """For the rungs that read X by indexing or through BLAS, both of which need it aligned."""
     family, terms = rows.family, getattr(type(rows.family), "terms", None)
     loss = LossHandle(0, np.array([family.parameter])) if terms else family.sample_handle()
-    X, y, weights, offset, *_ = passes.pass_data(rows, loss)
-    kind, X = with_inlined_loss(terms) if terms else Samples, read_only(np.require(X, requirements="A"))
-    return kind(X, y, weights, offset[0], family.is_quadratic, *loss), loss
+    given = rows.y, rows.weights, None if rows.offset is None else rows.offset[0]
+    y, weights, offset = (ABSENT if each is None else read_only(np.ascontiguousarray(each)) for each in given)
+    kind, X = with_inlined_loss(terms) if terms else Samples, np.require(rows.matrix.operand, requirements="A")
+    return kind(read_only(X), y, weights, offset, family.is_quadratic, *loss), loss
 
 
 def _with_prange(rung: Any, rows: Rows, reads: int, *rest: Array) -> Engine:
@@ -115,15 +118,16 @@ def _vectorized(rows: Rows) -> Engine:
 def _interchanged(rows: Rows) -> Engine:
     """In the slabs and chunks that `blocked` would take."""
     plan, m = make_plan(rows.matrix.footprint, 1, threads.NO_TEAM), rows.shape[0]
-    steps = np.minimum(np.arange(len(plan.sums) + 1) * plan.chunk_rows, plan.slab_rows)
+    steps = np.minimum(np.arange(plan.chunks + 1) * plan.chunk_rows, plan.slab_rows)
     edges = np.minimum(np.arange(0, m, plan.slab_rows)[:, None] + steps, m)
     return _with_prange(interchanged, rows, 1, edges, plan.sums[:, 0])
 
 
 def _blocked(rows: Rows) -> Engine:
-    data, (plan, count), theta = passes.blocked_data(rows), passes.blocked_plan(rows, rows.outputs), rows.zero_theta()
-    rest = plan, blocked_pass.evaluate.address(data, plan, theta, theta)
-    return Engine(blocked.descend, data, 1, rest, partial(threads.running_on, count), slice(None), data.loss)
+    loss, (plan, count), theta = passes.block_loss(rows), passes.blocked_plan(rows, rows.outputs), rows.zero_theta()
+    data = words(passes.pass_data(rows, loss))
+    rest = words(plan), blocked_pass.evaluate.address(data, data, theta, theta)
+    return Engine(blocked.descend, data, 1, rest, partial(threads.running_on, count), slice(None), loss)
 
 
 def _gram(rows: Rows) -> Engine:

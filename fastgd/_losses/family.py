@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgd._base.arithmetic import round_up
 from fastgd._base.types import Array, read_only
-from fastgd._jit.compile import CFunction, Kernel
+from fastgd._jit.compile import Callee, Kernel
 from fastgd._jit.simd.vectors import LANES
 from fastgd._losses.kernels import forms, pointwise
 from fastgd._losses.kernels.forms import Forms, LossHandle, RowForms
@@ -54,11 +54,11 @@ class Family:
         low, high = self.target_range if self.saturates else (math.nan, math.nan)
         return RowForms(self.forms.pointwise.address, pointwise.CONVEX_GAPS.address, self.parameter, low, high)
 
-    def block(self, weighted: bool) -> CFunction:
+    def block(self, weighted: bool) -> Callee:
         """Unless `weighted`, any weights are 0 or 1."""
         return self.forms.block
 
-    def handle(self, form: CFunction) -> LossHandle:
+    def handle(self, form: Callee) -> LossHandle:
         return LossHandle(form.address, np.array([self.parameter, 0.0, 0.0, 0.0]))
 
     def sample_handle(self) -> LossHandle:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.math import exp, log
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.family import Parametric, check_parameter
 

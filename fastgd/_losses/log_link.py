@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.family import Family
 

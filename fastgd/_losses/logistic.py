@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction, helper, keep_small
+from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import read, read_strip, start_of, write
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.math import exp_as_fraction, log1p, log1p_of_fraction
 from fastgd._jit.simd.memory import load_padded, stack_array
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, folded, full, total, where
@@ -83,7 +84,7 @@ def _unweighted_block(block: Block, state: Array) -> float:
     return total(linears + log1p(complement / product))
 
 
-_UNWEIGHTED_BLOCK = CFunction(_unweighted_block, BLOCK)
+_UNWEIGHTED_BLOCK = Callee(_unweighted_block, BLOCK)
 
 
 class Logistic(Family):
@@ -93,7 +94,7 @@ class Logistic(Family):
     target_range = (0.0, 1.0)
     target_advice = "recode two classes as 0 and 1, or use loss='softmax' for more"
 
-    def block(self, weighted: bool) -> CFunction:
+    def block(self, weighted: bool) -> Callee:
         return self.forms.block if weighted else _UNWEIGHTED_BLOCK
 
     def hypothesis(self, z: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.math import exp, log, log1p
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.family import Parametric, check_parameter

@@ -1,7 +1,7 @@
 """Poisson regression. The loss is half the deviance."""
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.math import exp, log
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess

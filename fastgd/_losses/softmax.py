@@ -8,8 +8,9 @@ import numpy as np
 
 from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction, keep_small
+from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import Pointer, read, read_strip, write
+from fastgd._jit.procedures import keep_small
 from fastgd._jit.simd.math import exp, log1p
 from fastgd._jit.simd.memory import load, load_padded, store
 from fastgd._jit.simd.vectors import LANES, STRIP, full, full_strip, total, where
@@ -84,8 +85,8 @@ def _softmax_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int)
         write(slopes, classes * (classes + 1) // 2 * stride + i, gap)
 
 
-_BLOCK = CFunction(_softmax_block, BLOCK)
-_ROWS, _GAPS = CFunction(_softmax_rows, POINTWISE), CFunction(_softmax_gaps, GAPS)
+_BLOCK = Callee(_softmax_block, BLOCK)
+_ROWS, _GAPS = Callee(_softmax_rows, POINTWISE), Callee(_softmax_gaps, GAPS)
 
 
 def _classes(y: Array, count: int) -> Array:
@@ -104,7 +105,7 @@ class Softmax(Family):
     target_range = (0.0, math.inf)
     target_advice = "number the classes 0, 1, 2, …, or use fastgd.estimators.GLMClassifier, which takes any labels"
 
-    def block(self, weighted: bool) -> CFunction:
+    def block(self, weighted: bool) -> Callee:
         return _BLOCK
 
     def row_forms(self, outputs: int) -> RowForms:

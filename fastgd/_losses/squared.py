@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.vectors import Vector
 from fastgd._losses.family import Family
 

@@ -55,7 +55,7 @@ class Coded(Matrix):
     @property
     def footprint(self) -> Footprint:
         m, n = self.shape  # plus one column, for the code that means no level
-        return Footprint((m, n + 1), self.elements // m, _BLOCK_ROWS, self.codes.ctypes.data, 0)
+        return Footprint((m, n + 1), self.elements // m, _BLOCK_ROWS, 0)
 
     def take(self, rows: Array) -> Coded:
         return Coded(self.numbers.take(rows, 1), self.codes.take(rows, 1), self.factor_of)
@@ -103,7 +103,7 @@ class Coded(Matrix):
         """`gram` without the levels in `apart`, all of the first factor, and their products with the rest."""
         kept, middle = np.flatnonzero(~apart), centre[self.places] if len(centre) else np.zeros(len(self.places))
         size = len(kept) + 2
-        numbers = Operands(self.operand.numbers.T, Dense.padded(middle), rows, np.square(roots), response)
+        numbers = Operands.of(self.operand.numbers.T, Dense.padded(middle), rows, np.square(roots), response)
         table = self._sums_by_level(kept, numbers, team)
 
         gram = np.zeros((size, size))
@@ -127,7 +127,8 @@ class Coded(Matrix):
         row_sums = len(self.codes) * self.elements // m
         chunks = min(_MAX_CHUNKS, floor_power_of_2(len(numbers.rows) * row_sums // (8 * n * width)))
         packed, tables = aligned_zeros((chunks, first // LANES, DEPTH * LANES), (chunks, n + 1, width))
-        pack, step = stages_for(column_major, numbers.X, layout="F").pack.address, _TALLY_SUMS // row_sums + 1
+        pack = stages_for(column_major, self.operand.numbers.T, layout="F").pack.address
+        step = _TALLY_SUMS // row_sums + 1
         tally = Tally(self.operand.codes, slots, packed, tables)
         for start in range(0, len(numbers.rows), step):
             tabulate(team, pack, numbers.row_slice(start, start + step), tally)

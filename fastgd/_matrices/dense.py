@@ -66,8 +66,8 @@ class Dense(Matrix):
         # Reading short segments of many columns wastes memory bandwidth.
         min_rows = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
         if X.flags.c_contiguous:
-            return Footprint(self.shape, n, 0, X.ctypes.data, n * X.itemsize)
-        return Footprint(self.shape, n, min_rows, X.ctypes.data, X.itemsize)
+            return Footprint(self.shape, n, 0, n * X.itemsize)
+        return Footprint(self.shape, n, min_rows, X.itemsize)
 
     def by_columns(self, centre: Array, values: Array, team: int) -> Array | None:
         (m, n), X = self.shape, self.operand
@@ -125,13 +125,13 @@ class Dense(Matrix):
             A[1 : 1 + min(len(centre), self.shape[1])] -= centre[: self.shape[1], None]
             A *= roots
             return A @ A.T
-        operands = crossproduct.Operands(self.operand, centre, rows, roots, response)
+        operands = crossproduct.Operands.of(self.operand, centre, rows, roots, response)
         return crossproduct.gram(operands, self.stages.pack.address, team, threads, is_single=False)
 
     def rough_gram(self, centre: Array, rows: Array, roots: Array, response: Array, team: int, threads: int) -> Array:
         if self.has_rough_gram and len(rows) * self.shape[1] ** 2 > _FEW_PRODUCTS:
             kept = roots * (roots > _LEAST_SINGLE_ROOT * roots.max())
-            operands = crossproduct.Operands(self.operand, centre, rows, kept, response)
+            operands = crossproduct.Operands.of(self.operand, centre, rows, kept, response)
             gram = crossproduct.gram(operands, self.stages.pack.address, team, threads, is_single=True)
             if np.isfinite(gram).all() and not gram[gram.diagonal() < _LEAST_SINGLE_SQUARES].any():
                 return gram

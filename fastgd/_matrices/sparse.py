@@ -58,7 +58,7 @@ class Sparse(Matrix):
     def footprint(self) -> Footprint:
         values, row_elements = self.operand.values, self.elements // self.shape[0] + 1
         block_rows = min(128, LARGEST_BLOCK_ELEMENTS // row_elements)
-        return Footprint(self.shape, row_elements, block_rows, values.ctypes.data, values.itemsize * row_elements)
+        return Footprint(self.shape, row_elements, block_rows, values.itemsize * row_elements)
 
     def take(self, rows: Array) -> Sparse:
         return Sparse(self.csr[rows])

@@ -14,7 +14,7 @@ from fastgd._jit import cache
 
 # Two modules for a copy of the package: compiled code of each form, which is quick to compile, and its callee.
 CALLEE = """
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 @helper
 def times(x):
     return {} * x
@@ -22,14 +22,14 @@ def times(x):
 CALLER = """
 import numba
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, Kernel
+from fastgd._jit.compile import Callee, Kernel
 from fastgd._losses.callee import times
 call = caller(numba.intp)
 def inner(x):
     return times(x)
 def outer(address, x):
     return call(address, x) + times(x)
-callback, kernel = CFunction(inner, numba.intp(numba.intp)), Kernel(outer)
+callback, kernel = Callee(inner, numba.intp(numba.intp)), Kernel(outer)
 """
 RUN = """
 from numba.core import event

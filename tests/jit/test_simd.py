@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd import math as simd_math
 from fastgd._jit.simd.memory import gather, load, load_padded, load_tile, scatter_add, spread, store
 from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, total

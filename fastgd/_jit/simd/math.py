@@ -12,9 +12,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
-from fastgd._jit.compile import HELPER_OPTIONS, helper
+from fastgd._jit.procedures import helper, helper_unless
 from fastgd._jit.simd.vectors import SimdType, Vector, splat, where
 
 _FRACTION_BITS = 52  # in a float64's significand
@@ -115,18 +115,11 @@ def _split(typing: Any, x: Any) -> Any:
     return pair(x), emit
 
 
-def _for_numbers_use(libm: Callable[[float], float]) -> Callable[[Any], Any]:
-    def register(for_vectors: Any) -> Any:
-        @overload(for_vectors, jit_options=HELPER_OPTIONS, strict=False)
-        def choose(x: Any) -> Any:
-            return for_vectors if isinstance(x, SimdType) else lambda x: libm(x)
-
-        return for_vectors
-
-    return register
+def _for_numbers_use(scalar_form: Callable[..., Any]) -> Callable[[Any], Any]:
+    return helper_unless(lambda x, *_: None if isinstance(x, SimdType) else scalar_form)
 
 
-@_for_numbers_use(math.exp)
+@_for_numbers_use(lambda x: math.exp(x))
 def exp(x: Vector) -> Vector:
     x = where(x < -708.4, -708.4, x)  # written so that NaN passes through
     x = where(x > 710.0, 710.0, x)
@@ -136,6 +129,7 @@ def exp(x: Vector) -> Vector:
     return _polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
 
 
+@_for_numbers_use(lambda x: (math.exp(x), 1.0))
 def exp_as_fraction(x: Vector) -> tuple[Vector, Vector]:
     """A numerator and a denominator near 1, for x ≤ 0. A formula that divides anyway then needs fewer operations."""
     x = where(x < -709.0, -709.0, x)
@@ -149,11 +143,6 @@ def exp_as_fraction(x: Vector) -> tuple[Vector, Vector]:
     return (even + r * odd) * _low_bits_as_exponent(rounded), even - r * odd
 
 
-@overload(exp_as_fraction, jit_options=HELPER_OPTIONS, strict=False)
-def _choose_fraction(x: Any) -> Any:
-    return exp_as_fraction if isinstance(x, SimdType) else lambda x: (math.exp(x), 1.0)
-
-
 @helper
 def _log_from_parts(d: Vector, k: Vector) -> Vector:
     """log((1 + d)·2^k), for √½ ≤ 1 + d ≤ √2."""
@@ -162,7 +151,7 @@ def _log_from_parts(d: Vector, k: Vector) -> Vector:
     return k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * _polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
 
 
-@_for_numbers_use(math.log)
+@_for_numbers_use(lambda x: math.log(x))
 def log(x: Vector) -> Vector:
     subnormal = x < 2.0**-1022
     fraction, k = _split(where(subnormal, x * 2.0**54, x))
@@ -170,21 +159,15 @@ def log(x: Vector) -> Vector:
     return where(x > 0.0, where(x < math.inf, result, x), where(x == 0.0, -math.inf, math.nan))
 
 
-@_for_numbers_use(math.log1p)
+@_for_numbers_use(lambda x: math.log1p(x))
 def log1p(x: Vector) -> Vector:
     rounded = 1.0 + x
     lost = x - (rounded - 1.0)
     return log(rounded) + where(abs(lost) > 0.0, lost / rounded, 0.0)
 
 
+@_for_numbers_use(lambda numerator, denominator: math.log1p(numerator / denominator))
 def log1p_of_fraction(numerator: Vector, denominator: Vector) -> Vector:
     """For a fraction from 0 to 1. As 2·atanh(s), it needs no reduction of the range."""
     s = numerator / (numerator + 2.0 * denominator)
     return (s + s) + (s + s) * (s * s) * _polynomial(s * s, _LONG_ATANH_TAIL)
-
-
-@overload(log1p_of_fraction, jit_options=HELPER_OPTIONS, strict=False)
-def _choose_log1p(numerator: Any, denominator: Any) -> Any:
-    if isinstance(numerator, SimdType):
-        return log1p_of_fraction
-    return lambda numerator, denominator: math.log1p(numerator / denominator)

@@ -6,6 +6,8 @@ it is read. `NUMBA_BOUNDSCHECK=1` checks every access. No alignment is assumed, 
 has sent to a worker starts at any byte.
 """
 
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -173,6 +175,26 @@ def scatter_add(typing: Any, source: Any, indices: Any, position: Any, value: An
     return types.none(source, indices, types.intp, vector), emit
 
 
+def array_ir(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """A contiguous array that owns nothing."""
+    itemsize, forwards = cgutils.intp_t(kind.dtype.bitwidth // 8), 1 if kind.layout == "F" else -1
+    *strides, _ = itertools.accumulate(shape[::forwards], builder.mul, initial=itemsize)
+    nothing, count = cgutils.voidptr_t(None), functools.reduce(builder.mul, shape)
+    sizes = (cgutils.pack_array(builder, each) for each in (shape, strides[::forwards]))
+    return cgutils.make_anonymous_struct(builder, [nothing, nothing, count, itemsize, data, *sizes])
+
+
+@intrinsic
+def as_array(typing: Any, pointer: Any, *shape: Any) -> Any:
+    """The C-ordered array that starts at this pointer."""
+    kind = types.Array(pointer.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return array_ir(context, builder, kind, values[0], cgutils.unpack_tuple(builder, values[1]))
+
+    return kind(pointer, types.StarArgUniTuple(types.intp, len(shape))), emit
+
+
 @intrinsic(prefer_literal=True)
 def stack_array(typing: Any, rows: Any, columns: Any) -> Any:
     """An uninitialised 2-D array of constant shape on the caller's stack, aligned to a cache line."""
@@ -182,10 +204,7 @@ def stack_array(typing: Any, rows: Any, columns: Any) -> Any:
         shape = rows.literal_value, columns.literal_value
         data = cgutils.alloca_once(builder, ir.DoubleType(), size=shape[0] * shape[1])
         data.align = CACHE_LINE
-        array = context.make_array(kind)(context, builder)
-        sizes = [[cgutils.intp_t(size) for size in pair] for pair in (shape, (8 * shape[1], 8))]
-        context.populate_array(array, data=data, shape=sizes[0], strides=sizes[1], itemsize=8, meminfo=None)
-        return array._getvalue()
+        return array_ir(context, builder, kind, data, list(map(cgutils.intp_t, shape)))
 
     return (kind(rows, columns), emit) if isinstance(rows, types.IntegerLiteral) else None
 

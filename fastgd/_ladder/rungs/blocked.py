@@ -9,10 +9,9 @@ from fastgd._base.types import Array
 from fastgd._jit.calls import call_kernel
 from fastgd._jit.compile import Kernel
 from fastgd._ladder.rungs.step import Run, advance, running
-from fastgd._matrices.kernels.plan import PassData, Plan
 
 
 @Kernel
-def descend(data: PassData, theta: Array, gradient: Array, run: Run, plan: Plan, blocked_pass: int) -> None:
+def descend(data: Array, theta: Array, gradient: Array, run: Run, plan: Array, blocked_pass: int) -> None:
     while running(run):  # iterations
         advance(run, call_kernel(blocked_pass, data, plan, theta, gradient))

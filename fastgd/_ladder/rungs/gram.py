@@ -8,7 +8,8 @@ is. X and y are centred first, or their means would swamp the rest of AᵀA.
 from functools import partial
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import REORDER_SUMS, Kernel
+from fastgd._jit.compile import Kernel
+from fastgd._jit.procedures import REORDER_SUMS
 from fastgd._ladder.rungs.step import Run, advance, running
 
 

@@ -11,7 +11,7 @@ from numba import njit, prange
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import check_signals
-from fastgd._jit.compile import helper, reduction
+from fastgd._jit.procedures import helper, reduction
 from fastgd._ladder.rungs.samples import Samples, loss_and_error, offset
 from fastgd._ladder.rungs.step import Run, advance, running
 

@@ -10,7 +10,7 @@ m·n² work, and with the cost it reads X n + 2 times. Compiling and threading i
 from numba import njit, prange
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import reduction
+from fastgd._jit.procedures import reduction
 from fastgd._ladder.rungs.samples import Samples, allow_ctrl_c, loss_and_error, offset, weighted
 from fastgd._ladder.rungs.step import Run, review, running
 

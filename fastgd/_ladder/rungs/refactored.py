@@ -9,7 +9,7 @@ from typing import Any
 from numba import njit, prange
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import reduction
+from fastgd._jit.procedures import reduction
 from fastgd._ladder.rungs.naive import error, h
 from fastgd._ladder.rungs.samples import Samples, allow_ctrl_c, loss_and_error
 from fastgd._ladder.rungs.step import Run, review, running

@@ -3,11 +3,9 @@
 import functools
 from typing import Any, NamedTuple
 
-from numba.extending import overload
-
 from fastgd._base.types import Array
 from fastgd._jit.calls import check_signals
-from fastgd._jit.compile import HELPER_OPTIONS, helper
+from fastgd._jit.procedures import helper, helper_unless
 from fastgd._losses.kernels.forms import call_sample
 
 _LONG_PASS = 1 << 17  # elements of X above which the triple loops check for Ctrl-C after each pass
@@ -37,16 +35,15 @@ def with_inlined_loss(terms: Any) -> type[Samples]:
     return globals()[name]
 
 
+@functools.cache
+def _inlined(terms: Any) -> Any:
+    return lambda data, z, y: terms(z, y, data.state[0])[:2]
+
+
+@helper_unless(lambda data, *_: hasattr(data.instance_class, "terms") and _inlined(data.instance_class.terms))
 def _terms(data: Samples, z: float, y: float) -> tuple[float, float]:
     """The loss and its slope."""
-    raise TypeError("only compiled code can call this")
-
-
-@overload(_terms, jit_options=HELPER_OPTIONS, strict=False)
-def _choose_terms(data: Any, z: Any, y: Any) -> Any:
-    if terms := getattr(data.instance_class, "terms", None):
-        return lambda data, z, y: terms(z, y, data.state[0])[:2]
-    return lambda data, z, y: call_sample(data.address, z, y, data.state)
+    return call_sample(data.address, z, y, data.state)
 
 
 @helper

@@ -19,7 +19,8 @@ from numba import types
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, Kernel, helper, keep_small
+from fastgd._jit.compile import Callee, Kernel
+from fastgd._jit.procedures import helper, keep_small
 
 STATUSES = ("running", "grad_tol", "cost_tol", "max_iter", "stalled", "diverged", "overflowed")
 RUNNING, GRAD_TOL, COST_TOL, MAX_ITER, STALLED, DIVERGED, OVERFLOWED = range(len(STATUSES))
@@ -164,7 +165,7 @@ def _step(run: Run, losses: float, move: bool) -> bool:
     return running(run)
 
 
-STEP = CFunction(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
+STEP = Callee(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
 _call_step = caller(types.boolean)
 
 

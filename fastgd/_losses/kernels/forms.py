@@ -11,13 +11,15 @@ from numba import types
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, helper, keep_small
+from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import Pointer, read_strip, start_of, write
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.memory import load, load_padded, prefetch, prefetch_address, store
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, first_lanes, full_strip, total, where
 
 # The logistic block may halve a product with each vector. With 256 vectors, that cannot underflow.
 MAX_BLOCK_ROWS = 256 * LANES
+STATE_SIZE = 4  # of a `LossHandle`
 _STRIP_BYTES = 8 * STRIP
 _PREFETCH_AHEAD = 512  # prefetch distance in y and the weights, in rows
 # A user's loss gets its curvature from a central difference of the slope. The step is `_STEP` times min(|z| + |y|, 1),
@@ -59,9 +61,9 @@ call_block, call_sample, call_pointwise, call_gaps = (caller(f.return_type) for 
 
 
 class Forms(NamedTuple):
-    block: CFunction
-    sample: CFunction
-    pointwise: CFunction
+    block: Callee
+    sample: Callee
+    pointwise: Callee
 
 
 class RowForms(NamedTuple):
@@ -132,7 +134,7 @@ def vector_forms(terms: Any) -> Forms:
             write(results, stride + i, slope)
             write(results, 2 * stride + i, full_strip(0.0) + curvature)
 
-    return Forms(CFunction(block, BLOCK), CFunction(sample, SAMPLE), CFunction(pointwise, POINTWISE))
+    return Forms(Callee(block, BLOCK), Callee(sample, SAMPLE), Callee(pointwise, POINTWISE))
 
 
 def scalar_forms(function: Any) -> Forms:
@@ -173,7 +175,7 @@ def scalar_forms(function: Any) -> Forms:
             results[2 * stride + i] = curvature if 0.0 < curvature < math.inf else 0.0
 
     forms = (block, BLOCK), (sample, SAMPLE), (pointwise, POINTWISE)
-    return Forms(*(CFunction(*form, cache=False) for form in forms))
+    return Forms(*(Callee(*form, cache=False) for form in forms))
 
 
 def _leave_as_slopes(block: Block, state: Array) -> float:
@@ -181,4 +183,4 @@ def _leave_as_slopes(block: Block, state: Array) -> float:
 
 
 # With this for its loss, a pass multiplies Xᵀ by the scores themselves.
-IDENTITY = CFunction(_leave_as_slopes, BLOCK)
+IDENTITY = Callee(_leave_as_slopes, BLOCK)

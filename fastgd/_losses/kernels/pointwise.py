@@ -6,8 +6,9 @@ The arguments are a `LossHandle`, the results, whose rows are padded, and then t
 import math
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction, Kernel, helper, keep_small
+from fastgd._jit.compile import Callee, Kernel
 from fastgd._jit.pointers import Pointer, read, start_of, write
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.memory import load, load_padded, stack_array, store
 from fastgd._jit.simd.vectors import LANES, full, total, where
 from fastgd._losses.kernels.forms import GAPS, call_gaps, call_pointwise
@@ -52,7 +53,7 @@ def _write_gaps(loss: int, state: Pointer, rows: Pointer, stride: int, m: int) -
             return
 
 
-CONVEX_GAPS = CFunction(_write_gaps, GAPS)
+CONVEX_GAPS = Callee(_write_gaps, GAPS)
 
 _PIECE = 160  # samples: whole strips, but not a power of two, to avoid cache-set conflicts between the buffer's rows
 # The damping parabola's minimum, 2·loss/|slope| from z, is kept at least this fraction of |z| away. That bounds the

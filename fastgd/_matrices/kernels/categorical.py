@@ -6,7 +6,9 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, keep_small, linked
+from fastgd._jit.compile import Kernel
+from fastgd._jit.opaque import Handle, opened
+from fastgd._jit.procedures import keep_small, linked
 from fastgd._jit.simd.memory import add_to, gather, load, load_one, scatter_add
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.kernels import column
@@ -29,8 +31,9 @@ class Codes(NamedTuple):
         return (self.codes,)
 
 
-def add_scores(X: Codes, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     keep_small()
+    X = opened(matrix)
     numbers, places, codes, _ = X
     for k, j in enumerate(places):
         column.add_scores(numbers[k], centre[j] if len(centre) else 0.0, coef[j], start, stop, scores)
@@ -46,8 +49,9 @@ def add_scores(X: Codes, centre: Array, coef: Array, start: int, stop: int, scor
 def gradient_stage(term: Any) -> Any:
     column_gradient = column.gradient_of(term)
 
-    def add_gradient(X: Codes, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+    def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
+        X = opened(matrix)
         numbers, places, codes, _ = X
         for k, j in enumerate(places):
             sums[j] += column_gradient(numbers[k], centre[j] if len(centre) else 0.0, slopes, start, stop)
@@ -79,7 +83,6 @@ class Tally(NamedTuple):
 
 @linked
 def _tabulate_chunk(chunk: int, pack: int, numbers: Operands, tally: Tally) -> None:
-    keep_small()
     codes, slots, panels, table = tally.codes, tally.slots, tally.packed[chunk], tally.tables[chunk]
     count, chunks = len(numbers.rows), len(tally.tables)
     last = count * (chunk + 1) // chunks

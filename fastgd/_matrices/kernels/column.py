@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.memory import TILE, add_to, load, load_padded, load_tile, prefetch
 from fastgd._jit.simd.vectors import LANES, column_sums, total, zero_tile
 

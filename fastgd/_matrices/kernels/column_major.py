@@ -7,9 +7,12 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.compile import Kernel
+from fastgd._jit.opaque import Handle, opened
+from fastgd._jit.pointers import start_of
+from fastgd._jit.procedures import helper, keep_small, linked
 from fastgd._jit.simd.memory import CACHE_LINE, add_to, load, load_one, load_tile, prefetch, spread, store
-from fastgd._jit.simd.vectors import LANES, column_sums, row_sums, transposed, zero_tile
+from fastgd._jit.simd.vectors import LANES, Vector, column_sums, row_sums, transposed, zero_tile
 from fastgd._matrices.kernels import column, matmul
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS
 from fastgd._matrices.kernels.stages import call_stage
@@ -43,14 +46,21 @@ def _centres(centre: Array, j: int) -> Any:
     return spread(centre, j) if len(centre) else zero_tile()
 
 
-def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+@helper
+def _score_tiles(X: Array, centres: Vector, factors: Vector, j: int, start: int, stop: int, scores: Array) -> None:
+    for i in range(0, stop - start, LANES):
+        _prefetch(X, start + i, j, start, stop, LANES)
+        add_to(scores, i, column_sums((load_tile(X, (start + i, j)) - centres) * factors))
+
+
+def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    X = opened(matrix)
     n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
     for j in range(0, tiled, LANES):
-        centres, factors = _centres(centre, j), spread(coef, j)
-        for i in range(start, stop, LANES):
-            _prefetch(X, i, j, start, stop, LANES)
-            values = load_tile(X, (i, j))
-            add_to(scores, i - start, column_sums((values - centres if len(centre) else values) * factors))
+        if len(centre):
+            _score_tiles(X, spread(centre, j), spread(coef, j), j, start, stop, scores)
+        else:  # a loop of its own, from which the compiler drops the subtraction
+            _score_tiles(X, zero_tile(), spread(coef, j), j, start, stop, scores)
     for j in range(tiled, n):
         column.add_scores(X.T[j], centre[j] if len(centre) else 0.0, coef[j], start, stop, scores)
 
@@ -58,23 +68,31 @@ def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scor
 def gradient_stage(term: Any) -> Any:
     column_gradient = column.gradient_of(term)
 
-    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+    @helper
+    def tile_gradient(X: Array, centres: Vector, slopes: Array, j: int, start: int, stop: int) -> Vector:
+        products = zero_tile()
+        for i in range(0, stop - start, LANES):
+            _prefetch(X, start + i, j, start, stop, -LANES)
+            products += term(load_tile(X, (start + i, j)) - centres, load(slopes, i))
+        return row_sums(products)
+
+    def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        X = opened(matrix)
         n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
         for j in range(tiled - LANES, -1, -LANES):  # the columns read last are the likeliest to be in cache
-            centres, products = _centres(centre, j), zero_tile()
-            for i in range(start, stop, LANES):
-                _prefetch(X, i, j, start, stop, -LANES)
-                values = load_tile(X, (i, j))
-                products += term(values - centres if len(centre) else values, load(slopes, i - start))
-            add_to(sums, j, row_sums(products))
+            if len(centre):
+                add_to(sums, j, tile_gradient(X, spread(centre, j), slopes, j, start, stop))
+            else:
+                add_to(sums, j, tile_gradient(X, zero_tile(), slopes, j, start, stop))
         for j in range(tiled, n):
             sums[j] += column_gradient(X.T[j], centre[j] if len(centre) else 0.0, slopes, start, stop)
 
     return add_gradient
 
 
-def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+def pack(matrix: Handle, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
     keep_small()
+    X = opened(matrix)
     (m, n), tiled = X.shape, 0
     if rows[stop - 1] - rows[start] == stop - 1 - start:  # they are in order, so these are consecutive
         tiled = _end_of_tiles(X, start, stop)
@@ -95,15 +113,23 @@ def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: i
 
 
 @linked
-def _add_columns(chunk: int, stage: int, X: Array, centre: Array, values: Array, sums: Array) -> None:
+def _add_columns(chunk: int, stage: int, parts: Array, centre: Array, values: Array, sums: Array) -> None:
     first, last = chunk * COLUMNS_A_CHUNK, (chunk + 1) * COLUMNS_A_CHUNK
-    call_stage(stage, X.T[first:last].T, centre[first:last], values, 0, len(X), sums[first:last])
+    call_stage(stage, start_of(parts[chunk]), centre[first:last], values, 0, parts[chunk, 1], sums[first:last])
 
 
 @Kernel
+def _add_parts(team: int, stage: int, parts: Array, centre: Array, values: Array, sums: Array) -> None:
+    for_each(team, len(parts), _add_columns, (stage, parts, centre, values, sums))
+
+
 def add_by_columns(team: int, stage: int, X: Array, centre: Array, values: Array, sums: Array) -> None:
     """sums += values @ (X − centre), by the `add_gradient` at this address. Each thread reads whole columns."""
-    for_each(team, -(-X.shape[1] // COLUMNS_A_CHUNK), _add_columns, (stage, X, centre, values, sums))
+    (m, n), firsts = X.shape, np.arange(0, X.shape[1], COLUMNS_A_CHUNK)
+    addresses, widths = X.ctypes.data + firsts * X.strides[1], np.minimum(n - firsts, COLUMNS_A_CHUNK)
+    _add_parts(
+        team, stage, np.column_stack([addresses, np.full_like(firsts, m), widths]), centre, values, sums
+    )  # sealed
 
 
 MATRIX_STAGES = functools.partial(matmul.stages, False)

@@ -11,8 +11,10 @@ import numpy as np
 from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, helper, keep_small, linked
+from fastgd._jit.compile import Kernel
+from fastgd._jit.opaque import sealed
 from fastgd._jit.pointers import Pointer, narrowed, read, start_of, write
+from fastgd._jit.procedures import helper, keep_small, linked
 from fastgd._jit.simd.products import add_tile
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.kernels.plan import aligned_zeros
@@ -25,26 +27,26 @@ _SLAB_PRODUCTS = 1 << 33  # products per kernel call; Python handles Ctrl-C betw
 
 
 class Operands(NamedTuple):
-    X: Array
+    X: Array  # sealed
+    n: int
     centre: Array
     rows: Array  # which rows to take
     roots: Array  # for each of them, the square root of its weight
     response: Array  # and its last column
 
-    @property
-    def varying(self) -> tuple[Array, ...]:
-        return (self.X,)
+    @classmethod
+    def of(cls, X: Array, *rest: Array) -> "Operands":
+        return cls(sealed(X), X.shape[1], *rest)
 
     def row_slice(self, start: int, stop: int) -> "Operands":
-        return Operands(self.X, self.centre, self.rows[start:stop], self.roots[start:stop], self.response[start:stop])
+        return Operands(*self[:3], self.rows[start:stop], self.roots[start:stop], self.response[start:stop])
 
 
 @helper
 def pack_rows(pack: int, operands: Operands, start: int, stop: int, panels: Array) -> int:
     """Rows of roots·[X − centre, response, 1], an order that keeps the vectors aligned. Returns the panels used."""
-    X, centre, rows, roots, response = operands
-    n = X.shape[1]
-    call_stage(pack, X, centre, rows, roots, start, stop, panels)
+    X, n, centre, rows, roots, response = operands
+    call_stage(pack, start_of(X), centre, rows, roots, start, stop, panels)
     for at in range(start, stop):
         panels[n // LANES, (at - start) * LANES + n % LANES] = response[at] * roots[at]
         panels[(n + 1) // LANES, (at - start) * LANES + (n + 1) % LANES] = roots[at]
@@ -67,7 +69,6 @@ def _multiplier(is_single: bool) -> Kernel:
     @linked
     def multiply_share(task: int, pack: int, operands: Operands, packed: Array, sums: Array) -> None:
         """Add one chunk of the rows to one stripe of its lower triangle."""
-        keep_small()
         count, stripes, width = len(operands.rows), len(packed) // len(sums), sums.shape[2]
         chunk, stripe, steps = task // stripes, task % stripes, (width, 1, lanes, spacing, lanes)
         last = count * (chunk + 1) // len(sums)
@@ -100,7 +101,7 @@ _MULTIPLY = {is_single: _multiplier(is_single) for is_single in (False, True)}
 
 def gram(operands: Operands, pack: int, team: int, threads: int, is_single: bool) -> Array:
     """`pack` is the address of that stage of X's layout. In float32, sums of `DEPTH` rows are added in float64."""
-    rows, columns = operands.rows, operands.X.shape[1] + 2
+    rows, columns = operands.rows, operands.n + 2
     width = round_up(columns, LANES << is_single)
     # Threads split the rows while the partial sums are small relative to X, and then split each sum into stripes. Only
     # the row split affects the order of addition, and it depends on the shape alone.
@@ -121,5 +122,5 @@ def gram(operands: Operands, pack: int, team: int, threads: int, is_single: bool
 
 def assembly(X: Array) -> str:
     vector, scratch = np.zeros(0), np.zeros((0, 0, 0))
-    operands = Operands(X, vector, np.zeros(0, np.intp), vector, vector)
+    operands = Operands.of(X, vector, np.zeros(0, np.intp), vector, vector)
     return _MULTIPLY[False].assembly(0, 0, operands, scratch, scratch)

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import Kernel, helper, keep_small
+from fastgd._jit.compile import Kernel
+from fastgd._jit.opaque import Handle, opened
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.memory import gather, load, load_one, prefetch, scatter_add
 from fastgd._jit.simd.vectors import LANES, Vector, full, total
 
@@ -39,8 +41,9 @@ def _entry(X: Csr, centre: Array, k: np.intp) -> tuple[int, float]:
     return j, value - centre[j] if len(centre) else value
 
 
-def add_scores(X: Csr, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     keep_small()
+    X = opened(matrix)
     k = np.intp(X.row_starts[start])
     for i in range(start, stop):
         end, score = np.intp(load_one(X.row_starts, i + 1)), 0.0
@@ -60,8 +63,9 @@ def add_scores(X: Csr, centre: Array, coef: Array, start: int, stop: int, scores
 
 
 def gradient_stage(term: Any) -> Any:
-    def add_gradient(X: Csr, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+    def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
+        X = opened(matrix)
         k = np.intp(X.row_starts[start])
         for i in range(start, stop):
             end, slope = np.intp(load_one(X.row_starts, i + 1)), load_one(slopes, i - start)

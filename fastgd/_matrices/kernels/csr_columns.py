@@ -5,7 +5,8 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._jit import threads
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, keep_small, linked
+from fastgd._jit.compile import Kernel
+from fastgd._jit.procedures import linked
 from fastgd._jit.simd.memory import load_one
 from fastgd._matrices.kernels.csr import Csr
 
@@ -14,7 +15,6 @@ _CHUNKS = 32
 
 @linked
 def _count_chunk(chunk: int, X: Csr, places: Array, counts: Array) -> None:
-    keep_small()
     for i in range(len(counts) * chunk // _CHUNKS, len(counts) * (chunk + 1) // _CHUNKS):
         count = 0
         for k in range(np.intp(X.row_starts[i]), np.intp(X.row_starts[i + 1])):
@@ -24,7 +24,6 @@ def _count_chunk(chunk: int, X: Csr, places: Array, counts: Array) -> None:
 
 @linked
 def _copy_chunk(chunk: int, X: Csr, places: Array, starts: Array, values: Array, columns: Array) -> None:
-    keep_small()
     for i in range((len(starts) - 1) * chunk // _CHUNKS, (len(starts) - 1) * (chunk + 1) // _CHUNKS):
         at, end, k = np.uintp(starts[i]), np.uintp(starts[i + 1]), np.intp(X.row_starts[i])
         while at < end:  # each entry is written, and kept by moving on, since a branch would be unpredictable

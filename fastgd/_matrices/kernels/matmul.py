@@ -11,7 +11,7 @@ is still added in float64. Rows of `coef`, `scores` and `sums` are padded to a m
 from typing import Any
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper, keep_small, linked
+from fastgd._jit.opaque import Handle, opened
 from fastgd._jit.pointers import (
     Pointer,
     narrowed,
@@ -24,6 +24,7 @@ from fastgd._jit.pointers import (
     write_tile,
     write_transposed,
 )
+from fastgd._jit.procedures import helper, keep_small, linked
 from fastgd._jit.simd.memory import load, load_padded, load_tile, stack_array, store
 from fastgd._jit.simd.products import add_tile
 from fastgd._jit.simd.vectors import LANES, Vector, full
@@ -58,7 +59,6 @@ def _packer(by_rows: bool, is_transposed: bool, columns: int, is_narrow: bool) -
     @linked
     def pack(X: Array, centre: Array, i: int, j: int, depth: int, ahead: int, panel: Any) -> None:
         """From X[i, j] on. It prefetches |ahead| rows on: the even lines, or if that is negative the odd ones."""
-        keep_small()
         edge, middle = stack_array(LANES, LANES), narrowed(start_of(stack_array(1, _DEPTH)), is_narrow)
         first, offset, count, stride = (i, j, X.shape[0], X.shape[1]) if by_rows else (j, i, X.shape[1], X.shape[0])
         lines, length = (columns, depth) if is_transposed else (depth, columns)
@@ -94,14 +94,12 @@ def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
 
     @linked
     def copy_factors(copies: Any, factors: Pointer, stride: int, outputs: int, depth: int) -> None:
-        keep_small()
         for k in range(outputs):
             for i in range(0, depth, LANES):
                 write(copies, k * _DEPTH + i, read(factors, k * stride + i))
 
     @linked
     def multiply(sums: Pointer, stride: int, factors: Any, panel: Any, outputs: int, depth: int) -> None:
-        keep_small()
         steps = stride, _DEPTH, 1, lanes, columns
         while outputs > 0:
             # Low tiles leave the multipliers waiting, so 8 outputs are 4 + 4, and 7 are 4 + 3.
@@ -119,8 +117,9 @@ def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
                 add_tile(sums, factors, panel, steps, depth, 1, _VECTORS)
             sums, factors, outputs = sums + height * stride, factors + height * _DEPTH, outputs - height
 
-    def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
         keep_small()
+        X = opened(matrix)
         panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
         factors, n = narrowed(start_of(stack_array(OUTPUTS, _DEPTH)), is_single), X.shape[1]
         for k in range(0, len(coef), OUTPUTS):
@@ -132,8 +131,9 @@ def stages(by_rows: bool, is_single: bool, itemsize: int) -> tuple[Any, Any]:
                     pack_rows_across(X, centre, row, first, depth, stop - start, panel)
                     multiply(start_of(scores[k]) + (row - start), scores.shape[1], factors, panel, outputs, depth)
 
-    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+    def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         keep_small()
+        X = opened(matrix)
         panel = narrowed(start_of(stack_array(_DEPTH, _PANEL_WORDS)), is_single)
         factors, n = narrowed(start_of(stack_array(OUTPUTS, _DEPTH)), is_single), X.shape[1]
         for k in range(0, len(slopes), OUTPUTS):

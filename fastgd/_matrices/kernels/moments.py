@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 
 
 @helper

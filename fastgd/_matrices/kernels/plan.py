@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._base.arithmetic import floor_power_of_2, round_up
-from fastgd._base.types import Array, read_only
+from fastgd._base.types import Array
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
-from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS, LossHandle
+from fastgd._jit.structs import Indices, Pointer, record, viewer
+from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS
 from fastgd._matrices.kernels import matmul, streams
 
 # Chunks that are always allowed scratch memory, and the maximum, which is enough to balance 64 cores.
@@ -24,58 +25,56 @@ SLAB_ELEMENTS = 1 << 27  # work between checks for Ctrl-C: well under a second, 
 _ROW_OVERHEAD = 4  # the time for one row's loss, in elements read
 
 
-class PassData(NamedTuple):
-    """Read-only arrays. Empty weights stand for ones, and an empty offset or centre for zeros."""
+@record
+class PassData:
+    """Null weights stand for ones, and a null offset for zeros."""
 
-    X: Any  # whatever the layout's stages take
-    y: Array
-    weights: Array
-    offset: Array  # (outputs, m)
-    centre: Array  # padded; the blocked stages subtract it from each row of X as they read it
-    loss: LossHandle
-
-    @property
-    def varying(self) -> tuple[Any, ...]:
-        return (self.X,)
-
-
-class Columns(NamedTuple):
-    """For outputs that are separate models, in place of the y and the weights of `PassData`."""
-
-    y: Array  # (targets, m)
-    weights: Array  # (folds, m), or one empty row
-    chosen: Array  # (outputs, 2): each one's row of those two. Without any rows, the outputs are one model's classes.
-
-
-_NO_COLUMNS = Columns(read_only(np.empty((0, 0))), read_only(np.empty((0, 0))), np.empty((0, 2), np.intp))
+    X: Indices  # whatever the layout's stages take, sealed. It begins with the address of the first row.
+    m: int
+    y: Pointer
+    weights: Pointer
+    offset: Pointer
+    offset_stride: int  # from one output's to the next
+    centre: Pointer  # the stages subtract it from each row of X as they read it
+    centre_length: int  # with its padding, or 0 for none
+    loss: int  # this and the next are a `LossHandle`
+    state: Pointer
+    # If the outputs are separate models, y and the weights have rows of m, and this has each output's row of the two.
+    models: Indices = None
 
 
 class Footprint(NamedTuple):
     shape: tuple[int, int]
     row_elements: int  # stored, on average
     least_block_rows: int
-    address: int
     row_bytes: int
 
 
-class Plan(NamedTuple):
+@record
+class Plan:
     """A pass takes slabs of rows in turn. Threads divide a slab's chunks, and process each chunk in blocks."""
 
     team: int
     add_scores: int  # the addresses of the blocked stages for this X
     add_gradient: int
-    at_once: bool  # whether those take all the outputs together
-    x_address: int  # and where its rows are, for prefetching
+    stream: int  # and of the one in `streams`, or 0 if that is not to be used
+    at_once: int  # whether the stages take all the outputs together
     row_bytes: int
     slab_rows: int
     chunk_rows: int
-    coef: Array  # (outputs, padded n)
-    scores: Array  # (chunks, outputs, block rows)
-    sums: Array  # (chunks, outputs, padded n + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
-    kept_scores: Array  # (outputs, padded m), if the pass is to stop at the scores; else empty
-    stream: int  # the address of the stage in `streams`, or 0 if that is not to be used
-    runs: Array  # (chunks, STREAMS, rows): its scores
-    columns: Columns = _NO_COLUMNS
+    block_rows: int
+    run_rows: int
+    chunks: int
+    room: int  # for outputs
+    width: int  # n, padded
+    coef: Pointer  # (room, width)
+    scores: Pointer  # (chunks, room, block rows)
+    sums: Pointer  # (chunks, room, width + LANES): a chunk's gradient, and in the last two places θ₀'s and the loss
+    runs: Pointer  # (chunks, STREAMS, run rows): the scores of `streams`
+    kept_scores: Pointer = None  # (outputs, padded m), if the pass is to stop at the scores
+
+
+data_at, plan_at = viewer(PassData), viewer(Plan)
 
 
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
@@ -95,7 +94,7 @@ def make_plan(
     stream: int = 0,
 ) -> Plan:
     """`panel` is the width of the `matmul` stages, if they are those."""
-    (m, n), row_elements, least_block_rows, address, row_bytes = footprint
+    (m, n), row_elements, least_block_rows, row_bytes = footprint
     # A block is read twice, so it must stay in cache.
     block_rows = max(_BLOCK_ELEMENTS // (row_elements + 2), least_block_rows)
     if outputs > 1:
@@ -117,8 +116,8 @@ def make_plan(
         affordable = min(affordable, max(slab_rows // (8 * block_rows), min(slab_rows // (2 * block_rows), 8)))
     chunks = min(MAX_CHUNKS, floor_power_of_2(affordable))
     chunk_rows = round_up(-(-slab_rows // chunks), step)
-    width = round_up(n, step)
+    width, run_rows = round_up(n, step), streams.length_for(n) if stream else 0
     shapes = (outputs, width), (chunks, outputs, block_rows), (chunks, outputs, width + LANES)
-    coef, scores, sums, runs = aligned_zeros(*shapes, (chunks, streams.STREAMS, streams.length_for(n) if stream else 0))
-    blocking, kept_scores = (panel > 0, address, row_bytes, slab_rows, chunk_rows), np.empty((outputs, 0))
-    return Plan(team, stages[0], stages[1], *blocking, coef, scores, sums, kept_scores, stream, runs)
+    scratch = aligned_zeros(*shapes, (chunks, streams.STREAMS, run_rows))
+    blocking = slab_rows, chunk_rows, block_rows, run_rows, chunks, outputs, width
+    return Plan(team, *stages, stream, panel > 0, row_bytes, *blocking, *scratch)

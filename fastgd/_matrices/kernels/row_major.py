@@ -7,7 +7,8 @@ import functools
 from typing import Any
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.opaque import Handle, opened
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.memory import add_to, load, load_padded, load_tile, prefetch, spread, store
 from fastgd._jit.simd.vectors import LANES, column_sums, full, row_sums, total
 from fastgd._matrices.kernels import matmul
@@ -27,7 +28,8 @@ def _centred(values: Any, centre: Array, j: int) -> Any:
     return values - load(centre, j) if len(centre) else values
 
 
-def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
+    X = opened(matrix)
     n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
     ahead = stop * n
     for i in range(start, tiled, LANES):
@@ -47,7 +49,8 @@ def add_scores(X: Array, centre: Array, coef: Array, start: int, stop: int, scor
 
 
 def gradient_stage(term: Any) -> Any:
-    def add_gradient(X: Array, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+    def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
+        X = opened(matrix)
         n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
         ahead = stop * n + (stop - start) * n // 2
         for i in range(start, tiled, LANES):
@@ -66,7 +69,8 @@ def gradient_stage(term: Any) -> Any:
     return add_gradient
 
 
-def pack(X: Array, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+def pack(matrix: Handle, centre: Array, rows: Array, roots: Array, start: int, stop: int, panels: Array) -> None:
+    X = opened(matrix)
     n = X.shape[1]
     for at in range(start, stop):
         i, root, upcoming = rows[at], roots[at], rows[min(at + 8, len(rows) - 1)] * n

@@ -6,8 +6,7 @@
                                                           for A = roots·(X[rows] − centre), from start to stop
 
 `centre`, `coef`, `slopes`, `scores` and `sums` are padded with zeros to a multiple of `LANES`. An empty centre is zero.
-The stages are called by address: Numba optimises a linked callee afresh inside each of its callers, which would double
-the time to compile.
+The stages are called by address, with an `opaque` handle for X, so that they alone are compiled for each type of X.
 """
 
 from collections.abc import Hashable
@@ -19,7 +18,9 @@ from numba import types
 
 from fastgd._base.forks import cached_property
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, helper, kind_of
+from fastgd._jit.compile import Callee, kind_of
+from fastgd._jit.opaque import HandleType
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.vectors import Vector
 
 call_stage = caller(types.none)
@@ -42,28 +43,31 @@ class Stages:
     """The stages of one layout for one type of X, each compiled when its address is first asked for."""
 
     def __init__(self, layout: ModuleType, matrix: Any) -> None:
-        self._layout, self._matrix = layout, matrix
-        signature = types.none(matrix, _centre, _buffer, types.intp, types.intp, _buffer)
-        self.add_scores = CFunction(layout.add_scores, signature)
-        self.add_gradient = CFunction(layout.gradient_stage(_product), signature)
-        self.add_squares = CFunction(layout.gradient_stage(_weighted_square), signature)
+        self._layout, self._matrix = layout, HandleType(matrix)
+        signature = types.none(self._matrix, _centre, _buffer, types.intp, types.intp, _buffer)
+        self.add_scores = Callee(layout.add_scores, signature)
+        self.add_gradient = Callee(layout.gradient_stage(_product), signature)
+        self.add_squares = Callee(layout.gradient_stage(_weighted_square), signature)
 
-    def _for_many(self, is_single: bool) -> tuple[CFunction, ...]:
+    def _for_many(self, is_single: bool) -> tuple[Callee, ...]:
         if not hasattr(self._layout, "MATRIX_STAGES"):
             return ()
-        matrix, stages = types.float64[:, ::1], self._layout.MATRIX_STAGES(is_single, self._matrix.dtype.bitwidth // 8)
+        matrix, stages = (
+            types.float64[:, ::1],
+            self._layout.MATRIX_STAGES(is_single, self._matrix.contents.dtype.bitwidth // 8),
+        )
         signature = types.none(self._matrix, _centre, matrix, types.intp, types.intp, matrix)
-        return tuple(CFunction(stage, signature) for stage in stages)
+        return tuple(Callee(stage, signature) for stage in stages)
 
     @cached_property
-    def for_many(self) -> dict[bool, tuple[CFunction, ...]]:
+    def for_many(self) -> dict[bool, tuple[Callee, ...]]:
         """`add_scores` and `add_gradient` for all the outputs at once, in float32 or not, if the layout has them."""
         return {is_single: self._for_many(is_single) for is_single in (False, True)}
 
     @cached_property
-    def pack(self) -> CFunction:
+    def pack(self) -> Callee:
         arguments = self._matrix, _centre, types.intp[::1], _buffer, types.intp, types.intp, types.float64[:, ::1]
-        return CFunction(self._layout.pack, types.none(*arguments))
+        return Callee(self._layout.pack, types.none(*arguments))
 
 
 _stages: dict[Hashable, Stages] = {}

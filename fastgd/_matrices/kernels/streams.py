@@ -11,8 +11,9 @@ from typing import Any
 from numba import types
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import CFunction, helper, keep_small
+from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import Pointer, read, read_tile, spread_apart, write, write_apart, write_tile
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, column_sums, full, row_sums, total, zero_tile
 from fastgd._jit.structs import numba_type
 
@@ -80,11 +81,11 @@ def _stage(width: str, is_centred: bool) -> Any:
 
 
 @functools.cache
-def _compiled(width: str, is_centred: bool, itemsize: int) -> CFunction:
+def _compiled(width: str, is_centred: bool, itemsize: int) -> Callee:
     X = types.CPointer(types.float64 if itemsize == 8 else types.float32)
     rest = map(numba_type, (int, int, int, Pointer, float, Pointer, Pointer, Pointer))
-    return CFunction(_stage(width, is_centred), types.none(X, X, *rest))
+    return Callee(_stage(width, is_centred), types.none(X, X, *rest))
 
 
-def stage_for(X: Array, is_centred: bool) -> CFunction:
+def stage_for(X: Array, is_centred: bool) -> Callee:
     return _compiled("column" if X.shape[1] == 1 else "wide" if X.shape[1] > LANES else "short", is_centred, X.itemsize)

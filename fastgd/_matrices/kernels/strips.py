@@ -7,8 +7,9 @@ one column after another. So every sum over the rows is a product of whole vecto
 from numba import types
 
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, helper, keep_small
+from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import pick, prefetch_at, read, read_strip, read_tile, row_numbers, write, write_tile
+from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.vectors import LANES, STRIP, first_lanes, full, full_strip, transposed, where
 from fastgd._jit.structs import Indices, Pointer, numba_type, record
 
@@ -87,7 +88,5 @@ def _pack(
 
 
 _ARGUMENTS = list(map(numba_type, (Source, Indices, int, int, Pointer, Pointer, int, Pointer, int)))
-PACK = {
-    kind.bitwidth // 8: CFunction(_pack, types.none(types.CPointer(kind), *_ARGUMENTS)) for kind in types.real_domain
-}
+PACK = {kind.bitwidth // 8: Callee(_pack, types.none(types.CPointer(kind), *_ARGUMENTS)) for kind in types.real_domain}
 call_pack = caller(types.none)

@@ -9,9 +9,9 @@ import dataclasses
 import math
 
 from fastgd._base.types import Array
-from fastgd._jit.compile import FixedKernel, helper
+from fastgd._jit.compile import FixedKernel
 from fastgd._jit.pointers import start_of
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.vectors import STRIP
 from fastgd._jit.structs import Indices, Pointer, record, viewer
 from fastgd._solver.kernels.linear_algebra import (
@@ -206,7 +206,8 @@ def _exchange(qp: QuadraticProgram, j: int, violation: float) -> bool:
         move[k] *= -direction if abs(move[k]) * qp.norms[i] > _NEGLIGIBLE_MOVE * qp.norms[j] else 0.0
         if move[k]:
             nearest = min(nearest, (_end(qp, i, move[k]) - qp.point[i]) / move[k])
-    if not nearest * max(pivot, resolution) ** 2 < abs(violation):
+    root = max(pivot, resolution)
+    if not nearest * (root * root) < abs(violation):
         return False
     length = _advance(qp, move, own)
     _shift(qp, j, direction, length, length == own)

@@ -8,9 +8,9 @@ from numba import intp
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import FixedKernel, helper
+from fastgd._jit.compile import FixedKernel
 from fastgd._jit.pointers import Pointer, at_address, claim, start_of
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.vectors import LANES
 from fastgd._solver.kernels import newton, preparation, proof, state
 from fastgd._solver.kernels.linear_algebra import copy, dot, fill

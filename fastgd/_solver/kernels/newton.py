@@ -6,9 +6,8 @@ It gives up early on what it cannot prove, and leaves that to the general solver
 import math
 
 from fastgd._base.arithmetic import EPSILON
-from fastgd._jit.compile import helper
 from fastgd._jit.pointers import Pointer
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.vectors import STRIP
 from fastgd._solver.kernels import proof, sweeps, tolerances
 from fastgd._solver.kernels.linear_algebra import (

@@ -4,9 +4,8 @@ import math
 
 from numba import intp
 
-from fastgd._jit.compile import helper
 from fastgd._jit.pointers import Pointer, read
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.vectors import LANES, STRIP, full, total, where
 from fastgd._matrices.kernels import moments
 from fastgd._matrices.kernels.strips import FIRST_STRIP, WEIGHTS, call_pack, place_in

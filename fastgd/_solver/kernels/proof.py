@@ -3,9 +3,8 @@
 import math
 
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import helper
 from fastgd._jit.pointers import Pointer, read, write
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.vectors import LANES, STRIP, full, total, where
 from fastgd._losses.kernels.forms import call_gaps
 from fastgd._matrices.kernels.strips import WEIGHTS, Y, place_in

@@ -3,7 +3,8 @@
 from numba import types
 
 from fastgd._jit.calls import caller
-from fastgd._jit.compile import CFunction, keep_small
+from fastgd._jit.compile import Callee
+from fastgd._jit.procedures import keep_small
 from fastgd._jit.structs import numba_type
 from fastgd._solver.kernels import active_set
 from fastgd._solver.kernels.linear_algebra import copy
@@ -25,5 +26,5 @@ def _step(work: Work, residual_norm: float) -> float:
     return decrement
 
 
-STEP = CFunction(_step, types.float64(numba_type(Work), types.float64))
+STEP = Callee(_step, types.float64(numba_type(Work), types.float64))
 call_step = caller(types.float64)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd._base.arithmetic import round_up
 from fastgd._base.types import Array
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 from fastgd._jit.simd.vectors import LANES, STRIP
 from fastgd._jit.structs import Indices, Pointer, Scratch, ScratchIndices, record, viewer
 from fastgd._losses.kernels import pointwise

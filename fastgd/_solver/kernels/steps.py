@@ -4,9 +4,9 @@ import math
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, keep_small
+from fastgd._jit.compile import Kernel
 from fastgd._jit.pointers import Pointer, start_of
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import keep_small, procedure
 from fastgd._jit.structs import Indices
 from fastgd._solver.kernels import active_set
 from fastgd._solver.kernels.active_set import PROGRAM_SIZE, STATE_ROWS

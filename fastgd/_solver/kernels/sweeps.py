@@ -3,9 +3,8 @@
 import math
 
 from fastgd._jit.calls import check_signals, clock, for_each
-from fastgd._jit.compile import helper
 from fastgd._jit.pointers import Pointer, narrowed, read, read_strip, write
-from fastgd._jit.procedures import procedure
+from fastgd._jit.procedures import helper, procedure
 from fastgd._jit.simd.products import double_products, single_products
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, full, least, row_sums, total, where
 from fastgd._losses.kernels.forms import call_pointwise

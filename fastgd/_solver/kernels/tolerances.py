@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fastgd._base.arithmetic import EPSILON
-from fastgd._jit.compile import helper
+from fastgd._jit.procedures import helper
 
 # The error of a sum over the rows, relative to the norms of the two vectors that it multiplies. Rounding grows like ε
 # times the root of the terms added in sequence, so these 450ε cover chains of 200,000.
@@ -36,7 +36,7 @@ def allowed_gap(tol: float, cost: Any, rounding: float) -> Any:
 @helper
 def score_rounding(squares: Any) -> Any:
     """The gap from an error of 4ε in each term of each score. `squares` is Σ w·curvature·term² over them all."""
-    return (4 * EPSILON) ** 2 * squares
+    return 16 * EPSILON * EPSILON * squares
 
 
 @helper
@@ -47,7 +47,7 @@ def residual_norm(cost: float, rounding: float) -> float:
 
 def is_polished(decrement: float, last_decrement: float, cost: float, rounding: float) -> bool:
     """Whether the gradient is within its rounding, or a Newton step has gained under two digits."""
-    return decrement <= RESOLUTION**2 * cost + rounding or decrement > last_decrement / 100
+    return decrement <= RESOLUTION * RESOLUTION * cost + rounding or decrement > last_decrement / 100
 
 
 @helper

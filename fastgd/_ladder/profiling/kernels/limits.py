@@ -2,7 +2,8 @@
 
 from fastgd._base.types import Array
 from fastgd._jit.calls import for_each
-from fastgd._jit.compile import Kernel, helper, linked
+from fastgd._jit.compile import Kernel
+from fastgd._jit.procedures import helper, linked
 from fastgd._jit.simd.memory import load, prefetch, spread
 from fastgd._jit.simd.vectors import LANES, column_sums, full, total
 
