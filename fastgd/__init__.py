@@ -2,26 +2,31 @@
 
 `fit` finds the optimum by the fastest route, `fit_path` does so for many penalties, and `fit_groups` for many groups.
 `gradient_descent` takes the textbook's steps, in any of the `VARIANTS`, and `compare` times those against one another.
-`fastgd.datasets`, `fastgd.plot` and `fastgd.estimators` load on request.
+Each loads on first use, as do `fastgd.datasets`, `fastgd.plot` and `fastgd.estimators`.
 """
 
 import importlib
 import sys
-from types import ModuleType
+from types import ModuleType as _Module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from fastgd import _ladder, _results
-from fastgd._base.errors import ConvergenceWarning
 from fastgd._base.version import __version__ as __version__
-from fastgd._fitting.fit import fit, normal_equation
-from fastgd._fitting.groups import fit_groups
-from fastgd._fitting.path import fit_path
-from fastgd._ladder.descent import cost_and_gradient, gradient_descent
-from fastgd._ladder.profiling.compare import Comparison, compare
-from fastgd._ladder.variants import VARIANTS
-from fastgd._losses import Huber, Loss, NegativeBinomial, Tweedie
-from fastgd._results.groups import GroupResults
-from fastgd._results.path import PenaltyPath
-from fastgd._results.result import DivergenceError, Result
+
+if _TYPE_CHECKING:
+    from fastgd import datasets as datasets
+    from fastgd import estimators as estimators
+    from fastgd import plot as plot
+    from fastgd._base.errors import ConvergenceWarning
+    from fastgd._fitting.fit import fit, normal_equation
+    from fastgd._fitting.groups import fit_groups
+    from fastgd._fitting.path import fit_path
+    from fastgd._ladder.descent import cost_and_gradient, gradient_descent
+    from fastgd._ladder.profiling.compare import Comparison, compare
+    from fastgd._ladder.variants import VARIANTS
+    from fastgd._losses import Huber, Loss, NegativeBinomial, Tweedie
+    from fastgd._results.groups import GroupResults
+    from fastgd._results.path import PenaltyPath
+    from fastgd._results.result import DivergenceError, Result
 
 __all__ = [
     "VARIANTS",
@@ -44,16 +49,53 @@ __all__ = [
     "normal_equation",
 ]
 
-# Pickles name their classes here, so that private modules can move. Those of release 0.2 name the modules on the left.
-_Summary, _Workload = _results.summary.Summary, _ladder.profiling.compare.Workload
-sys.modules["fastgd._summary"], sys.modules["fastgd._result"] = _results.summary, _results.result
-sys.modules["fastgd._profiling"], sys.modules["fastgd._profiling.comparison"] = (
-    _ladder.profiling,
-    _ladder.profiling.compare,
-)
+_SUBMODULES = ("datasets", "estimators", "plot")
+# Pickles name their classes here, so that private modules can move. That is why two private names are among these.
+_HOMES = {
+    "_base.errors": ("ConvergenceWarning",),
+    "_fitting.fit": ("fit", "normal_equation"),
+    "_fitting.groups": ("fit_groups",),
+    "_fitting.path": ("fit_path",),
+    "_ladder.descent": ("cost_and_gradient", "gradient_descent"),
+    "_ladder.profiling.compare": ("Comparison", "compare", "_Workload"),
+    "_ladder.variants": ("VARIANTS",),
+    "_losses": ("Huber", "Loss", "NegativeBinomial", "Tweedie"),
+    "_results.groups": ("GroupResults",),
+    "_results.path": ("PenaltyPath",),
+    "_results.result": ("DivergenceError", "Result"),
+    "_results.summary": ("_Summary",),
+}
+
+if not _TYPE_CHECKING:  # which should still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"fastgd.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                value = getattr(importlib.import_module(f"fastgd.{home}"), name.lstrip("_"))
+                return globals().setdefault(name, value)
+        raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("datasets", "estimators", "plot"):
-        return importlib.import_module(f"fastgd.{name}")
-    raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+class _Moved(_Module):
+    """A module that the pickles of release 0.2 name. Its classes are now in `home`."""
+
+    def __init__(self, name: str, home: str) -> None:
+        super().__init__(f"fastgd.{name}")
+        self.home, sys.modules[self.__name__] = f"fastgd.{home}", self
+
+    def __getattr__(self, name: str) -> object:
+        if name[:1].isupper():
+            return getattr(importlib.import_module(self.home), name)
+        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+
+
+_Moved("_result", "_results.result")
+_Moved("_summary", "_results.summary")
+_Moved("_profiling", "_ladder.profiling")
+_Moved("_profiling.comparison", "_ladder.profiling.compare")

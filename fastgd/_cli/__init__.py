@@ -98,6 +98,9 @@ def _parser() -> _Parser:
     show.add_argument("--asm", action="store_true", help="print the machine code of its innermost loops")
     show.add_argument("--parallel", action="store_true", help="print Numba's report of the loops that it threaded")
 
+    summary, details = "compile everything ahead of its first call", commands.compile_ahead.__doc__
+    subparsers.add_parser("compile", help=summary, description=details).set_defaults(run=commands.compile_ahead)
+
     command("info", commands.info, "show versions, threads, the cache and SIMD widths")
     return parser
 

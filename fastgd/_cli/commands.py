@@ -5,16 +5,19 @@ import importlib.util
 import json
 import math
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 
 import fastgd
 from fastgd._base.text import format_table
 from fastgd._data import Dataset, load
+from fastgd._jit import cache, target
 from fastgd._jit.compile import NOTICE
 from fastgd._ladder.profiling import machine, sweeps
 from fastgd._ladder.profiling import show as kernels
@@ -160,13 +163,28 @@ def info(chosen: Namespace) -> None:
     if chosen.json:
         _print_json(facts | {"simd_bits": dict(machine.hot_loops())})
         return
-    cache = facts["cache"]
+    kept = facts["cache"]
     print(", ".join(f"{name} {version}" for name, version in facts["versions"].items()))
     print(f"{facts['system']}, CPU {facts['cpu']}, {facts['threads']} threads on the {facts['threading_layer']} layer")
-    print("cache:", f"{cache['kernels']} kernels in {cache['folder']}" if cache["folder"] else "no folder is writable")
+    print("cache:", f"{kept['kernels']} kernels in {kept['folder']}" if kept["folder"] else "no folder is writable")
     NOTICE.expect("compiling the hot loops, to read their machine code...")
     for name, bits in machine.hot_loops():
         print(f"{name:<28}{f'{bits}-bit SIMD' if bits else 'scalar'}", flush=True)
+
+
+def compile_ahead(_: Namespace) -> None:
+    """Compile every built-in kernel into the cache, on all cores, so that no later call has to. The cache is in
+    NUMBA_CACHE_DIR if that is set. With NUMBA_CPU_NAME, it serves any processor that has that one's instructions."""
+    from fastgd._cli import ahead
+
+    if not (folder := cache.FOLDERS.writable) or (folder != cache.FOLDERS.candidates[0] and numba.config.CACHE_DIR):
+        place = numba.config.CACHE_DIR or "the usual places"
+        raise ValueError(f"cannot cache in {place}: set NUMBA_CACHE_DIR to a folder that you, and no others, can write")
+    began = time.perf_counter()
+    ahead.compile_all()
+    megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+    count, seconds = len(list(folder.glob("*.nbc"))), time.perf_counter() - began
+    print(f"{count} kernels for {target.NAME}, {megabytes:.0f} MB, are in {folder} after {seconds:.0f} s")
 
 
 def _print_json(report: dict[str, Any]) -> None:

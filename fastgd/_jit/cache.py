@@ -1,11 +1,10 @@
-"""The disk cache: where compiled code is kept, under what name, and for how long. A failure only costs a recompile."""
+"""The disk cache: under what name compiled code is kept, and in what form. A failure only costs a recompile."""
 
 import contextlib
-import functools
 import hashlib
 import inspect
 import pickle
-import tempfile
+import sys
 import types
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,10 +12,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding
+import llvmlite
 import numba
-from numba.core import caching, codegen, config, registry, serialize
-from numba.misc.appdirs import AppDirs
+from numba.core import caching, config, serialize
+
+from fastgd._jit import target
+from fastgd._jit.folders import Folders, protect
 
 # The names of the only folders that may hold compiled code. An edit in any of them makes the whole cache stale.
 COMPILED_FOLDERS = ("_jit", "_losses", "rungs", "kernels")
@@ -38,16 +39,14 @@ def _sources(entry: Any, is_compiled: bool = False) -> Iterator[str]:
 
 # Read at import, so that they describe the code in memory even if the package is upgraded under a running program.
 _SOURCES = list(_sources(resources.files("fastgd")))
-EDITION = _digest((_SOURCES, numba.__version__, llvmlite.__version__))
-# The triple, processor and features that Numba compiles for. Its settings can make them other than the host's.
-TARGET: tuple[str, str, str] = registry.cpu_target.target_context.codegen().magic_tuple()
-_HOST = llvmlite.binding.get_host_cpu_name(), codegen.get_host_cpu_features()
+EDITION = _digest((_SOURCES, numba.__version__, llvmlite.__version__, sys.implementation.cache_tag))
+FOLDERS = Folders(EDITION if _SOURCES else None)  # in a frozen program, nothing would show that the code has changed
 
 
 def keyed(function: Callable[..., Any], *key_parts: Any) -> Callable[..., Any]:
     """A copy whose name covers all that its machine code depends on. Numba names both files and symbols after it."""
     settings = config.BOUNDSCHECK, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.DEBUGINFO_DEFAULT
-    key = _digest((TARGET, _HOST, settings, _identity(function), key_parts))
+    key = _digest((target.TRIPLE, target.NAME, sorted(target.FEATURES), settings, _identity(function), key_parts))
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{EDITION}_{key}"
     return copy
@@ -62,39 +61,19 @@ def _identity(value: Any) -> Any:
     return function.__module__, function.__qualname__, enclosed
 
 
-@functools.cache
-def folder() -> Path | None:
-    """The first of Numba's usual places that is writable, cleared of this installation's stale entries."""
-    if not _SOURCES:  # as in a frozen program, where nothing would show that the code has changed
-        return None
-    installation = _Locator.get_suitable_cache_subpath(__file__)
-    chosen = [Path(config.CACHE_DIR, installation)] if config.CACHE_DIR else []
-    user = Path(AppDirs("numba", appauthor=False).user_cache_dir, installation)
-    for place in [*chosen, Path(__file__).with_name("__pycache__"), user]:
-        with contextlib.suppress(OSError):
-            place.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=place).close()
-            _prune(place)
-            return place
-    return None
-
-
-def _prune(place: Path) -> None:
-    for path in place.glob("*.nb[ci]*"):
-        if EDITION not in path.name:
-            with contextlib.suppress(OSError):  # it may be another user's, or have just gone
-                path.unlink()
-
-
 class _Locator(caching._CacheLocator):
-    """Numba's own locators need the source to be a file, or ignore NUMBA_CACHE_DIR."""
+    """Numba's own locators need the source to be a file, and the folder to be writable and named after it."""
+
+    def __init__(self, function: Any) -> None:
+        self.found = FOLDERS.holding(f"*.{function.__qualname__}-*.nb[ci]")
 
     @classmethod
     def from_function(cls, function: Any, file: str) -> Any:
-        return cls() if folder() else None
+        locator = cls(function)
+        return locator if locator.found or FOLDERS.writable else None
 
     def get_cache_path(self) -> str:
-        return str(folder())
+        return str(self.found or FOLDERS.writable)
 
     def get_source_stamp(self) -> str:
         return EDITION
@@ -123,21 +102,31 @@ class _Cache(caching.FunctionCache):
         return signature
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # a damaged pickle can raise anything
-            self.disable()  # saving reads the index too, so disable it until the index is reset
-            with contextlib.suppress(OSError):
-                self.flush()
-                self.enable()
-            return None
+        with contextlib.suppress(Exception):  # a damaged pickle can raise anything
+            return super().load_overload(signature, context) if self._impl.locator.found else None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):
+            self.flush()  # saving reads the index, and one that is there is damaged or distrusted
             super().save_overload(signature, compiled)
+            protect(Path(self.cache_path).glob(f"{self._impl.filename_base}*.nb[ci]"))
 
 
-def enable(target: Any) -> None:
+def enable(dispatcher: Any) -> None:
     """Let a dispatcher of a `keyed` function use the cache."""
     with contextlib.suppress(RuntimeError):  # there is no folder, so each process compiles
-        target._cache = _Cache(target.__wrapped__)
+        dispatcher._cache = _Cache(dispatcher.__wrapped__)
+
+
+def remembered(name: str, compute: Callable[[], str]) -> str:
+    """Some text that takes a compile to find. The name must be that of a `keyed` function."""
+    file = f"{name}.txt.z"
+    if folder := FOLDERS.holding(file):
+        with contextlib.suppress(OSError, zlib.error):
+            return zlib.decompress((folder / file).read_bytes()).decode()
+    text = compute()
+    if FOLDERS.writable:
+        with contextlib.suppress(OSError):
+            (FOLDERS.writable / file).write_bytes(zlib.compress(text.encode()))
+            protect([FOLDERS.writable / file])
+    return text

@@ -17,8 +17,6 @@ from fastgd._jit import cache
 from fastgd._jit.inference import OPTIONS
 from fastgd._jit.pipeline import pipeline_for
 
-CPU_FEATURES = frozenset(cache.TARGET[2].replace(" ", "").split(","))
-
 # LLVM's own lock is also taken outside a compile, to free what one left behind.
 hold_across_forks(llvmlite.binding.ffi.lib._lock._lock)
 hold_across_forks(global_compiler_lock)
@@ -97,7 +95,7 @@ class Kernel:
         return self._compiled[kind]
 
     def assembly(self, *args: Any) -> str:
-        return assembly(afresh(self.function, self.options, tuple(map(numba.typeof, args))))
+        return _remembered_assembly(self.function, self.options, tuple(map(numba.typeof, args)))
 
 
 class FixedKernel(Kernel):
@@ -164,7 +162,7 @@ class Callee:
         return afresh(self.function, self.options, self.signature)
 
     def assembly(self) -> str:
-        return assembly(afresh(self.function, self.options, self.signature))
+        return _remembered_assembly(self.function, self.options, self.signature)
 
 
 def _address(dispatcher: Any) -> int:
@@ -194,6 +192,11 @@ def afresh(function: Callable[..., Any], options: dict[str, Any], signature: Any
 
 def assembly(dispatcher: Any) -> str:
     return dispatcher.inspect_asm(dispatcher.signatures[0])
+
+
+def _remembered_assembly(function: Callable[..., Any], options: dict[str, Any], signature: Any) -> str:
+    name = cache.keyed(function, str(signature), _canonical(options)).__qualname__
+    return cache.remembered(f"{name}_assembly", lambda: assembly(afresh(function, options, signature)))
 
 
 def _canonical(options: dict[str, Any]) -> list[Any]:

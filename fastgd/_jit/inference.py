@@ -42,6 +42,12 @@ def typing_context() -> Any:
     return context
 
 
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, code: Any) -> Any:
+        """The others are for `with`, `try` and dicts. This one is for `(*items, more)`."""
+        return interpreter.peep_hole_list_to_tuple(code)
+
+
 def _through_temporaries(block: Any) -> Iterator[Any]:
     """After a bare `j = LANES`, Numba would take j's type to be that one number."""
     for each in block.body:
@@ -54,7 +60,7 @@ def _through_temporaries(block: Any) -> Iterator[Any]:
 
 
 def infer(identity: Any, arguments: tuple[Any, ...], result: Any) -> Typed:
-    code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+    code = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
     constant_indices = RewriteConstGetitems()  # by which a tuple's items may differ in type
     for label, block in code.blocks.items():
         block.body = list(_through_temporaries(block))

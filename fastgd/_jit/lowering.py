@@ -39,7 +39,11 @@ class Lower(lowering.Lower):
     def lower_block(self, block: Any) -> None:
         for instruction in block.body:
             self.loc = instruction.loc
-            self.lower_inst(instruction)
+            if isinstance(instruction, ir.Assign):  # most are, and `lower_inst` formats each one for a debugger
+                name = instruction.target.name
+                self.storevar(self.lower_assign(self.typeof(name), instruction), name)
+            else:
+                self.lower_inst(instruction)
 
     def lower_binop(self, result: Any, expression: Any, operation: Any) -> Any:
         """Numba would first try three more typings, in case an operand is a constant."""

@@ -12,7 +12,7 @@ from numba.extending import intrinsic, models, register_model
 
 from fastgd._base.types import Array
 from fastgd._jit.simd.memory import array_ir
-from fastgd._jit.structs import holding
+from fastgd._jit.structs import address_of, holding
 
 Handle = Any  # for annotations: in compiled code, a pointer to what `sealed` made
 
@@ -31,7 +31,7 @@ class _HandleModel(models.PrimitiveModel):
 
 def _integers(value: Any) -> list[int]:
     if isinstance(value, np.ndarray):
-        return [value.ctypes.data, *value.shape]
+        return [address_of(value), *value.shape]
     return [each for item in value for each in _integers(item)] if isinstance(value, tuple) else [value]
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import mviewbuf, types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
@@ -50,6 +50,11 @@ def record(layout: type[Record]) -> type[Record]:
     return made
 
 
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, in a third of the time."""
+    return mviewbuf.memoryview_get_buffer(array, True)
+
+
 class _Words(bytes):
     """Keeps alive the arrays whose addresses it holds."""
 
@@ -66,7 +71,7 @@ def words(value: Any) -> Array:
     """A record as compiled code sees it."""
     fields = list(value.__dict__.values())
     for place in value._pointers:
-        fields[place] = 0 if fields[place] is None else fields[place].ctypes.data
+        fields[place] = 0 if fields[place] is None else address_of(fields[place])
     return holding(value, value._format.pack(*fields))
 
 

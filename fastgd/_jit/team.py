@@ -8,11 +8,12 @@ overdrawn it runs the tasks on the calling thread for a while. The tasks, and so
 import functools
 
 import numba
-from numba import prange
 
-from fastgd._jit.calls import TEAM_SIGNATURE, clock, run_task
+from fastgd._jit.calls import TEAM_SIGNATURE, clock, on_each_thread, pool_size, run_task
 from fastgd._jit.compile import Callee
-from fastgd._jit.procedures import helper
+from fastgd._jit.pointers import Pointer, start_of
+from fastgd._jit.procedures import helper, procedure
+from fastgd._jit.simd.memory import stack_array
 from fastgd._jit.structs import record, viewer, words
 
 _FIRST_CREDIT = 2e-3  # seconds, which cover waking the threads: at first, and after each pause
@@ -44,25 +45,34 @@ def _settle(account: _Account, saved: float, now: float) -> None:
         account.credit, account.multiple = _FIRST_CREDIT, min(4 * account.multiple, _LONGEST_PAUSE)
 
 
-def _spread(team: int, task: int, job: int, count: int) -> int:
-    account, began, failures, first, middle = _account_at(team), clock(), 0, 0.0, 0.0
-    if count < 2 or 0.0 < account.resumes - began <= _MOST_SECONDS:  # the clock can be set back
-        for index in range(count):
-            failures += run_task(task, job, index)
-        return failures
-    for index in prange(count):
+_FAILED, _FIRST, _MIDDLE = range(3)  # what the threads report: whether any task raised, and two tasks' seconds
+
+
+@procedure
+def _run_share(thread: int, threads: int, task: int, job: int, count: int, report: Pointer) -> None:
+    for index in range(count * thread // threads, count * (thread + 1) // threads):
         start = clock()
-        failures += run_task(task, job, index)
-        seconds = clock() - start
-        first += seconds * (index == 0)
-        middle += seconds * (index == count // 2)
-    # The tasks are alike. Two threads time one each, in case either lost its core meanwhile.
-    ended = clock()
-    _settle(account, first + (count - 1) * min(first, middle) - (ended - began), ended)
-    return failures
+        if run_task(task, job, index):
+            report[_FAILED] = 1.0
+        if index == 0 or index == count // 2:
+            report[_MIDDLE if index else _FIRST] = clock() - start
 
 
-_SPREAD = Callee(_spread, TEAM_SIGNATURE, parallel=True, _nrt=True)
+def _spread(team: int, task: int, job: int, count: int) -> bool:
+    account, began, report = _account_at(team), clock(), start_of(stack_array(1, 3))
+    report[_FAILED] = 0.0
+    if count < 2 or 0.0 < account.resumes - began <= _MOST_SECONDS:  # the clock can be set back
+        _run_share(0, 1, task, job, count, report)
+    else:
+        threads = pool_size()
+        on_each_thread(_run_share, (threads, task, job, count, report), threads)
+        # The tasks are alike. Two threads time one each, in case either lost its core meanwhile.
+        ended, first = clock(), report[_FIRST]
+        _settle(account, first + (count - 1) * min(first, report[_MIDDLE]) - (ended - began), ended)
+    return report[_FAILED] != 0.0
+
+
+_SPREAD = Callee(_spread, TEAM_SIGNATURE)
 ACCOUNT = words(_Account(0, _FIRST_CREDIT, _SHORTEST_PAUSE, 0.0)).copy()
 
 

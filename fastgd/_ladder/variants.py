@@ -26,7 +26,13 @@ from fastgd._matrices.kernels.plan import make_plan
 
 VARIANTS = ("naive", "refactored", "vectorized", "interchanged", "blocked", "gram")
 
-_TWINS = {rung: Twins(rung.descend) for rung in (naive, refactored, interchanged)}
+BY_SAMPLE = VARIANTS[:4]  # these are compiled for each loss, dtype and order
+
+_TWINS = {
+    "naive": Twins(naive.descend),
+    "refactored": Twins(refactored.descend),
+    "interchanged": Twins(interchanged.descend),
+}
 
 
 @dataclass
@@ -83,6 +89,14 @@ def prepare(variant: str, data: Dataset) -> Engine:
     return _PREPARE[variant](data)
 
 
+def compile_rung(variant: str, rows: Rows) -> None:
+    """One of `BY_SAMPLE`, for such rows on any number of threads."""
+    arguments = prepare(variant, rows).arguments(rows.zero_theta(), rows.zero_theta(), step.EMPTY_RUN)
+    twins = _TWINS.get(variant)
+    for kernel in (twins.serial, twins.parallel) if twins else (vectorized.descend,):
+        kernel.compiled(*arguments)
+
+
 def _descend_from_python(data: Dataset, theta: Array, gradient: Array, run: Run) -> None:
     while step.running(run):
         losses, gradient[:] = data.reduce(passes.evaluate, theta.copy())
@@ -99,13 +113,13 @@ def _samples(rows: Rows) -> tuple[Samples, LossHandle]:
     return kind(read_only(X), y, weights, offset, family.is_quadratic, *loss), loss
 
 
-def _with_prange(rung: Any, rows: Rows, reads: int, *rest: Array) -> Engine:
+def _with_prange(rung: str, rows: Rows, reads: int, *rest: Array) -> Engine:
     (samples, loss), twins, workers = _samples(rows), _TWINS[rung], passes.thread_count(rows)
     kernel = twins.on_threads if workers > 1 else twins.serial
     return Engine(kernel, samples, reads, rest, partial(threads.running_on, workers), loss=loss)
 
 
-def _triple_loop(rung: Any, rows: Rows) -> Engine:
+def _triple_loop(rung: str, rows: Rows) -> Engine:
     return _with_prange(rung, rows, rows.shape[1] + 2)
 
 
@@ -120,7 +134,7 @@ def _interchanged(rows: Rows) -> Engine:
     plan, m = make_plan(rows.matrix.footprint, 1, threads.NO_TEAM), rows.shape[0]
     steps = np.minimum(np.arange(plan.chunks + 1) * plan.chunk_rows, plan.slab_rows)
     edges = np.minimum(np.arange(0, m, plan.slab_rows)[:, None] + steps, m)
-    return _with_prange(interchanged, rows, 1, edges, plan.sums[:, 0])
+    return _with_prange("interchanged", rows, 1, edges, plan.sums[:, 0])
 
 
 def _blocked(rows: Rows) -> Engine:
@@ -139,8 +153,8 @@ def _gram(rows: Rows) -> Engine:
 
 
 _PREPARE: dict[str, Callable[[Rows], Engine]] = {
-    "naive": partial(_triple_loop, naive),
-    "refactored": partial(_triple_loop, refactored),
+    "naive": partial(_triple_loop, "naive"),
+    "refactored": partial(_triple_loop, "refactored"),
     "vectorized": _vectorized,
     "interchanged": _interchanged,
     "blocked": _blocked,

@@ -98,8 +98,7 @@ class Logistic(Family):
         return self.forms.block if weighted else _UNWEIGHTED_BLOCK
 
     def hypothesis(self, z: Array) -> Array:
-        tail = np.exp(-abs(z))
-        return np.where(z >= 0, 1.0, tail) / (1 + tail)
+        return 1.0 / (1.0 + np.exp(-z))  # where exp overflows, this is rightly 0
 
     def link(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, _LEAST_SHARE) / np.maximum(1 - mean, _LEAST_SHARE))

@@ -54,6 +54,10 @@ class Matrix(abc.ABC):
         return 0
 
     @abc.abstractmethod
+    def product(self, coef: Array, rows: slice) -> Array:
+        """coef @ X[rows]ᵀ in float64, without compiled code. It reads `coef`, (outputs, n), in place."""
+
+    @abc.abstractmethod
     def take(self, rows: Array) -> "Matrix": ...
 
     def row_slice(self, start: int, stop: int) -> "Matrix":

@@ -57,6 +57,16 @@ class Coded(Matrix):
         m, n = self.shape  # plus one column, for the code that means no level
         return Footprint((m, n + 1), self.elements // m, _BLOCK_ROWS, 0)
 
+    def product(self, coef: Array, rows: slice) -> Array:
+        z = coef[:, self.places] @ self.numbers[:, rows]
+        for codes in self.codes[:, rows]:
+            columns, without_level = codes.astype(np.intp), np.flatnonzero(codes == self.shape[1])
+            for scores, each in zip(z, coef, strict=True):
+                effects = each.take(columns, mode="clip")
+                effects[without_level] = 0.0
+                scores += effects
+        return z
+
     def take(self, rows: Array) -> Coded:
         return Coded(self.numbers.take(rows, 1), self.codes.take(rows, 1), self.factor_of)
 

@@ -82,6 +82,9 @@ class Dense(Matrix):
         X = self.operand
         return streams.stage_for(X, is_centred).address if streams.suits(X) else 0
 
+    def product(self, coef: Array, rows: slice) -> Array:
+        return coef @ np.require(self.operand[rows], np.float64, "A").T
+
     def take(self, rows: Array) -> Dense:
         return Dense(self.dense_rows(rows))
 

@@ -60,6 +60,14 @@ class Sparse(Matrix):
         block_rows = min(128, LARGEST_BLOCK_ELEMENTS // row_elements)
         return Footprint(self.shape, row_elements, block_rows, values.itemsize * row_elements)
 
+    def product(self, coef: Array, rows: slice) -> Array:
+        """For all the outputs at once, SciPy would copy the coefficients."""
+        starts = self.csr.indptr[rows.start : rows.stop + 1]
+        block, stored = scipy.sparse.csr_array((len(starts) - 1, self.shape[1])), slice(starts[0], starts[-1])
+        block.data = self.csr.data[stored].astype(np.float64, copy=False)  # the constructor would copy these views
+        block.indices, block.indptr = self.csr.indices[stored], starts - starts[0]
+        return np.array([block @ each for each in coef])
+
     def take(self, rows: Array) -> Sparse:
         return Sparse(self.csr[rows])
 

@@ -1,19 +1,25 @@
-"""A fitted model's predictions."""
+"""A fitted model's predictions. They use no compiled code, so a process that only serves never waits for any."""
 
 import functools
+import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from fastgd._base.arithmetic import even_slices, slices
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, grouping, kinds, options
 from fastgd._data import Rows, paired, passes
 from fastgd._data.in_memory import as_matrix
+from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss, Family, family_of
 
-_FEW_PRODUCTS = 4096  # multiplications up to which NumPy is used instead of a compiled pass
+_BLOCK_VALUES = 1 << 17  # of X and of the scores, which then stay in cache. Blocks do not depend on the threads.
+_FEW_VALUES = 4096
+_THREADED_BLOCKS = 6  # with fewer, starting threads costs more than they save
 
 
 @dataclass
@@ -26,14 +32,15 @@ class Predictor:
     categories: Categories = field(default_factory=dict)
 
     def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
-        coding = Coding(self.categories, options.choice("unseen", unseen, ("raise", "zero")) == "raise", self.names)
+        refuses_unseen = options.choice("unseen", unseen, ("raise", "zero")) == "raise"
         self._check_classes(offset)
         if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
         if offset is not None and not kinds.is_dask_frame(X):
             X, offset = paired(X=X, offset=offset)
-        if (z := self._few_scores(X)) is not None:
-            return _predictions(family_of(self.loss), z, offset)
+        if (predictions := self._predict_few(X, offset)) is not None:
+            return predictions
+        coding = Coding(self.categories, refuses_unseen, self.names)
         if kinds.is_dask_frame(X):
             return self._predict_partitions(coding, X, offset)
         if not kinds.is_dask(X):
@@ -57,12 +64,13 @@ class Predictor:
         predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
         return partitioned.map_rows(predict, np.empty((0, *self.coef.shape[:-1])), X, offset, 0)
 
+    @np.errstate(over="ignore")
     def _predict_rows(self, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
         rows = Rows(*as_matrix(X, None, coding, first_row), family_of(self.loss), self.n_threads, first_row=first_row)
-        coef = np.atleast_2d(self.coef)[:, self._column_order(rows)]
-        z = passes.scores(rows, np.column_stack([np.atleast_1d(self.intercept), coef]))[0]
-        return _predictions(rows.family, z, offset, first_row)
+        z = _scores(rows, np.atleast_2d(np.asarray(self.coef, float))[:, self._column_order(rows)], self.intercept)
+        return _predictions(rows.family, rows.check_finite(z), offset, first_row)
 
+    @np.errstate(over="ignore")
     def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
         """Predict each row with its group's θ. `theta` has one entry for each label in `fitted`."""
         self._check_classes(offset)
@@ -82,15 +90,20 @@ class Predictor:
             z[:, part] = np.einsum("ij,ikj->ki", block, theta[owners[part]])
         return _predictions(rows.family, z, offset)
 
-    def _few_scores(self, X: Any) -> Array | None:
-        """Scores for a small NumPy array, where setting up a pass would dominate. None means use a pass."""
-        coef = self.coef
-        if type(X) is not np.ndarray or X.dtype.char not in "df" or X.shape[1:] != coef.shape[-1:]:
+    @np.errstate(all="ignore")
+    def _predict_few(self, X: Any, offset: Any) -> Array | None:
+        """For a small array or one sparse row, where checks would take most of the time. None if it needs them."""
+        coef = self.coef if self.coef.ndim == 2 else self.coef[None]
+        if type(X) is np.ndarray:
+            if X.dtype.char not in "df" or X.shape[1:] != coef.shape[1:] or not 0 < X.size <= _FEW_VALUES:
+                return None
+            z = np.asarray(X, float) @ coef.T
+        elif (entries := _entries_of_row(X, coef.shape[1])) is not None:
+            z = (coef[:, entries[0]] @ entries[1])[None]
+        else:
             return None
-        if not 0 < len(X) * coef.size <= _FEW_PRODUCTS:
-            return None
-        z = (np.einsum("ij,kj->ik", X, coef.reshape(-1, X.shape[1])) + self.intercept).T
-        return z if np.isfinite(z).all() else None
+        z += self.intercept
+        return _predictions(family_of(self.loss), z.T, offset) if math.isfinite(np.add.reduce(z, None)) else None
 
     def _column_order(self, rows: Rows) -> list[int] | slice:
         """Which coefficient belongs to each column of X. Permuting the coefficients avoids a copy of X."""
@@ -113,7 +126,38 @@ class Predictor:
             raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
 
 
-@np.errstate(over="ignore")
+def _entries_of_row(X: Any, n: int) -> tuple[Array, Array] | None:
+    """The columns and the values, if X is one well-formed CSR row of floats."""
+    if not (kinds.is_sparse(X) and X.format == "csr" and X.shape == (1, n)):
+        return None
+    columns, values = X.indices, X.data
+    if values.dtype.char not in "df" or columns.dtype.kind != "i" or X.indptr.tolist() != [0, len(values)]:
+        return None
+    is_sound = columns.shape == values.shape and np.maximum.reduce(columns.astype(np.uintp), initial=0) < n
+    return (columns, values) if is_sound else None
+
+
+def _scores(rows: Rows, coef: Array, intercept: Any) -> Array:
+    m, z = rows.shape[0], np.empty((len(coef), rows.shape[0]))
+    blocks = list(slices(m, max(_BLOCK_VALUES * m // (rows.elements + z.size), 4 * len(coef), 16)))
+
+    @np.errstate(all="ignore")  # which the pool's threads do not inherit
+    def score(some: list[slice]) -> None:
+        for block in some:
+            np.add(rows.matrix.product(coef, block), np.reshape(intercept, (-1, 1)), out=z[:, block])
+
+    if len(blocks) < _THREADED_BLOCKS:
+        score(blocks)
+        return z
+    count = passes.thread_count(rows)
+    own, *others = (blocks[share] for share in even_slices(len(blocks), -(-len(blocks) // count)))
+    with blas_threads(1), ThreadPoolExecutor(count) as pool:
+        pending = pool.map(score, others)
+        score(own)
+        list(pending)
+    return z
+
+
 def _predictions(family: Family, z: Array, offset: Any, first_row: int = 0) -> Array:
     if offset is not None:
         z += arrays.as_offset(offset, z.shape[1], len(z), family.is_coupled, first_row)

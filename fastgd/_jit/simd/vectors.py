@@ -16,9 +16,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from fastgd._jit.compile import CPU_FEATURES
+from fastgd._jit import target
 
-LANES = 8 if "+avx512f" in CPU_FEATURES else 4  # float64 values in a vector
+LANES = 8 if "avx512f" in target.FEATURES else 4  # float64 values in a vector
 
 VECTOR_IR = ir.VectorType(ir.DoubleType(), LANES)
 _TILE_IR = ir.ArrayType(VECTOR_IR, LANES)

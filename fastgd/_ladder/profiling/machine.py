@@ -20,8 +20,8 @@ from fastgd._matrices.kernels import crossproduct
 def describe() -> dict[str, Any]:
     numba.get_num_threads()  # Numba chooses its threading layer when it starts its pool
     versions = {"fastgd": __version__, "python": platform.python_version()}
-    folder = cache.folder()
-    cached = len(list(folder.glob(f"*{cache.EDITION}*.nbc"))) if folder else 0
+    folder = cache.FOLDERS.holding("*.nbc") or cache.FOLDERS.writable
+    cached = len(list(folder.glob("*.nbc"))) if folder else 0
     return {
         "versions": versions | {name: metadata.version(name) for name in ("numba", "llvmlite", "numpy", "scipy")},
         "system": f"{platform.system()} {platform.machine()}",
@@ -33,7 +33,7 @@ def describe() -> dict[str, Any]:
 
 
 def hot_loops() -> Iterator[tuple[str, int]]:
-    """Each hot loop's name and SIMD width, read from freshly compiled code."""
+    """Each hot loop's name and SIMD width, read from its machine code."""
     for order in "CF":
         for dtype in ("float64", "float32"):
             stages = Dense(np.zeros((2, 2), dtype, order)).stages  # type: ignore[call-overload]

@@ -14,11 +14,9 @@ from numba.extending import is_jitted
 from fastgd._data import Rows, load
 from fastgd._jit.compile import afresh, assembly
 from fastgd._ladder import variants
-from fastgd._ladder.driver import Descent
-from fastgd._ladder.learning_rate import Scaling
 from fastgd._ladder.profiling import machine_code
 from fastgd._ladder.profiling.contenders import Function
-from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, vectorized
+from fastgd._ladder.rungs import blocked, gram, interchanged, naive, refactored, step, vectorized
 from fastgd._matrices.kernels import blocked_pass
 from fastgd.datasets import make_problem
 
@@ -47,8 +45,7 @@ def of_variant(name: str) -> Subject:
 
     def compiled() -> Any:
         engine, theta = variants.prepare(name, rows), rows.zero_theta()
-        run = Descent(rows, engine, theta, Scaling.identity(rows.shape[1])).run
-        return _compiled(rung.descend, tuple(map(numba.typeof, engine.arguments(theta, theta, run))))
+        return _compiled(rung.descend, tuple(map(numba.typeof, engine.arguments(theta, theta, step.EMPTY_RUN))))
 
     def source() -> str:
         shared = [blocked_pass.evaluate.function, blocked_pass.sum_chunk] * (rung is blocked)

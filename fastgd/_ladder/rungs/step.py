@@ -73,7 +73,7 @@ class Run(NamedTuple):
     history: Array  # for this call only: each row is a cost, then the flat θ if the path is kept
 
 
-_RUN_TYPE = numba.typeof(Run(np.zeros(0, STATE), np.zeros((0, 0, 0)), np.zeros((0, 0))))
+EMPTY_RUN = Run(np.zeros(0, STATE), np.zeros((0, 0, 0)), np.zeros((0, 0)))
 
 
 @helper
@@ -165,7 +165,7 @@ def _step(run: Run, losses: float, move: bool) -> bool:
     return running(run)
 
 
-STEP = Callee(_step, types.boolean(_RUN_TYPE, types.float64, types.boolean))
+STEP = Callee(_step, types.boolean(numba.typeof(EMPTY_RUN), types.float64, types.boolean))
 _call_step = caller(types.boolean)
 
 

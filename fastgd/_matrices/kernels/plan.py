@@ -10,7 +10,7 @@ from fastgd._base.arithmetic import floor_power_of_2, round_up
 from fastgd._base.types import Array
 from fastgd._jit.simd.memory import CACHE_LINE, TILE
 from fastgd._jit.simd.vectors import LANES
-from fastgd._jit.structs import Indices, Pointer, record, viewer
+from fastgd._jit.structs import Indices, Pointer, address_of, record, viewer
 from fastgd._losses.kernels.forms import MAX_BLOCK_ROWS
 from fastgd._matrices.kernels import matmul, streams
 
@@ -81,7 +81,7 @@ def aligned_zeros(*shapes: tuple[int, ...]) -> list[Array]:
     """Scratch arrays that each start on a cache line, so that no vector straddles two."""
     sizes = [round_up(8 * math.prod(shape), CACHE_LINE) for shape in shapes]
     memory = np.zeros(sum(sizes) + CACHE_LINE, np.uint8)
-    starts = itertools.accumulate(sizes, initial=-memory.ctypes.data % CACHE_LINE)
+    starts = itertools.accumulate(sizes, initial=-address_of(memory) % CACHE_LINE)
     return [np.ndarray(shape, np.float64, memory.data, start) for shape, start in zip(shapes, starts, strict=False)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fastgd._base.arithmetic import round_up, slices
 from fastgd._base.types import Array
 from fastgd._jit import threads
-from fastgd._jit.structs import words
+from fastgd._jit.structs import address_of, words
 from fastgd._matrices.kernels.strips import PACK
 from fastgd._solver.kernels import jobs as kernel
 from fastgd._solver.kernels import proximal, state
@@ -127,7 +127,7 @@ class Call:
         """Returns the records."""
         workers = threads.count_for(self.values, self.n_threads)
         slots, records = min(workers, self.most_slots), np.zeros(self.records)
-        memory, addresses = np.empty(slots * self.layout.size + _SPARE), (X.ctypes.data, y.ctypes.data)
+        memory, addresses = np.empty(slots * self.layout.size + _SPARE), (address_of(X), address_of(y))
         arrays = self.words, self.layout.template, self.jobs, penalties, starts.flatten(), records, memory
         with threads.running_on(workers):
             kernel.solve(threads.team_of(workers), slots, *addresses, *arrays)
