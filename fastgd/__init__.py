@@ -9,13 +9,11 @@ import importlib
 import sys
 from types import ModuleType as _Module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from fastgd._base.version import __version__ as __version__
 
 if _TYPE_CHECKING:
-    from fastgd import datasets as datasets
-    from fastgd import estimators as estimators
-    from fastgd import plot as plot
     from fastgd._base.errors import ConvergenceWarning
     from fastgd._fitting.fit import fit, normal_equation
     from fastgd._fitting.groups import fit_groups
@@ -66,16 +64,15 @@ _HOMES = {
     "_results.summary": ("_Summary",),
 }
 
-if not _TYPE_CHECKING:  # which should still catch a misspelt name
 
-    def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
-            return importlib.import_module(f"fastgd.{name}")
-        for home, names in _HOMES.items():
-            if name in names:
-                value = getattr(importlib.import_module(f"fastgd.{home}"), name.lstrip("_"))
-                return globals().setdefault(name, value)
-        raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
+def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"fastgd.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            value = getattr(importlib.import_module(f"fastgd.{home}"), name.lstrip("_"))
+            return globals().setdefault(name, value)
+    raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
