@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 Names = tuple[Hashable, ...] | None
 Categories = Mapping[Hashable, tuple[Hashable, ...]]
+Absorbed = tuple[tuple[Hashable, ...], ...]  # the columns of each absorbed factor
+Effects = dict[Hashable, dict[Hashable, float]]  # by its name, and then by level
 
 
 class Coding(NamedTuple):
@@ -14,6 +16,10 @@ class Coding(NamedTuple):
     categories: Categories
     refuses_unseen: bool = False  # otherwise a row with another label has no level
     names: Names = None  # the columns that a frame must have, in any order
+
+
+def absorbed_name(columns: tuple[Hashable, ...]) -> Hashable:
+    return columns[0] if len(columns) == 1 else "^".join(map(str, columns))
 
 
 def spans(names: Names, categories: Categories) -> dict[Hashable, range]:

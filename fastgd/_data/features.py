@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd._base.columns import Categories, Coding, Names, spans
 from fastgd._base.types import Array
-from fastgd._checks import arrays, frames, kinds, numeric
+from fastgd._checks import arrays, frames, grouping, kinds, numeric
 from fastgd._checks.labels import as_key, as_series, is_missing, unambiguous
 from fastgd._matrices.base import NUMERIC, Matrix
 from fastgd._matrices.categorical import Coded, code_type
@@ -51,6 +51,9 @@ def read_levels(name: Hashable, column: Any, first_row: int = 0) -> Labelled:
 
     refuse(column.is_null().to_numpy())
     native = column.to_native()
+    if column.dtype.is_integer():
+        labels, codes = grouping.factorise("X", native, len(column))
+        return Labelled(labels.tolist(), codes, False)
     if not frames.is_categorical(column):
         index: dict[Hashable, int] = {}
         codes = np.array([index.setdefault(label, len(index)) for label in unambiguous(column.to_list())], np.intp)
@@ -110,7 +113,7 @@ def from_frame(
     for name, each in labelled.items():
         positions, first = each.positions(categories[name]), where[name].start
         if coding.refuses_unseen:
-            _refuse_unseen(name, each, positions < 0, first_row)
+            refuse_unseen(name, each, positions < 0, first_row)
         if np.array_equal(positions, np.arange(len(positions))):  # the usual case, and much faster than a look-up
             np.add(each.codes, codes.dtype.type(first), out=codes[factor_of[first]], casting="unsafe")
         else:
@@ -153,7 +156,7 @@ def _has_levels(name: Hashable, column: nw.Series[Any], coding: Coding | None) -
     return name in coding.categories
 
 
-def _refuse_unseen(name: Hashable, column: Labelled, is_unseen: Array, first_row: int) -> None:
+def refuse_unseen(name: Hashable, column: Labelled, is_unseen: Array, first_row: int) -> None:
     if is_unseen.any() and (rows := is_unseen[column.codes]).any():
         row = int(rows.argmax())
         raise ValueError(

@@ -44,6 +44,7 @@ def fit(
     covariance: Literal["model", "robust"] | None = None,
     clusters: Any = None,
     weight_type: Literal["frequency", "precision"] | None = None,
+    absorb: Any = None,
 ) -> Result:
     """Minimise J(θ) = (Σ w·loss + l2/2·Σθⱼ² + l1·Σ|θⱼ|) / Σw, by the fastest route. Features need no scaling.
 
@@ -65,14 +66,18 @@ def fit(
         standardize: whether to penalise the coefficients that the features would have at a variance of 1.
         bounds: (lower, upper) for the coefficients, in the units of X. None is no bound.
         covariance: asks for standard errors: the "model"'s own, or "robust" ones (HC1). Not with a penalty or bounds.
-        clusters: a label for each row. Robust errors then allow the rows of a cluster to be correlated.
+        clusters: a label for each row, or two columns of them. Robust errors then let a cluster's rows be correlated.
         weight_type: what a weight means for the errors: the "frequency" of its row, or that row's "precision".
+        absorb: columns of a frame whose levels each get a fixed effect, as in ["worker", ("firm", "year")]. A tuple
+            stands for its columns' combinations. θ then covers only the other columns, and has no θ₀.
 
     A penalty weight or a bound is a number, one for each column, or a dict by column name.
     """
     l2, l1 = options.real("l2", l2), options.real("l1", l1)
     is_plain = sample_weight is offset is init is callback is n_threads is penalty_weights is None
-    is_plain &= covariance is clusters is weight_type is None and standardize is False and bounds is _NO_BOUNDS
+    is_plain &= (
+        covariance is clusters is weight_type is absorb is None and standardize is False and bounds is _NO_BOUNDS
+    )
     is_plain &= progress is False or (type(progress) is str and progress == "auto")
     kind = is_plain and repeats.kind_of(X, y, loss, l1, fit_intercept, tol, max_iter)
     if kind and (result := repeats.repeat(kind, X, y, l1, l2)):
@@ -82,18 +87,26 @@ def fit(
     if clusters is not None:
         rows = paired(X=X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters)
         X, y, sample_weight, offset, clusters = *rows[:-1], computed(rows[-1])
-    data = load(X, y, loss, sample_weight, offset, n_threads, many=True)
+    given, absorption = (X, y, loss, sample_weight, offset, n_threads), None
+    if absorb is not None:
+        from fastgd._fitting.absorbed import Absorption  # deferred: imports Narwhals
+
+        absorption = Absorption.of(absorb, isinstance(weight_type, str) and weight_type == "frequency", *given)
+        fit_intercept = options.flag("fit_intercept", fit_intercept) and False  # the effects hold the constant
+    data = absorption.data if absorption else load(*given, many=True)
     spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     start = None if init is None else data.private_theta("init", init, spec.fit_intercept)
 
     with rules.monitor:
-        if data.n_targets > 1:
+        if absorption:
+            outcome = absorption.solve(spec, rules, l1, l2, start, request)
+        elif data.n_targets > 1:
             outcome = many_targets.solve(data, spec, rules, l1, l2, start, request)
         else:
             outcome = solve(Problem(data, spec), rules, l1, l2, start)
             if request:
-                outcome = outcome.with_covariance(data, spec, request, rules.tol)
+                outcome = outcome.with_covariance(data, spec, request, rules)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     result = outcome.result(data, spec.fit_intercept, l1, l2, rules.monitor.seconds)

@@ -72,7 +72,8 @@ def solve(
     estimates, before = [], data.counter.passes
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
-        estimates.append(estimate(one_target(data, k, is_copied=True), spec, request, theta, status, rules.tol))
+        one = one_target(data, k, is_copied=True)
+        estimates.append(estimate(one, spec, request, theta, status, rules.tol, rules.monitor.stage))
     matrices, freedom, kinds, caveats = zip(*estimates, strict=True)
     caveat = next((f"for {name_target(data, k)}, {text}" for k, text in enumerate(caveats) if text), None)
     covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0], caveat)

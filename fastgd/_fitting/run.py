@@ -1,6 +1,7 @@
 """Runs the routes on a problem, for one penalty or for one after another, and reports what they found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -65,6 +66,7 @@ class Outcome(NamedTuple):
     covariance: Covariance | None = None
     subject: str = ""  # of many targets, those that have the status
     call: Any = None  # the compiled one that proved it, if there was one
+    absorption: Mapping[str, Any] = MappingProxyType({})  # a `Result`'s fields for absorbed factors
 
     @property
     def advice(self) -> str | None:
@@ -74,9 +76,9 @@ class Outcome(NamedTuple):
             return self.covariance.caveat
         return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, columns=self.separating_columns)
 
-    def with_covariance(self, data: Dataset, spec: Specification, request: CovarianceRequest, tol: float) -> Self:
+    def with_covariance(self, data: Dataset, spec: Specification, request: CovarianceRequest, rules: StopRules) -> Self:
         before = data.counter.passes
-        covariance = estimate(data, spec, request, self.theta, self.status, tol)
+        covariance = estimate(data, spec, request, self.theta, self.status, rules.tol, rules.monitor.stage)
         return self._replace(covariance=covariance, n_passes=self.n_passes + data.counter.passes - before)
 
     def result(
@@ -85,7 +87,7 @@ class Outcome(NamedTuple):
         theta, costs, status, n_passes, _, covariance, *_ = self
         return result_of(
             data, costs, theta=theta, status=status, n_passes=n_passes, seconds=seconds, variant=variant,
-            fit_intercept=fit_intercept, l1=l1, l2=l2, **covariance.fields if covariance else {},
+            fit_intercept=fit_intercept, l1=l1, l2=l2, **covariance.fields if covariance else {}, **self.absorption,
         )  # fmt: skip
 
 

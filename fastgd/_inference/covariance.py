@@ -1,17 +1,19 @@
 """The model's covariance φ·H⁻¹, and the sandwich of Huber (1967) and White (1980)."""
 
-import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
 from fastgd._inference import gradients
+from fastgd._inference.blocks import BlockInformation, Stage
 from fastgd._inference.information import Information, fewest_curved_rows
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
+from fastgd._solver.kernels.tolerances import RESOLUTION
 from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.proof import separation
@@ -20,7 +22,7 @@ from fastgd._solver.proof import separation
 class Covariance(NamedTuple):
     """Of one model, or stacked."""
 
-    matrix: Array  # of the flat θ, as users see it
+    matrix: Array  # of the flat θ
     degrees_of_freedom: Any  # of its tests: infinite for the normal
     kind: str
     caveat: str | None = None  # what to warn of
@@ -31,71 +33,90 @@ class Covariance(NamedTuple):
         freedom = np.array(self.degrees_of_freedom)
         return dict(covariance=self.matrix, _degrees_of_freedom=freedom, _covariance_kind=self.kind)
 
-
-class _Meat(NamedTuple):
-    """The covariance of the whitened θ."""
-
-    matrix: Array | float  # a number stands for that multiple of the identity
-    degrees_of_freedom: float
+    def at(self, places: Array) -> Self:
+        """Of these entries. A place of −1 is for a coefficient that was left out of the fit."""
+        return self._replace(matrix=_blanked(self.matrix[np.ix_(places, places)], places < 0))
 
 
 def estimate(
-    data: Dataset, spec: Specification, request: CovarianceRequest, theta: Array, status: str, tol: float
-) -> Covariance:
-    """At the public θ where a fit to `tol` has ended with this status."""
+    data: Dataset, spec: Specification, request: CovarianceRequest, theta: Array, status: str, tol: float,
+    stage: Stage = lambda _, steps: steps,
+) -> Covariance:  # fmt: skip
+    """At the public θ where a fit to `tol` has ended with this status. `stage` shows the progress of long work."""
     with blas_threads(1), np.errstate(all="ignore"):
-        return _estimate(Problem(data, spec), request, theta, status == "separated", tol)
+        problem = Problem(data, spec)
+        objective, theta = problem.objective(problem.penalty(0.0, 0.0)), problem.centred(theta).ravel()
+        rank = _information(objective, np.zeros_like(theta)).rank if status == "separated" else None
+        if rank is not None:
+            # In the limit, the terms that vanish say nothing, and each way that θ diverges is in the null space.
+            objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
+        information, places = _information(objective, theta), problem.places()
+        if isinstance(information, BlockInformation):
+            matrix, freedom = information.covariance(request, rank or information.rank, places, stage)
+            found = _finished(matrix, freedom, request, _caveat(objective, theta, information.rank))
+        else:
+            found = from_information(objective, theta, request, information, rank or information.rank).at(places)
+        if rank is None and (constants := problem.constant_columns(information.is_empty)):
+            return found._replace(
+                caveat=f"the intercept's standard error is NaN, because it cannot be told from the constant "
+                f"{constants}: drop that, or pass fit_intercept=False"
+            )
+    return found
 
 
-def _estimate(problem: Problem, request: CovarianceRequest, theta: Array, is_separated: bool, tol: float) -> Covariance:
-    objective = problem.objective(problem.penalty(0.0, 0.0))
-    theta = problem.centred(theta).ravel()
-    if is_separated:
-        # In the limit, the terms that vanish say nothing, and each direction in which θ diverges is in the null space.
-        rank = Information(objective, np.zeros_like(theta)).rank
-        objective = replace(objective, data=separation.unvanished(objective, objective.at(theta), tol))
-    information = Information(objective, theta)
-    rows = problem.data.targets.total_weight if request.counts_copies else float(problem.data.targets.rows)
-    middle = _meat(objective, request, theta, information, rows, rank if is_separated else information.rank)
+def _information(objective: Objective, theta: Array) -> Information | BlockInformation:
+    return BlockInformation.of(objective, theta) or Information.at(objective, theta)
+
+
+def from_information(
+    objective: Objective, theta: Array, request: CovarianceRequest, information: Information, rank: int
+) -> Covariance:
+    """Of the objective's uncentred θ. `rank` parameters count against the degrees of freedom."""
+    data, params, whitening = objective.data, objective.by_output(theta), information.whitening
+    meat: Array = np.eye(len(whitening))
+    clusters = []
+    if request.clusters is not None:
+        found = [gradients.by_whitened_cluster(data, params, each, whitening) for each in request.clusters]
+        meat, clusters = np.tensordot(request.signs, [each for each, _ in found], 1), [count for _, count in found]
+    elif request.is_robust and information.is_well_conditioned:
+        meat = whitening @ data.reduce(gradients.by_row, params, request.counts_copies) @ whitening.T
+    elif request.is_robust:
+        meat = data.reduce(gradients.by_whitened_row, params, request.counts_copies, whitening)
+    multiple, freedom = request.correction(data, params, rank, clusters)
 
     # Uncentring the factor, and not the product, keeps the variance of a far intercept from cancelling.
-    factor = np.reshape([objective.uncentred(row) for row in information.whitening], (-1, objective.size))
-    covariance = factor.T @ np.dot(middle.matrix, factor)
-    covariance = (covariance + covariance.T) / 2
-    np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0.0))
-
-    # Where each entry of the public θ lies in the objective's, or −1 for one that was left out of the fit.
-    places = problem.laid_out(objective.by_output(np.arange(1.0, objective.size + 1))).ravel().astype(np.intp) - 1
-    covariance, unknown = covariance[np.ix_(places, places)], (places < 0) | information.undetermined[places]
-    covariance[unknown | unknown[:, None] | np.isnan(covariance)] = np.nan  # all with one sign, as JSON restores them
-    caveat = _caveat(objective, theta, information.rank)
-    if not is_separated and (constants := problem.constant_columns(information.is_empty)):
-        caveat = (
-            f"the intercept's standard error is NaN, because it cannot be told from the constant {constants}: "
-            "drop that, or pass fit_intercept=False"
-        )
-    return Covariance(covariance, middle.degrees_of_freedom, request.kind, caveat)
+    factor = np.reshape([objective.uncentred(row) for row in whitening], (-1, objective.size))
+    matrix = factor.T @ (meat @ factor if request.is_robust else factor) * multiple
+    matrix = _blanked((matrix + matrix.T) / 2, information.undetermined)
+    return _finished(matrix, freedom, request, _caveat(objective, theta, information.rank))
 
 
-def _meat(
-    objective: Objective, request: CovarianceRequest, theta: Array, information: Information, rows: float, rank: int
-) -> _Meat:
-    data, params, whitening = objective.data, objective.by_output(theta), information.whitening
-    residual = rows - rank if rows > rank else math.nan  # no residual degrees of freedom
-    if request.clusters is not None:
-        meat, clusters = gradients.by_whitened_cluster(data, params, request.clusters, whitening)
-        spare = clusters - 1.0 if clusters > 1 else math.nan
-        return _Meat(meat * (clusters / spare * (rows - 1) / residual), spare)
+def _blanked(matrix: Array, is_unknown: Array) -> Array:
+    """All the NaN have one sign, as JSON restores them."""
+    matrix[is_unknown | is_unknown[:, None] | np.isnan(matrix)] = np.nan
+    return matrix
 
-    degrees_of_freedom = residual if data.family.has_dispersion else math.inf
-    if not request.is_robust:
-        dispersion = data.reduce(gradients.pearson, params) / residual if data.family.has_dispersion else 1.0
-        return _Meat(dispersion, degrees_of_freedom)
-    if information.is_well_conditioned:
-        meat = whitening @ data.reduce(gradients.by_row, params, request.counts_copies) @ whitening.T
-    else:
-        meat = data.reduce(gradients.by_whitened_row, params, request.counts_copies, whitening)
-    return _Meat(meat * (rows / residual), degrees_of_freedom)
+
+def _finished(matrix: Array, freedom: float, request: CovarianceRequest, caveat: str | None) -> Covariance:
+    if len(request.clusterings) > 1:
+        _drop_negative_part(matrix)
+    np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0))
+    return Covariance(matrix, freedom, request.kind, caveat)
+
+
+def _drop_negative_part(matrix: Array) -> None:
+    """A difference of sandwiches may have negative eigenvalues (Cameron, Gelbach and Miller, 2011).
+
+    How many it has is found on a unit diagonal, or a small variance would be lost in the rounding of a large one.
+    """
+    known = np.ix_(*[np.flatnonzero(np.isfinite(matrix.diagonal()))] * 2)
+    part = matrix[known]
+    scale = inverse_or_zero(np.sqrt(abs(part.diagonal())))
+    if np.linalg.eigvalsh(part * scale * scale[:, None]).min(initial=0.0) < -RESOLUTION * len(part):
+        order = np.argsort(-abs(part.diagonal()))  # LAPACK resolves a graded matrix best with its largest entries first
+        values, vectors = np.linalg.eigh(part[np.ix_(order, order)])
+        roots = (vectors * np.sqrt(np.maximum(values, 0.0)))[np.argsort(order)]
+        matrix[known] = roots @ roots.T
 
 
 def _caveat(objective: Objective, theta: Array, rank: int) -> str | None:

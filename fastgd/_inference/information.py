@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd._base.arithmetic import EPSILON
 from fastgd._base.types import Array
-from fastgd._data import Rows, passes
+from fastgd._data import Dataset, Rows, passes
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.cholesky import Cholesky
@@ -35,19 +35,25 @@ class Information:
         undetermined: the entries of the uncentred θ that can move without moving any score.
     """
 
-    def __init__(self, objective: Objective, theta: Array) -> None:
-        rows, family = objective.data, objective.data.family
-        if family.has_variance and not family.is_canonical:
-            rows = rows.map(_at_expected_targets, objective.by_output(theta))
-        factor = Cholesky(DenseHessian.measure(objective, theta, 0.0, rows), np.zeros(objective.size))
+    def __init__(self, hessian: DenseHessian) -> None:
+        objective, factor = hessian.objective, Cholesky(hessian, np.zeros(len(hessian.theta)))
         null_space = factor.null_space()
         self.whitening, self.is_empty = factor.whitening(), factor.norms == 0
         condition = np.square(self.whitening * factor.norms).sum(axis=0).max()
         self.is_well_conditioned = condition < MAX_CONDITION
-        self.undetermined = _inestimable(null_space * factor.norms, factor.scale, np.sqrt(condition), objective)
+        self.undetermined = inestimable(null_space * factor.norms, factor.scale, np.sqrt(condition), objective)
         # The Hessian has been given a curvature along what all classes share, which no data determine.
         shared = objective.gauge & objective.by_output(factor.norms).any(axis=0)
         self.rank = objective.size - len(null_space) - int(shared.sum())
+
+    @classmethod
+    def at(cls, objective: Objective, theta: Array) -> "Information":
+        return cls(DenseHessian.measure(objective, theta, 0.0, expected(objective.data, objective.by_output(theta))))
+
+
+def expected(data: Dataset, params: Array) -> Dataset:
+    """The data whose Hessian at these parameters is the information."""
+    return data.map(_at_expected_targets, params) if data.family.has_variance and not data.family.is_canonical else data
 
 
 @np.errstate(all="ignore")
@@ -56,20 +62,21 @@ def _at_expected_targets(rows: Rows, params: Array) -> Rows:
     return replace(rows, y=rows.family.hypothesis(passes.live_scores(rows, params)[0][0]))
 
 
-def _inestimable(null_basis: Array, scale: Array, condition: float, objective: Objective) -> Array:
+def inestimable(null_basis: Array, scale: Array, condition: float, objective: Objective) -> Array:
     """The entries of the uncentred θ that are not orthogonal to the null space, given on unit-norm columns.
 
     Rounding picks the basis, so only its projector is used. Each row of that stays within one set of collinear columns.
     """
     overlap = np.linalg.norm(null_basis, axis=0)
     moves = overlap > _NEGLIGIBLE
-    directions = (null_basis[:, moves] / overlap[moves]).T @ null_basis
     # The caller's intercept is θ₀ − centre·θ, whose terms may cancel.
     uncentring, is_empty = np.r_[1.0, -objective.centre], objective.by_output(scale == 0)
     intercept = objective.by_output(scale) * uncentring
-    terms = directions.reshape(-1, *intercept.shape) * intercept
+    used = intercept.any(axis=0)  # which no level is, so that many of those cost nothing
+    terms = null_basis.reshape(-1, *intercept.shape)[..., used] * intercept[:, used]
+    terms = np.tensordot(null_basis[:, moves] / overlap[moves], terms, (0, 0))
     error = _NEGLIGIBLE * (abs(terms).sum(axis=-1) + intercept[:, 0])
     error += 64 * EPSILON * condition * np.linalg.norm(intercept, axis=1)  # of the null space itself (Wedin, 1972)
-    inestimable = objective.by_output(moves) | is_empty
-    inestimable[:, 0] = (abs(terms.sum(axis=-1)) > error).any(axis=0) | is_empty[:, uncentring != 0].any(axis=1)
-    return inestimable.ravel()
+    found = objective.by_output(moves) | is_empty
+    found[:, 0] = (abs(terms.sum(axis=-1)) > error).any(axis=0) | is_empty[:, uncentring != 0].any(axis=1)
+    return found.ravel()

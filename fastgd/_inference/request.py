@@ -1,20 +1,24 @@
 """Which covariance is wanted. All of it is checked before the fit, which may be long."""
 
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastgd._base.types import Array
-from fastgd._checks import grouping, options
+from fastgd._checks import grouping, kinds, options
+from fastgd._checks.labels import as_labels
 from fastgd._data import Dataset, Rows
 from fastgd._data.passes import MAX_FEATURES
+from fastgd._inference import gradients
 from fastgd._solver.problem import Specification
 
 
 class CovarianceRequest(NamedTuple):
     is_robust: bool
     counts_copies: bool  # whether a weight stands for that many rows, or for one row's precision
-    clusters: Array | None  # each row's cluster, numbered from 0
+    clusters: Array | None  # (1, m): each row's cluster, numbered from 0. Or (3, m): two ways, and their combinations.
 
     @classmethod
     def of(cls, data: Dataset, spec: Specification, covariance: Any, clusters: Any, weight_type: Any) -> Self | None:
@@ -44,17 +48,62 @@ class CovarianceRequest(NamedTuple):
                 "or 'precision' if it divides the row's variance"
             )
         if clusters is not None:
-            clusters = grouping.factorise("clusters", clusters, data.shape[0])[1]
+            clusters = _read_clusters(clusters, data.shape[0])
         return cls(is_robust, weight_type == "frequency", clusters)
 
     def for_rows(self, picks: Array) -> Self:
         if self.clusters is None:
             return self
-        return self._replace(clusters=np.unique(self.clusters[picks], return_inverse=True)[1])
+        taken = self.clusters.take(picks, axis=1)
+        if taken.max() >= len(picks):  # the sums by cluster should take no more room than the rows
+            taken = np.array([np.unique(codes, return_inverse=True)[1] for codes in taken])
+        return self._replace(clusters=taken)
+
+    @property
+    def clusterings(self) -> Array:
+        """The user's own."""
+        return np.empty((0, 0), np.intp) if self.clusters is None else self.clusters[:2]
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """With which the sums by each row of `clusters` go into the sandwich."""
+        return (1,) if len(self.clusterings) == 1 else (1, 1, -1)
+
+    def correction(self, data: Dataset, params: Array, rank: int, clusters: Sequence[int]) -> tuple[float, float]:
+        """What multiplies H⁻¹ or the sandwich, and the tests' degrees of freedom. `clusters` are their numbers."""
+        rows = data.targets.total_weight if self.counts_copies else float(data.targets.rows)
+        residual = rows - rank if rows > rank else math.nan  # no residual degrees of freedom
+        if clusters:
+            spare = min(clusters) - 1.0 or math.nan
+            return min(clusters) / spare * (rows - 1) / residual, spare
+        if not data.family.has_dispersion:
+            return rows / residual if self.is_robust else 1.0, math.inf
+        return (rows if self.is_robust else data.reduce(gradients.pearson, params)) / residual, residual
 
     @property
     def kind(self) -> str:
         return "clustered" if self.clusters is not None else "robust" if self.is_robust else "model"
+
+
+def _read_clusters(value: Any, m: int) -> Array:
+    shape = getattr(value, "shape", None) or (np.shape(as_labels(value)) if isinstance(value, list | tuple) else ())
+    if len(shape) != 2 or shape[1] < 2 or kinds.is_lazy(value):
+        return grouping.factorise("clusters", value, m)[1][None]
+    if shape[1] > 2:
+        raise ValueError(f"clusters must have one or two columns, with a row for each sample, but its shape is {shape}")
+    (_, first), (labels, second) = (grouping.factorise("clusters", each, m) for each in _columns_of(value))
+    return np.array([first, second, grouping.factorise("clusters", first * len(labels) + second, m)[1]])
+
+
+def _columns_of(table: Any) -> Iterable[Any]:
+    """Each keeps its own type."""
+    if isinstance(table, list | tuple):
+        return map(list, zip(*table, strict=True))
+    if kinds.is_instance(table, "pandas", "DataFrame"):
+        return (column for _, column in table.items())
+    if kinds.is_instance(table, "polars", "DataFrame"):
+        return table.iter_columns()
+    return table.columns if kinds.is_instance(table, "pyarrow", "Table", "RecordBatch") else table.T
 
 
 def _has_weights(rows: Rows) -> bool:

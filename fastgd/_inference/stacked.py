@@ -22,7 +22,7 @@ def estimate_regular(
 
     Group k has the rows `order[slice(*spans[k])]` and the public θ `theta[k]`.
     """
-    if theta.ndim > 2:
+    if theta.ndim > 2 or len(request.clusterings) > 1:
         return
     sizes = np.diff(spans)[:, 0]
     chosen = chosen[sizes[chosen] * theta.shape[1] <= _BATCH_ELEMENTS]
@@ -66,7 +66,9 @@ def _batch(
     residual = np.where(count > size, count - size, np.nan)
     freedom = residual if family.has_dispersion else np.full(len(A), np.inf)
     if request.clusters is not None:
-        sums, clusters = _cluster_sums(A * (weights * slopes)[..., None], np.where(live, request.clusters[picks], -1))
+        sums, clusters = _cluster_sums(
+            A * (weights * slopes)[..., None], np.where(live, request.clusters[0, picks], -1)
+        )
         freedom, spread = np.where(clusters > 1, clusters - 1.0, np.nan), sums @ whitening.mT @ factor
         matrices, multiple = spread.mT @ spread, clusters / freedom * (count - 1) / residual
     elif request.is_robust:

@@ -204,6 +204,9 @@ def _canonical(options: dict[str, Any]) -> list[Any]:
     return [(name, sorted(value) if isinstance(value, set) else value) for name, value in options.items()]
 
 
+_PLAIN = {np.float64: float, np.intp: int, np.bool_: bool}  # which Numba gives the same types
+
+
 def kind_of(value: Any) -> Any:
     """What Numba's type for `value` depends on, found much faster than by `numba.typeof`."""
     if (kind := type(value)) is tuple:
@@ -212,4 +215,4 @@ def kind_of(value: Any) -> Any:
         flags = value.flags
         return value.dtype.char, value.ndim, flags.c_contiguous, flags.writeable
     # A named tuple's type is fixed, apart from the fields that it lists as `varying`.
-    return (kind, kind_of(value.varying)) if hasattr(value, "varying") else kind
+    return (kind, kind_of(value.varying)) if hasattr(value, "varying") else _PLAIN.get(kind, kind)

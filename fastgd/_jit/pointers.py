@@ -186,6 +186,11 @@ def row_numbers(typing: Any, order: Any, first: Any, last: Any) -> Any:
     return _ROWS(_indices, types.intp, types.intp), emit
 
 
+@intrinsic
+def no_order(typing: Any) -> Any:
+    return _indices(), lambda context, *_: context.get_constant_null(_indices)
+
+
 def _widened(builder: Any, value: Any) -> Any:
     return value if value.type == VECTOR_IR else builder.fpext(value, VECTOR_IR)
 

@@ -49,6 +49,10 @@ class Matrix(abc.ABC):
         """values @ (X − centre), if that is quicker than in a pass over blocks of rows."""
         return None
 
+    def sums_by_label(self, centre: Array, values: Array, labels: Array, count: int) -> Array | None:
+        """values @ (X − centre) over each label's rows, as (n, count), if that is quicker than in blocks of rows."""
+        return None
+
     def stream(self, is_centred: bool) -> int:
         """The address of a stage like that of `kernels.streams`, if one would be quicker. Otherwise 0."""
         return 0

@@ -78,6 +78,12 @@ class Dense(Matrix):
         column_major.add_by_columns(team, self.stages.add_gradient.address, X, centre, padded, sums)
         return sums[:n]
 
+    def sums_by_label(self, centre: Array, values: Array, labels: Array, count: int) -> Array | None:
+        if not self.operand.flags.f_contiguous:
+            return None
+        columns = (x - middle if middle else x for x, middle in zip(self.operand.T, centre, strict=True))
+        return np.array([np.bincount(labels, x * values, count) for x in columns])
+
     def stream(self, is_centred: bool) -> int:
         X = self.operand
         return streams.stage_for(X, is_centred).address if streams.suits(X) else 0

@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._base.columns import spans
+from fastgd._base.columns import Effects, absorbed_name, spans
 from fastgd._checks.labels import as_key
 from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
 _FIRST_VERSION = 2  # the earliest format that was written as JSON
-_ADDED_IN = {"_momentum": 3, "_batch_size": 3}  # the first format to have each later field
+# The first format to have each later field.
+_ADDED_IN = {"_momentum": 3, "_batch_size": 3, "effects": 4, "dropped": 4, "_absorbed": 4}
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
@@ -84,6 +85,7 @@ def _check_shapes(fields: dict[str, Any]) -> None:
         "path": fields["path"] is None or fields["path"].shape[1:] == theta.shape,
         "covariance": covariance is None or covariance.shape == models + (theta.size // math.prod(models),) * 2,
         "degrees_of_freedom": covariance is None or (freedom is not None and freedom.shape == models),
+        "effects": list(fields["effects"] or ()) == list(map(absorbed_name, fields["_absorbed"] or ())),
     }
     for key, agrees in agreements.items():
         if not agrees:
@@ -92,7 +94,8 @@ def _check_shapes(fields: dict[str, Any]) -> None:
 
 def _check_values(fields: dict[str, Any]) -> None:
     amounts = ("l1", "l2", "seconds", "learning_rate", "n_iter", "n_passes", "_rows", "_momentum", "_batch_size")
-    is_possible = {name: 0 <= (fields[name] or 0) < math.inf for name in amounts}
+    is_possible = {name: 0 <= (fields[name] or 0) < math.inf for name in (*amounts, "dropped")}
+    is_possible["effects"] = all(np.isfinite([*each.values()]).all() for each in (fields["effects"] or {}).values())
     for name in ("theta", "path", "cost", "cost_history"):  # even a run that diverged is finite throughout
         is_possible[name] = fields[name] is None or bool(np.isfinite(fields[name]).all())
     for name, possible in is_possible.items():
@@ -208,6 +211,19 @@ def _read_labels(value: Any) -> tuple[Hashable, ...]:
     return labels
 
 
+def _write_effects(effects: Effects) -> list[Any]:
+    return [
+        [_write_label(name), _write_labels(each), _write_floats([*each.values()])] for name, each in effects.items()
+    ]
+
+
+def _read_effects(value: Any) -> Effects:
+    return {
+        _read_label(name): dict(zip(_read_labels(levels), map(float, _read_floats(effects)), strict=True))
+        for name, levels, effects in value
+    }
+
+
 # The loss.
 
 
@@ -268,5 +284,9 @@ _FIELDS = {
         lambda categories: [[_write_label(name), _write_labels(levels)] for name, levels in categories.items()],
         lambda pairs: {_read_label(name): _read_labels(levels) for name, levels in pairs},
     ),
-    **dict.fromkeys(("_rows", "_batch_size"), _optional(_exactly(int))),
+    "effects": _optional(_Field(_write_effects, _read_effects)),
+    "_absorbed": _optional(
+        _Field(lambda factors: list(map(_write_labels, factors)), lambda factors: tuple(map(_read_labels, factors)))
+    ),
+    **dict.fromkeys(("_rows", "_batch_size", "dropped"), _optional(_exactly(int))),
 }

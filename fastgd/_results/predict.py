@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._base.arithmetic import even_slices, slices
-from fastgd._base.columns import Categories, Coding, Names, spans
+from fastgd._base.columns import Absorbed, Categories, Coding, Effects, Names, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, grouping, kinds, options
 from fastgd._data import Rows, paired, passes
@@ -30,12 +30,15 @@ class Predictor:
     names: Names = None
     n_threads: int | None = None
     categories: Categories = field(default_factory=dict)
+    absorbed: Absorbed | None = None
+    effects: Effects | None = None
 
     def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
         refuses_unseen = options.choice("unseen", unseen, ("raise", "zero")) == "raise"
         self._check_classes(offset)
-        if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
-            raise TypeError(f"the model has categorical columns, so X must be a data frame with {self.names!s:.300}")
+        if (self.categories or self.absorbed) and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
+            names = (*(self.names or ()), *dict.fromkeys(name for each in self.absorbed or () for name in each))
+            raise TypeError(f"the model has categorical columns, so X must be a data frame with {names!s:.300}")
         if offset is not None and not kinds.is_dask_frame(X):
             X, offset = paired(X=X, offset=offset)
         if (predictions := self._predict_few(X, offset)) is not None:
@@ -66,6 +69,13 @@ class Predictor:
 
     @np.errstate(over="ignore")
     def _predict_rows(self, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
+        if self.absorbed and self.effects:
+            from fastgd._data import absorbed  # deferred: imports Narwhals
+
+            X, effects = absorbed.look_up(X, self.absorbed, self.effects, coding.refuses_unseen, first_row)
+            offset = (
+                effects if offset is None else effects + arrays.as_offset(offset, len(effects), 1, False, first_row)[0]
+            )
         rows = Rows(*as_matrix(X, None, coding, first_row), family_of(self.loss), self.n_threads, first_row=first_row)
         z = _scores(rows, np.atleast_2d(np.asarray(self.coef, float))[:, self._column_order(rows)], self.intercept)
         return _predictions(rows.family, rows.check_finite(z), offset, first_row)

@@ -4,12 +4,15 @@ import functools
 import sys
 import threading
 import time
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 from fastgd._base.forks import hold_across_forks
 from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._results.result import Callback, State
+
+Step = TypeVar("Step")
 
 _BAR_DELAY_SECONDS = 2.0  # delay before progress="auto" shows the bar
 
@@ -40,6 +43,7 @@ class Monitor:
         self.callback, self._progress = callback, options.flag_or_auto("progress", progress)
         self._began = time.perf_counter()
         self._bar: Any = None
+        self._name = "fastgd"
 
     def __enter__(self) -> Self:
         return self
@@ -61,10 +65,20 @@ class Monitor:
             overdue = self._progress is None and self.seconds > _BAR_DELAY_SECONDS and is_interactive()
             if not (self._progress or overdue):
                 return
-            self._bar = progress_bar_class()(desc="fastgd", total=total, initial=iteration, leave=bool(self._progress))
+            self._bar = progress_bar_class()(
+                desc=self._name, total=total, initial=iteration, leave=bool(self._progress)
+            )
         if cost is not None:
             self._bar.set_postfix_str(f"cost={cost:.6g}", refresh=False)
         self._bar.update(iteration - self._bar.n)
+
+    def stage(self, name: str, steps: Sequence[Step]) -> Iterator[Step]:
+        """The steps of some further work, which get a bar of their own."""
+        self.__exit__()
+        self._bar, self._name = None, f"fastgd: {name}"
+        for done, step in enumerate(steps, 1):
+            yield step
+            self.show(done, None, len(steps))
 
     def asks_to_stop(self, iteration: int, theta: Array, cost: float) -> bool:
         return self.callback is not None and bool(self.callback(State(iteration, theta, cost)))

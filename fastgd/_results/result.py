@@ -37,7 +37,7 @@ class Stored:
 
 
 # The pickle and JSON format. Raise it when a field is added. Older files open with None in that field.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
 
@@ -75,6 +75,7 @@ class Result(Stored):
         feature_names: the columns of X, if it was a data frame.
         categories: the levels of each categorical column, in the order of their coefficients.
         covariance: of the flat `theta`, if `fit` was asked for one. It has NaN for what the data does not determine.
+        effects, dropped: with `absorb`, each factor's effect for each level, and the number of rows left out.
     """
 
     __module__ = "fastgd"
@@ -99,6 +100,9 @@ class Result(Stored):
     feature_names: tuple[Hashable, ...] | None = None
     categories: dict[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
     covariance: Floats | None = None
+    effects: columns.Effects | None = None
+    dropped: int | None = None
+    _absorbed: columns.Absorbed | None = None
     # For the summary.
     _covariance_kind: str | None = None
     _degrees_of_freedom: Floats | None = None
@@ -140,11 +144,12 @@ class Result(Stored):
         """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
 
         Named columns are matched by name, and levels by label. A level that the fit never saw is an error, unless
-        `unseen="zero"` gives it a coefficient of 0. `offset` is required if the fit had one; 0 gives rates. The answer
-        for Dask input is lazy.
+        `unseen="zero"` gives it a coefficient or an effect of 0. `offset` is required if the fit had one; 0 gives
+        rates. The answer for Dask input is lazy.
         """
         require_offset(offset, self.had_offset)
         predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
+        predictor.absorbed, predictor.effects = self._absorbed, self.effects
         return predictor(X, offset, unseen)
 
     def summary(self, level: float = 0.95) -> Summary:

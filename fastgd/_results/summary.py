@@ -83,13 +83,19 @@ def _wald(estimates: Floats, errors: Floats, freedom: Floats, level: float) -> d
     return dict(statistic=statistic, p_value=p_value, lower=estimates - half_width, upper=estimates + half_width)
 
 
-def _caption(result: Result, freedom: Floats, level: float) -> tuple[str, str]:
+def _caption(result: Result, freedom: Floats, level: float) -> tuple[str, ...]:
     loss = "custom" if isinstance(result.loss, Loss) else result.loss
     rows = "" if result._rows is None else f" on {result._rows:,} rows"
-    problem = f"{loss} loss{rows}: {result.status}, at a cost of {result.cost:.6g}"
+    problem = [f"{loss} loss{rows}: {result.status}, at a cost of {result.cost:.6g}"]
+    if result.effects is not None:
+        factors = ", ".join(f"{_cell('', name)} ({len(levels):,} levels)" for name, levels in result.effects.items())
+        dropped = (
+            f"{result.dropped:,} row{'s' * (result.dropped != 1)} dropped, alone in a level or with an infinite effect"
+        )
+        problem.append(f"absorbed {factors}{f'; {dropped}' if result.dropped else ''}")
     if result.covariance is None:
-        return problem, "no covariance"
+        return *problem, "no covariance"
     tests = (f"t({each:.8g})" if each < math.inf else "the normal" for each in np.unique(freedom[freedom > 0]))
     legend = "; - is not determined by the data" * bool(np.isnan(result.covariance.diagonal(0, -2, -1)).any())
     source = " or ".join(tests) or "no degrees of freedom"
-    return problem, f"{result._covariance_kind} covariance, with {100 * level:g}% intervals from {source}{legend}"
+    return *problem, f"{result._covariance_kind} covariance, with {100 * level:g}% intervals from {source}{legend}"

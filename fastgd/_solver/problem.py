@@ -139,6 +139,11 @@ class Problem:
         """In the shape of a public θ, with 0 for each feature that was left out."""
         return self.data.public_theta(self._widened(params), self.spec.fit_intercept)
 
+    def places(self) -> Array:
+        """Where each entry of the flat public θ lies in the objective's, or −1 for one that was left out of the fit."""
+        entries = self.reduced.zero_theta()
+        return self.laid_out(np.arange(1.0, entries.size + 1).reshape(entries.shape)).ravel().astype(np.intp) - 1
+
     def centred(self, theta: Array) -> Array:
         """The parameters that give the same scores on the view as a public θ does on the data."""
         params = np.atleast_2d(theta if self.spec.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))

@@ -46,6 +46,7 @@ class Hessian(abc.ABC):
     scales: RoundingScales
 
     is_from_rows = False  # whether its products and its diagonal are the rows' own, so that a proof need not check them
+    is_reusable = True  # whether a solve with it costs so little that it is worth keeping as θ moves
     is_rough = False  # whether it was summed in float32, so that a proof may have to refine its step
 
     def __post_init__(self) -> None:

@@ -29,7 +29,7 @@ from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE, RESOLUTION
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import DualPoint, Solver
 
-_LEAST_PIVOT = 10 * RESOLUTION  # on unit-norm columns, a smaller one could be the rounding of the subtraction
+LEAST_PIVOT = 10 * RESOLUTION  # on unit-norm columns, a smaller one could be the rounding of the subtraction
 _CLEAR_PIVOT = 100 * LEAST_EIGENVALUE  # for a regular Hessian, since a pivot overstates the least eigenvalue
 
 
@@ -84,8 +84,8 @@ class _Complement(Solver):
         whitened = hessian.border * np.sqrt(self.inverse)[:, None]
         complement = hessian.corner + np.diag(ridge[~hessian.is_level]) - whitened.T @ whitened
         complement *= self.scale * self.scale[:, None]
-        root, order, rank, _ = lapack.dpstrf(complement, tol=_LEAST_PIVOT)
-        rank *= complement.max() > _LEAST_PIVOT  # LAPACK does not test the first
+        root, order, rank, _ = lapack.dpstrf(complement, tol=LEAST_PIVOT)
+        rank *= complement.max() > LEAST_PIVOT  # LAPACK does not test the first
         self.root, self.pivots = np.asfortranarray(root[:rank, :rank]), order[:rank] - 1
         clear = np.count_nonzero(self.root.diagonal() > _CLEAR_PIVOT**0.5) + np.count_nonzero(self.inverse)
         self.is_regular = bool(clear == np.count_nonzero(hessian.objective.free))

@@ -2,6 +2,7 @@
 
 from fastgd._data import Rows
 from fastgd._matrices.dense import Dense
+from fastgd._matrices.panel import Panel
 from fastgd._solver import cost_model
 from fastgd._solver.cost_model import FIRST_HESSIAN, QUICK, WHOLE_GRAM, affords_gram, fits, in_passes, of_hessian
 from fastgd._solver.routes.base import Job, Route
@@ -9,7 +10,7 @@ from fastgd._solver.routes.compiled import RESIDENT_VALUES, Compiled
 from fastgd._solver.routes.joint import Joint
 from fastgd._solver.routes.least_squares import Gram
 from fastgd._solver.routes.matrix_free import MatrixFree
-from fastgd._solver.routes.newton import Dual, Elimination, Newton
+from fastgd._solver.routes.newton import Dual, Elimination, Newton, Within
 from fastgd._solver.routes.row_space import RowSpace
 from fastgd._solver.routes.sampled import MAX_COPIED_ELEMENTS, Sampled, fewest_rows, sample_for
 from fastgd._solver.routes.working_set import WorkingSet
@@ -28,6 +29,8 @@ _MAX_UNSHARED_PRODUCTS = 1 << 27
 def choose(job: Job) -> Route:
     """A new route for the job, with its fallbacks. One that poses smaller problems asks again for each of them."""
     data, (m, n) = job.data, job.data.shape
+    if isinstance(data, Rows) and isinstance(data.matrix, Panel):
+        return Within()
     if _repays_joint_passes(job):
         return Joint(choose(job._replace(models=1, allows_compiled=False)), choose)
     if job.allows_compiled and (job.least_rows or m) <= (most_rows := _most_compiled_rows(job)):

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from fastgd._solver import cost_model
+from fastgd._solver.hessians.absorbed import AbsorbedHessian
 from fastgd._solver.hessians.dense import DenseHessian
 from fastgd._solver.hessians.implicit import RowsHessian
 from fastgd._solver.hessians.schur import BlockHessian
@@ -82,3 +83,15 @@ class Dual(Elimination):
     def run(self, search: Search) -> str:
         self.hessian = None  # a working set's last one had other columns
         return super().run(search)
+
+
+class Within(Route):
+    """For absorbed factors. A solve is an iteration of its own, which costs no more on a fresh Hessian."""
+
+    def run(self, search: Search) -> str:
+        search.start()
+        status = None
+        while not status:
+            self.hessian = AbsorbedHessian.measure(search.objective, search.point.theta, search.damping, self.hessian)
+            status = search.descend(self.hessian, lambda *_: True)
+        return status

@@ -119,6 +119,8 @@ class Search:
         solver = hessian.solver(objective.penalty)
         while self.request != "callback":
             point = self.point
+            if not (hessian.is_reusable or hessian.is_exact_at(point)):
+                return None
             if (direction := separation.separating_multiple(objective, point)) is not None:
                 self.certificate = Certificate(point.cost, hessian, direction=direction)
                 return "separated"
@@ -217,7 +219,7 @@ class Search:
             return False
         point, length = found
         self.damping = _next_damping(hessian.damping, length) if decrement > enough else LEAST_DAMPING
-        if not (hessian.is_exact_at(point) and hessian.quadratic_form(step) is not None):
+        if hessian.is_reusable and not (hessian.is_exact_at(point) and hessian.quadratic_form(step) is not None):
             self.memory.update(self.point, point)
         self.iterations, self._last_decrement = self.iterations + 1, decrement
         # Progress is a thousandth of the allowed gap off the cost, or a tenth off the decrement.

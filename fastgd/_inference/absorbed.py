@@ -1,0 +1,61 @@
+"""The slopes' covariance under absorbed factors. It is that of the columns less their projections on the levels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastgd._base.types import Array
+from fastgd._data import Rows, passes
+from fastgd._inference.covariance import Covariance, from_information
+from fastgd._inference.information import Information, expected
+from fastgd._inference.request import CovarianceRequest
+from fastgd._matrices.panel import Panel
+from fastgd._solver.hessians.absorbed import AbsorbedHessian, on_columns
+from fastgd._solver.hessians.dense import LEAST_DAMPING
+from fastgd._solver.objective import Objective, Point
+from fastgd._solver.proof import separation
+from fastgd._solver.subproblem.dependence import Dependence, find_dependence
+
+_TRIAL_ROWS = 4096  # in which a factor that is not nested usually shows it
+
+
+def estimate_slopes(
+    objective: Objective, point: Point, request: CovarianceRequest, last: AbsorbedHessian, dependence: Dependence,
+    separated_to: float | None,
+) -> Covariance:  # fmt: skip
+    """With a first row and column for an absent θ₀. `separated_to` is the fit's `tol`, if the data are separable."""
+    rows, theta = objective.data, point.theta
+    assert isinstance(rows, Rows)
+    assert isinstance(rows.matrix, Panel)
+    rank = np.count_nonzero(~dependence.is_redundant) + _count_effects(rows.matrix, request.clusterings)
+    scored, is_undetermined = replace(rows, offset=passes.scores(rows, theta[None])[0]), dependence.is_undetermined
+    if separated_to is not None:
+        scored.weights = separation.unvanished(objective, point, separated_to).weights  # type: ignore[attr-defined]
+    is_current = last.is_exact_at(point) and last.damping <= LEAST_DAMPING and separated_to is None
+    if not (is_current and rows.family.is_canonical):
+        origin = np.zeros_like(theta)
+        last = AbsorbedHessian.measure(replace(objective, data=expected(scored, origin[None])), origin, 0.0, last)
+    last.project(np.zeros(last.projections.shape[1]), None, 0.0, 0.0)
+    if separated_to is not None:
+        in_the_limit = find_dependence(scored, last.columns, dependence.rounding, np.ones(len(last.columns), bool))
+        last.columns[in_the_limit.is_redundant], is_undetermined = 0.0, is_undetermined | in_the_limit.is_undetermined
+
+    information = Information(last.within)
+    information.undetermined[1:] |= is_undetermined
+    return from_information(on_columns(scored, last.columns), last.within.theta, request, information, int(rank))
+
+
+def _count_effects(panel: Panel, clusterings: Array) -> int:
+    """As fixest does by default: the constant, and all but one level of each factor that no clustering nests."""
+    factors = zip(panel.codes, panel.sweeps.levels.sizes, strict=True)
+    return 1 + sum(size - 1 for codes, size in factors if not any(_is_nested(codes, each) for each in clusterings))
+
+
+def _is_nested(codes: Array, clusters: Array) -> bool:
+    """Whether all the rows of each level are in one cluster."""
+    cluster_of = np.empty(int(codes.max()) + 1, clusters.dtype)
+    for rows in (slice(_TRIAL_ROWS), slice(None)):
+        cluster_of[codes[rows]] = clusters[rows]
+        if not np.array_equal(cluster_of.take(codes[rows]), clusters[rows]):
+            return False
+    return True
