@@ -21,6 +21,7 @@ PACKAGES = [
     "scikit-learn-intelex",
     "glum",
     "statsmodels",
+    "pyfixest",
     "skglm",
     "celer",
     "python-glmnet",

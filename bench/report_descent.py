@@ -110,7 +110,9 @@ def startup(results):
         for cache, case in cases.items()
         for name, facts in case.items()
     ]
-    return results.page("start-up", table(["a new process", "time", "over scikit-learn's"], rows))
+    ahead = results.suite("ahead")[""]["fastgd compile"]
+    remark = f"`fastgd compile` takes {ahead['seconds']:.0f} s, and its cache {ahead['cache_bytes'] / 1e6:.0f} MB."
+    return results.page("start-up", table(["a new process", "time", "over scikit-learn's"], rows), remark)
 
 
 def memory(results):

@@ -150,6 +150,29 @@ def softmax_pass(results):
     return results.page("softmax pass", table(head, rows))
 
 
+def effects(results):
+    rows = []
+    for name, case in results.suite("effects").items():
+        rival, ours = ranked_rivals(case)[0], format_seconds(case["fastgd"]["seconds"])
+        rows.append([name, ours, rival["contender"], format_seconds(rival["seconds"]), f"**{times(lead(case))}**"])
+    head, version = ["problem", "fastgd", "fastest rival", "its time", "lead"], results.versions["pyfixest"]
+    return f"{table(head, rows)}\n\n{results.measured('effects')}, with pyfixest {version}."
+
+
+def effects_growth(results):
+    rows = [
+        [
+            f"{loss}, {m} rows",
+            f"{facts['levels']:,}",
+            format_seconds(facts["seconds"]),
+            f"{facts['peak_bytes'] / 1e6:.0f} MB",
+        ]
+        for loss, case in results.suite("effects growth").items()
+        for m, facts in case.items()
+    ]
+    return results.page("effects growth", table(["a fifth move", "levels", "time", "extra memory"], rows))
+
+
 TABLES = [
     hardware,
     headline,
@@ -168,4 +191,6 @@ TABLES = [
     sparse,
     categories,
     levels,
+    effects,
+    effects_growth,
 ]

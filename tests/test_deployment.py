@@ -44,6 +44,9 @@ for m, n in (90, 3), (150, 700), (210_000, 5), (9000, 64):
         fastgd.gradient_descent(A, y, batch_size=64, max_iter=1)
         for variant in fastgd.VARIANTS[:4] * (k < 4 and n < 9):
             fastgd.gradient_descent(A, y, loss=losses[k + 2], variant=variant, max_iter=1)
+levels = dict(worker=np.arange(m) // 4, firm=(np.arange(m) + 2) // 4)
+for loss, absorb in ("poisson", ["worker", "firm"]), ("squared", ["worker"]), ("gamma", ["firm", "level", "worker"]):
+    fastgd.fit(frame.assign(**levels), y - (loss == "poisson"), loss=loss, absorb=absorb, covariance="robust")
 fastgd.fit_groups(X[:, :3], y, np.arange(m) % 7, loss="poisson", covariance="robust")
 with contextlib.redirect_stdout(io.StringIO()):
     main(["info"]), main(["compare", "--shape", "900x3", "--dtype", "float32"])

@@ -8,6 +8,7 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,8 @@ import numpy as np
 import scipy.sparse
 
 import fastgd
-from fastgd._data import Rows, load, passes
+from fastgd._data import Rows, absorbed, load, passes
+from fastgd._data.features import Labelled
 from fastgd._jit import team, threads
 from fastgd._ladder import variants
 from fastgd._ladder.profiling import machine, timing
@@ -26,9 +28,11 @@ from fastgd._matrices.base import NUMERIC
 from fastgd._matrices.categorical import Coded
 from fastgd._matrices.dense import Dense
 from fastgd._matrices.kernels import column_major, crossproduct, csr, csr_columns, streams, strips
+from fastgd._matrices.panel import Sweeps
 from fastgd._matrices.sparse import Sparse
 from fastgd._penalties import Ridge
 from fastgd._results.progress import progress_bar_class
+from fastgd._solver.subproblem.effects import Projector
 from fastgd._solver.subproblem.stacked import StackedSolver
 
 Task = Callable[[], Any]
@@ -111,6 +115,15 @@ def _categorical(levels: int) -> None:
     _stages(rows.matrix), passes.split_gram(rows)
 
 
+def _absorbed() -> None:
+    """The levels form a chain, which needs the approximate factors."""
+    rows, places = _rows(_table(), "poisson"), np.arange(_ROWS)
+    factors = [Labelled(list(range(_ROWS)), (places + shift) // 4, False) for shift in (0, 2)]
+    selection = absorbed.select(replace(rows, y=1.0 * (places > 0)), factors, counts_copies=False)
+    sweeps = Sweeps(selection.levels, np.ones(len(selection.order)), 1)
+    Projector(sweeps).project(np.sin(places[None, selection.order] / 9), np.zeros(1))
+
+
 def _steps() -> None:
     X, y, settings = _table(), np.ones(_ROWS), dict[str, Any](max_iter=1, grad_tol=0)
     fastgd.gradient_descent(X, y, variant="gram", **settings)
@@ -129,7 +142,7 @@ def _machine_code() -> None:
 
 def tasks() -> Iterator[Task]:
     """Those that `fit` needs come first. Each compiles whatever it needs and does not find."""
-    yield from (_small_solver, _general_solver, _steps, _machine_code)
+    yield from (_small_solver, _general_solver, _absorbed, _steps, _machine_code)
     yield from (partial(_loss, loss) for loss in _LOSSES)
     yield from (partial(_dense, *kind) for kind in _DENSE)
     yield from (partial(_dense_extras, dtype) for dtype in _FLOATS)

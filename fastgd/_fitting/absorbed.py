@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.columns import Absorbed, absorbed_name
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
@@ -22,7 +23,7 @@ from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.routes.base import Job
 from fastgd._solver.routes.choose import choose
-from fastgd._solver.subproblem.dependence import find_dependence, rounding_of
+from fastgd._solver.subproblem.dependence import clear_redundant, rounding_of
 from fastgd._solver.subproblem.effects import TO_ROUNDING, Projector
 
 _PILOT_ROWS = 63  # for a centre
@@ -127,11 +128,10 @@ class _AbsorbedProblem(Problem):
             residuals[:count],
         )
 
-        falls, rises = self.slopes.penalty(0.0, float(spec.is_penalised)).recession()
         rounding = rounding_of(norms[:count], self.centre, weight)
-        self.dependence = find_dependence(weighted, self.numbers, rounding, (falls & rises)[1:])
-        self.numbers[self.dependence.is_redundant] = 0.0
-        self.view = self.reduced = rows.with_matrix(Panel(self.numbers, sweeps), names=None)
+        self.dependence = clear_redundant(weighted, self.numbers, rounding, self.slopes.penalty(0.0, spec.is_penalised))
+        panel = Panel(self.numbers, sweeps, rounding * inverse_or_zero(np.sqrt(self.dependence.gram.diagonal())))
+        self.view = self.reduced = rows.with_matrix(panel, names=None)
 
     def penalty(self, l1: float, l2: float) -> Penalty:
         """Each effect is as free as an intercept."""

@@ -14,7 +14,7 @@ from fastgd._solver.hessians.absorbed import AbsorbedHessian, on_columns
 from fastgd._solver.hessians.dense import LEAST_DAMPING
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.proof import separation
-from fastgd._solver.subproblem.dependence import Dependence, find_dependence
+from fastgd._solver.subproblem.dependence import Dependence
 
 _TRIAL_ROWS = 4096  # in which a factor that is not nested usually shows it
 
@@ -28,7 +28,7 @@ def estimate_slopes(
     assert isinstance(rows, Rows)
     assert isinstance(rows.matrix, Panel)
     rank = np.count_nonzero(~dependence.is_redundant) + _count_effects(rows.matrix, request.clusterings)
-    scored, is_undetermined = replace(rows, offset=passes.scores(rows, theta[None])[0]), dependence.is_undetermined
+    scored = replace(rows, offset=passes.scores(rows, theta[None])[0])
     if separated_to is not None:
         scored.weights = separation.unvanished(objective, point, separated_to).weights  # type: ignore[attr-defined]
     is_current = last.is_exact_at(point) and last.damping <= LEAST_DAMPING and separated_to is None
@@ -36,13 +36,11 @@ def estimate_slopes(
         origin = np.zeros_like(theta)
         last = AbsorbedHessian.measure(replace(objective, data=expected(scored, origin[None])), origin, 0.0, last)
     last.project(np.zeros(last.projections.shape[1]), None, 0.0, 0.0)
-    if separated_to is not None:
-        in_the_limit = find_dependence(scored, last.columns, dependence.rounding, np.ones(len(last.columns), bool))
-        last.columns[in_the_limit.is_redundant], is_undetermined = 0.0, is_undetermined | in_the_limit.is_undetermined
 
-    information = Information(last.within)
-    information.undetermined[1:] |= is_undetermined
-    return from_information(on_columns(scored, last.columns), last.within.theta, request, information, int(rank))
+    within, in_the_limit = last.within
+    information = Information(within)
+    information.undetermined[1:] |= dependence.is_undetermined | in_the_limit.is_undetermined
+    return from_information(on_columns(scored, last.columns), within.theta, request, information, int(rank))
 
 
 def _count_effects(panel: Panel, clusterings: Array) -> int:

@@ -83,15 +83,18 @@ class Sweeps:
 
 
 class Panel(Coded):
-    """The numeric columns come first. Under the weights of the `sweeps`, they are orthogonal to every level."""
+    """The numeric columns come first. Under the weights of the `sweeps`, they are orthogonal to every level.
 
-    def __init__(self, numbers: Array, sweeps: Sweeps) -> None:
+    Making them so leaves each with some `rounding`, as a share of its norm.
+    """
+
+    def __init__(self, numbers: Array, sweeps: Sweeps, rounding: Array) -> None:
         count, levels = len(numbers), sweeps.levels
         codes = np.empty((len(levels.sizes), numbers.shape[1]), code_type(count + sum(levels.sizes)))
         codes[0] = np.repeat(np.arange(count, count + levels.sizes[0], dtype=codes.dtype), np.diff(levels.starts))
         np.add(levels.codes, count + levels.sizes[0], out=codes[1:], casting="unsafe")
         super().__init__(numbers, codes, np.repeat(np.arange(NUMERIC, len(codes)), [count, *levels.sizes]))
-        self.sweeps = sweeps
+        self.sweeps, self.rounding = sweeps, rounding
 
 
 def _weighted_pieces(columns: Array, weights: Array | None) -> Iterator[tuple[Array, Array]]:

@@ -85,7 +85,7 @@ def _check_shapes(fields: dict[str, Any]) -> None:
         "path": fields["path"] is None or fields["path"].shape[1:] == theta.shape,
         "covariance": covariance is None or covariance.shape == models + (theta.size // math.prod(models),) * 2,
         "degrees_of_freedom": covariance is None or (freedom is not None and freedom.shape == models),
-        "effects": list(fields["effects"] or ()) == list(map(absorbed_name, fields["_absorbed"] or ())),
+        "absorbed": list(fields["effects"] or ()) == list(map(absorbed_name, fields["_absorbed"] or ())),
     }
     for key, agrees in agreements.items():
         if not agrees:

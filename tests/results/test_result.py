@@ -65,7 +65,7 @@ def test_stored_estimators_open_whole():
 
 def test_a_result_of_format_1_gains_the_later_fields():
     old = pickle.loads((Path(__file__).parents[1] / "stored" / "result-0.1.0.pickle").read_bytes())
-    assert (old.format_version, old.categories, old.coef_names) == (3, {}, ("hours", "naps"))
+    assert (old.format_version, old.categories, old.coef_names) == (4, {}, ("hours", "naps"))
 
 
 def test_a_result_from_a_later_format_is_refused():

@@ -4,7 +4,7 @@ With D for the indicators of the other factors and M for that centring, DᵀWMD 
 `sums` have a row for each of those factors' levels, and a lane for each of `LANES` problems that are solved together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import intp
 
@@ -31,12 +31,11 @@ def _place(groups: Groups, factor: int, i: int) -> int:
 
 
 @helper
-def _gathered(groups: Groups, effects: Pointer, i: int) -> Vector:
-    """The first two factors are spelt out, because a loop over so few would take as long as all the rest."""
-    sums = read(effects, _place(groups, 0, i)) if len(groups.codes) else full(0.0)
-    if len(groups.codes) > 1:
+def _gathered(groups: Groups, effects: Pointer, i: int, factors: int) -> Vector:
+    sums = read(effects, _place(groups, 0, i)) if factors else full(0.0)
+    if factors > 1:
         sums += read(effects, _place(groups, 1, i))
-        for factor in range(2, len(groups.codes)):
+        for factor in range(2, factors):
             sums += read(effects, _place(groups, factor, i))
     return sums
 
@@ -47,31 +46,47 @@ def _add_at(sums: Pointer, place: int, values: Vector) -> None:
 
 
 @helper
-def _scatter(groups: Groups, sums: Pointer, i: int, values: Vector) -> None:
-    if len(groups.codes):
+def _scatter(groups: Groups, sums: Pointer, i: int, values: Vector, factors: int) -> None:
+    if factors:
         _add_at(sums, _place(groups, 0, i), values)
-    if len(groups.codes) > 1:
+    if factors > 1:
         _add_at(sums, _place(groups, 1, i), values)
-        for factor in range(2, len(groups.codes)):
+        for factor in range(2, factors):
             _add_at(sums, _place(groups, factor, i), values)
 
 
-@linked
-def _multiply_chunk(chunk: int, groups: Groups, effects: Pointer, all_sums: Array) -> None:
-    starts, weights, sums = start_of(groups.starts), start_of(groups.weights), start_of(all_sums[chunk])
+def _specialised(sweep: Any) -> Any:
+    """Make the usual numbers of other factors constants. A loop over so few would take as long as all the rest."""
+
+    @linked
+    def run(chunk: int, groups: Groups, effects: Pointer, columns: Any, sums: Array) -> None:
+        if len(groups.codes) == 1:
+            sweep(chunk, groups, effects, columns, start_of(sums[chunk]), 1)
+        elif len(groups.codes) == 2:
+            sweep(chunk, groups, effects, columns, start_of(sums[chunk]), 2)
+        else:
+            sweep(chunk, groups, effects, columns, start_of(sums[chunk]), len(groups.codes))
+
+    return run
+
+
+@_specialised
+@helper
+def _multiply_chunk(chunk: int, groups: Groups, effects: Pointer, _: int, sums: Pointer, factors: int) -> None:
+    starts, weights = start_of(groups.starts), start_of(groups.weights)
     for group in range(groups.edges[chunk], groups.edges[chunk + 1]):
         mean = full(0.0)
         for i in range(starts[group], starts[group + 1]):
-            mean += weights[i] * _gathered(groups, effects, i)
+            mean += weights[i] * _gathered(groups, effects, i, factors)
         mean *= load_one(groups.inverses, group)
         for i in range(starts[group], starts[group + 1]):
-            _scatter(groups, sums, i, weights[i] * (_gathered(groups, effects, i) - mean))
+            _scatter(groups, sums, i, weights[i] * (_gathered(groups, effects, i, factors) - mean), factors)
 
 
 @Kernel
 def multiply(team: int, groups: Groups, effects: Array, sums: Array) -> None:
     """Add the Schur complement times the effects to the chunks' sums."""
-    for_each(team, len(sums), _multiply_chunk, (groups, start_of(effects), sums))
+    for_each(team, len(sums), _multiply_chunk, (groups, start_of(effects), 0, sums))
 
 
 class Columns(NamedTuple):
@@ -83,9 +98,10 @@ class Columns(NamedTuple):
     means: Array  # (groups, LANES): the groups' effects
 
 
-@linked
-def _fit_chunk(chunk: int, groups: Groups, effects: Pointer, columns: Columns, all_sums: Array) -> None:
-    starts, weights, sums = start_of(groups.starts), start_of(groups.weights), start_of(all_sums[chunk])
+@_specialised
+@helper
+def _fit_chunk(chunk: int, groups: Groups, effects: Pointer, columns: Columns, sums: Pointer, factors: int) -> None:
+    starts, weights = start_of(groups.starts), start_of(groups.weights)
     (count, m), values, lanes = columns.values.shape, start_of(columns.values), start_of(stack_array(1, LANES))
     picks, residuals = row_numbers(no_order(), 0, max(count - 1, 0)), start_of(columns.residuals)
     is_column, unit = first_lanes(count), where(first_lanes(count + 1), where(first_lanes(count), 0.0, 1.0), 0.0)
@@ -93,13 +109,13 @@ def _fit_chunk(chunk: int, groups: Groups, effects: Pointer, columns: Columns, a
         mean = unit * (columns.group_sums[group] if len(columns.group_sums) else 0.0)
         for i in range(starts[group], starts[group + 1]):
             given = where(is_column, pick(values + i, picks, m), 0.0) if count else full(0.0)
-            mean += weights[i] * (given - _gathered(groups, effects, i))
+            mean += weights[i] * (given - _gathered(groups, effects, i, factors))
         mean *= load_one(groups.inverses, group)
         write(start_of(columns.means), group * LANES, mean)
         for i in range(starts[group], starts[group + 1]):
             given = where(is_column, pick(values + i, picks, m), 0.0) if count else full(0.0)
-            residual = given - _gathered(groups, effects, i) - mean
-            _scatter(groups, sums, i, weights[i] * residual)
+            residual = given - _gathered(groups, effects, i, factors) - mean
+            _scatter(groups, sums, i, weights[i] * residual, factors)
             write(lanes, 0, residual)
             for k in range(len(columns.residuals)):
                 residuals[k * m + i] = lanes[k]

@@ -15,7 +15,7 @@ from fastgd._base.types import Array
 from fastgd._data import Rows
 from fastgd._losses import SQUARED
 from fastgd._matrices.dense import Dense
-from fastgd._matrices.panel import Panel, Sweeps, gram_of, squares_of
+from fastgd._matrices.panel import Panel, Sweeps, squares_of
 from fastgd._penalties import Penalty, Ridge
 from fastgd._solver.hessians.dense import (
     LEAST_DAMPING,
@@ -29,6 +29,7 @@ from fastgd._solver.hessians.dense import (
 from fastgd._solver.kernels.tolerances import RESOLUTION
 from fastgd._solver.objective import Objective
 from fastgd._solver.subproblem.base import DualPoint, FailedProof, Solver
+from fastgd._solver.subproblem.dependence import Dependence, clear_redundant
 from fastgd._solver.subproblem.effects import TO_ROUNDING, Projector
 
 _FORCING = 3e-3  # of what a step's equations lack at first. Each step then gains up to five digits of the gap.
@@ -42,7 +43,7 @@ class AbsorbedHessian(Hessian):
     is_reusable = False
 
     curved: Rows  # whose Gram matrix it is
-    numbers: Array  # X
+    panel: Panel
     projector: Projector
     projections: Array  # C, as (columns, levels), as far as it has been found
     columns: Array  # X̃ likewise
@@ -60,7 +61,7 @@ class AbsorbedHessian(Hessian):
         curved = rows if is_quadratic else curvature_weighted(rows, z, damping)
         sweeps = panel.sweeps if is_quadratic else Sweeps(panel.sweeps.levels, curved.weights_or_ones(), rows.n_threads)
         projections = earlier.projections if earlier else np.zeros((len(panel.numbers), len(sweeps.totals)))
-        parts = curved, panel.numbers, Projector(sweeps, earlier and earlier.projector), projections, panel.numbers
+        parts = curved, panel, Projector(sweeps, earlier and earlier.projector), projections, panel.numbers
         return cls(
             objective, rows, theta, damping, 1.0, RoundingScales(*rounding_scales(rows, z)), *parts, is_quadratic
         )
@@ -69,7 +70,7 @@ class AbsorbedHessian(Hessian):
     def diagonal(self) -> Array:
         sweeps = self.projector.sweeps
         total = sweeps.totals[: self.projector.groups].sum()
-        return np.concatenate([[total], squares_of(self.numbers, self.curved.weights), sweeps.totals])
+        return np.concatenate([[total], squares_of(self.panel.numbers, self.curved.weights), sweeps.totals])
 
     def check_diagonal(self) -> None:
         """It is the rows' own."""
@@ -78,23 +79,24 @@ class AbsorbedHessian(Hessian):
         """Solve the levels' own equations for these sums, as `Projector.project` does, and bring C as far."""
         if self.is_projected:
             return self.projector.solve(sums, start, limit, gain)
-        limits = np.r_[TO_ROUNDING * np.sqrt(self.diagonal[1 : len(self.numbers) + 1]), limit]
+        limits = np.r_[TO_ROUNDING * np.sqrt(self.diagonal[1 : len(self.panel.numbers) + 1]), limit]
         start = np.vstack([self.projections, np.zeros(len(sums)) if start is None else start])
-        effects, self.columns = self.projector.project(self.numbers, limits, start, sums, gain)
+        effects, self.columns = self.projector.project(self.panel.numbers, limits, start, sums, gain)
         self.projections, self.is_projected = effects[:-1], gain == 0
         vars(self).pop("within", None)
         return effects[-1]
 
     @cached_property
-    def within(self) -> DenseHessian:
-        """That of the slopes' problem."""
+    def within(self) -> tuple[DenseHessian, Dependence]:
+        """That of the slopes' problem. As rows are separated, the effects may come to explain more columns."""
         size = len(self.columns) + 1
-        small, matrix = (
-            on_columns(replace(self.curved, family=SQUARED, offset=None), self.columns),
-            np.zeros((size, size)),
+        found = clear_redundant(
+            self.curved, self.columns, self.panel.rounding * np.sqrt(self.diagonal[1:size]), self.objective.penalty
         )
-        matrix[1:, 1:] = gram_of(self.columns, self.curved.weights)
-        return DenseHessian(small, small.data, np.zeros(size), 0.0, 1.0, RoundingScales(), matrix)
+        small = on_columns(replace(self.curved, family=SQUARED, offset=None), self.columns)
+        return DenseHessian(
+            small, small.data, np.zeros(size), 0.0, 1.0, RoundingScales(), np.pad(found.gram, (1, 0))
+        ), found
 
     def _new_solver(self, penalty: Penalty) -> Solver:
         return _Projecting(weakref.proxy(self), penalty)
@@ -109,7 +111,7 @@ def on_columns(rows: Rows, columns: Array) -> Objective:
 
 class _Projecting(Solver):
     def __init__(self, hessian: AbsorbedHessian, penalty: Penalty) -> None:
-        self.hessian, self.slopes = hessian, slice(len(hessian.numbers) + 1)  # with the place of θ₀
+        self.hessian, self.slopes = hessian, slice(len(hessian.columns) + 1)  # with the place of θ₀
         self.penalty = penalty.take(self.slopes)
         self._solved_at: Array | None = None
         self._own_step = np.empty(0)
@@ -119,7 +121,9 @@ class _Projecting(Solver):
         hessian, for_levels = self.hessian, gradient[self.slopes.stop :]
         start, self._solved_at = self._own_step if gradient is self._solved_at else None, gradient
         self._own_step = hessian.project(-for_levels, start, TO_ROUNDING * residual_norm, gain)
-        return hessian.within.solver(self.penalty), gradient[self.slopes] - np.r_[0.0, hessian.projections @ for_levels]
+        return hessian.within[0].solver(self.penalty), gradient[self.slopes] - np.r_[
+            0.0, hessian.projections @ for_levels
+        ]
 
     def _whole(self, for_slopes: Array) -> Array:
         return np.concatenate([for_slopes, self._own_step - for_slopes[1:] @ self.hessian.projections])

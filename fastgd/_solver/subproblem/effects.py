@@ -18,8 +18,9 @@ from fastgd._solver.kernels import laplacian
 from fastgd._solver.kernels.tolerances import RESOLUTION
 
 TO_ROUNDING = RESOLUTION / 4  # of a column's norm, which leaves a proof room for the rounding of its own sums
-_TRIAL_STEPS = 12  # by which a preconditioner's rate is judged
+_TRIAL_STEPS = 6  # by which a preconditioner's rate is judged
 _FACTORING_STEPS = 40  # what approximate factors cost, with the steps that they leave
+_VISITS_AN_ENTRY, _FEW_ENTRIES = 24, 1 << 14  # a factor's entry takes about as long to find as 24 rows of a sweep
 _MOST_STEPS, _MOST_IDLE_STEPS = 2000, 100
 
 
@@ -28,25 +29,26 @@ class Projection(NamedTuple):
     residuals: Array  # (columns, m)
 
 
-class _BlockFactor:
+class _BlockFactor(NamedTuple):
     """Of one factor's block: the Laplacian of the graph whose edges are the rows, with the groups eliminated."""
 
-    def __init__(self, sweeps: Sweeps, codes: Array, span: slice) -> None:
-        starts, diagonal, self.span = sweeps.levels.starts, sweeps.diagonal[span], span
-        groups, size = len(starts) - 1, len(diagonal)
+    span: slice
+    order: Array
+    factor: laplacian.Factor
+
+    @classmethod
+    def of(cls, sweeps: Sweeps, codes: Array, span: slice, room: int) -> "_BlockFactor | None":
+        """None if it would have more entries than this."""
+        starts, diagonal = sweeps.levels.starts, sweeps.diagonal[span]
+        groups, size, following = len(starts) - 1, len(diagonal), np.arange(1, len(codes) + 1)
         shuffled = np.random.default_rng(0).permutation(size)
-        self.order = shuffled[np.argsort(diagonal[shuffled], kind="stable")]  # the lightest first, which fills least
-        vertices, room, is_done = np.argsort(self.order) + groups, 8 * size + len(codes), False
-        while not is_done:
-            following = np.arange(1, len(codes) + 1)
-            following[starts[1:] - 1] = -1
-            heads = np.r_[starts[:-1], np.full(size, -1)]
-            graph = laplacian.Graph(heads, following, vertices[codes - span.start], np.array(sweeps.weights))
-            self.factor = laplacian.Factor(
-                np.zeros(size + 1, np.intp), np.empty(room, np.intp), np.empty(room), np.empty(size)
-            )
-            scratch = np.full(groups + size, -1), np.empty(size + 1, np.intp), np.empty(size + 1)
-            is_done, room = laplacian.eliminate(graph, self.factor, *scratch), 4 * room
+        order = shuffled[np.argsort(diagonal[shuffled], kind="stable")]  # the lightest first, which fills least
+        following[starts[1:] - 1] = -1
+        heads, ends = np.r_[starts[:-1], np.full(size, -1)], (np.argsort(order) + groups)[codes - span.start]
+        graph = laplacian.Graph(heads, following, ends, np.array(sweeps.weights))
+        factor = laplacian.Factor(np.zeros(size + 1, np.intp), np.empty(room, np.intp), np.empty(room), np.empty(size))
+        scratch = np.full(groups + size, -1), np.empty(size + 1, np.intp), np.empty(size + 1)
+        return cls(span, order, factor) if laplacian.eliminate(graph, factor, *scratch) else None
 
     def solve(self, vectors: Array, results: Array) -> None:
         part = vectors[self.span].take(self.order, axis=0)
@@ -60,7 +62,7 @@ class Projector:
     def __init__(self, sweeps: Sweeps, earlier: "Projector | None" = None) -> None:
         self.sweeps, self.groups = sweeps, sweeps.levels.sizes[0]
         self._blocks: list[_BlockFactor] = earlier._blocks if earlier else []
-        self._has_own_factors = False
+        self._steps, self._next_factoring = 0, 0.0
         self._inverse_diagonal = inverse_or_zero(sweeps.diagonal)[:, None].repeat(LANES, axis=1)
         self._inverse_totals = inverse_or_zero(sweeps.totals[self.groups :]) * (sweeps.diagonal > 0)
 
@@ -103,10 +105,11 @@ class Projector:
     def _sizes(self, lacking: Array) -> Array:
         return np.sqrt(self._inverse_totals @ np.square(lacking))
 
+    @np.errstate(all="ignore")
     def _solve(self, lacking: Array, limits: Array, gain: float) -> Array:
         """Conjugate gradients in each lane. The complement is singular, so each keeps the best point that it meets."""
-        first = least = self._sizes(lacking)
-        limits, (point, best, direction) = np.maximum(limits, gain * first), np.zeros((3, *lacking.shape))
+        least = marked = self._sizes(lacking)
+        limits, (point, best, direction) = np.maximum(limits, gain * least), np.zeros((3, *lacking.shape))
         earlier, idle = np.full(LANES, np.inf), 0
         for step in range(1, _MOST_STEPS):
             if not (is_open := least > limits).any() or idle > _MOST_IDLE_STEPS:
@@ -120,17 +123,24 @@ class Projector:
             has_gained = (sizes := self._sizes(lacking)) < least
             np.copyto(best, point, where=has_gained)
             least, idle = np.fmin(least, sizes), 0 if has_gained.any() else idle + 1
-            if step % _TRIAL_STEPS == 0 and not self._has_own_factors and _is_slow(step, first, least, limits):
-                levels, self._has_own_factors, earlier = self.sweeps.levels, True, np.full(LANES, np.inf)
-                self._blocks = [
-                    _BlockFactor(self.sweeps, *each) for each in zip(levels.codes, levels.spans, strict=True)
-                ]
+            self._steps += 1
+            if step % _TRIAL_STEPS == 0:
+                if self._steps >= self._next_factoring and _is_slow(marked, least, limits):
+                    self._factorise()
+                    earlier = np.full(LANES, np.inf)  # start again
+                marked = least
         return best
 
+    def _factorise(self) -> None:
+        """A well-mixed factor would fill in, and needs only its diagonal. So each gets room for about as much work as
+        the steps have taken, and more once they have taken more."""
+        levels, room = self.sweeps.levels, self._steps * len(self.sweeps.weights) // _VISITS_AN_ENTRY + _FEW_ENTRIES
+        found = [_BlockFactor.of(self.sweeps, *each, room) for each in zip(levels.codes, levels.spans, strict=True)]
+        self._blocks = [block for block in found if block]
+        self._next_factoring = math.inf if all(found) else 4 * self._steps
 
-def _is_slow(steps: int, first: Array, least: Array, limits: Array) -> bool:
-    return any(
-        steps * math.log(now / limit) > _FACTORING_STEPS * math.log(then / now)
-        for then, now, limit in zip(first, least, np.maximum(limits, math.ulp(0.0)), strict=True)
-        if now > limit
-    )
+
+def _is_slow(before: Array, after: Array, limits: Array) -> bool:
+    """Whether, at the rate of the last trial, some lane has further to go than factors would cost."""
+    remaining, gained = np.log(after / limits), np.log(before / after)
+    return bool((_TRIAL_STEPS * remaining > _FACTORING_STEPS * gained)[after > limits].any())
