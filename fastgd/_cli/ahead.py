@@ -120,6 +120,7 @@ def _absorbed() -> None:
     rows, places = _rows(_table(), "poisson"), np.arange(_ROWS)
     factors = [Labelled(list(range(_ROWS)), (places + shift) // 4, False) for shift in (0, 2)]
     selection = absorbed.select(replace(rows, y=1.0 * (places > 0)), factors, counts_copies=False)
+    absorbed.gathered([places], selection.order, float, 1)
     sweeps = Sweeps(selection.levels, np.ones(len(selection.order)), 1)
     Projector(sweeps).project(np.sin(places[None, selection.order] / 9), np.zeros(1))
 

@@ -8,10 +8,11 @@ import narwhals as nw
 import numpy as np
 
 from fastgd._base.columns import Absorbed, Effects, absorbed_name
-from fastgd._base.types import Array
+from fastgd._base.types import Array, read_only
 from fastgd._checks import frames, grouping, kinds
 from fastgd._data.features import Labelled, read_levels, refuse_unseen
 from fastgd._data.in_memory import Rows
+from fastgd._jit import threads
 from fastgd._matrices.kernels import levels as kernels
 from fastgd._matrices.panel import Levels
 
@@ -91,6 +92,18 @@ class Selection(NamedTuple):
         return [dict(zip(own, parts[k].tolist(), strict=True)) for own, k in zip(self.labels, self.ranks, strict=True)]
 
 
+def gathered(
+    columns: Sequence[Array] | Array, order: Array, dtype: Any, n_threads: int | None, spare: int = 0
+) -> Array:
+    """A row for each column, with its values in this order, and so many `spare` rows."""
+    results, workers = np.empty((len(columns) + spare, len(order)), dtype), threads.count_for(len(order), n_threads)
+    with threads.running_on(workers):
+        for column, result in zip(columns, results, strict=False):
+            source, bits = np.ascontiguousarray(column, dtype), f"u{results.itemsize}"
+            kernels.gather(threads.team_of(workers), read_only(source.view(bits)), order, result.view(bits))
+    return results
+
+
 def select(rows: Rows, factors: Sequence[Labelled], counts_copies: bool) -> Selection:
     """Leave out, until none is left, each level's only row and the rows that infinite effects would fit exactly."""
     m, firsts = rows.shape[0], np.cumsum([0, *(len(factor.labels) for factor in factors)])
@@ -117,9 +130,7 @@ def select(rows: Rows, factors: Sequence[Labelled], counts_copies: bool) -> Sele
     in_turn = np.concatenate([np.empty(0, np.intp), *(kept[k] for k in others)])
     places[kept[largest]], numbers[in_turn] = starts[:-1], np.arange(len(in_turn))
     kernels.sort_rows(codes[largest], copies, places, order)
-    other_codes = np.empty((len(others), count), np.uint32)
-    for own, k in zip(other_codes, others, strict=True):
-        kernels.renumber(codes[k], order, numbers, own)
+    other_codes = gathered([numbers.take(codes[k]) for k in others], order, np.uint32, rows.n_threads)
     levels = Levels(starts, other_codes, [len(kept[k]) for k in ranking])
     labels = [list(itertools.compress(each.labels, own.tolist())) for each, own in zip(factors, sizes, strict=True)]
     return Selection(order, levels, np.argsort(ranking).tolist(), labels, rows.targets.rows - count)

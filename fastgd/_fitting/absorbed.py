@@ -1,7 +1,7 @@
 """`fit` with absorbed factors: an ordinary problem, with an unpenalised column for each level."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Absorption(NamedTuple):
             objective, point = solver.search.objective, solver.search.point
             if request:
                 request, tol = (
-                    request.for_rows(self.selection.order),
+                    _for_rows(request, self.selection.order, self.data.n_threads),
                     rules.tol if outcome.status == "separated" else None,
                 )
                 found = estimate_slopes(objective, point, request, solver.route.hessian, problem.dependence, tol)
@@ -76,6 +76,22 @@ class Absorption(NamedTuple):
         return outcome._replace(
             absorption=dict(effects=effects, dropped=self.selection.dropped, _absorbed=self.factors)
         )
+
+
+def _for_rows(request: CovarianceRequest, order: Array, n_threads: int | None) -> CovarianceRequest:
+    if request.clusters is None:
+        return request
+    return request._replace(clusters=absorbed.gathered(request.clusters, order, np.intp, n_threads))
+
+
+def _sorted_without_features(data: Rows, order: Array) -> Rows:
+    def gather(values: Array) -> Array:
+        return absorbed.gathered(np.atleast_2d(values), order, float, data.n_threads).reshape(*values.shape[:-1], -1)
+
+    by_row = {name: gather(values) for name, values in data.by_row().items()}
+    rows = data.with_matrix(Dense(np.zeros((len(order), 1))), **by_row)
+    rows.targets = totals(rows)
+    return rows
 
 
 def _kept_weights(data: Rows, order: Array) -> Array:
@@ -96,42 +112,38 @@ class _AbsorbedProblem(Problem):
     """
 
     def __init__(self, data: Rows, spec: Specification, selection: absorbed.Selection) -> None:
-        self.data, self.spec, self.levels, order = (
-            data,
-            spec._replace(fit_intercept=False),
-            selection.levels,
-            selection.order,
-        )
-        rows = data.take(order, Dense(np.zeros((len(order), 1))))  # which has its features at the end
-        rows.targets = data.targets = totals(rows)
+        self.data, self.spec, self.levels = data, spec._replace(fit_intercept=False), selection.levels
+        rows, order = _sorted_without_features(data, selection.order), selection.order
+        data.targets = rows.targets
         counted = replace(data, weights=_kept_weights(data, order)) if selection.dropped and spec.standardize else data
         self.slopes = Problem(counted, spec._replace(fit_intercept=True))
 
-        reduced: Any = self.slopes.reduced
-        count, (scores, weighted) = reduced.shape[1], _working_problem(rows)
-        sweeps, values = (
-            Sweeps(self.levels, weighted.weights_or_ones(), data.n_threads),
-            np.empty((count + 1, len(order))),
-        )
-        self.centre = reduced.matrix.typical_row(order[:: len(order) // _PILOT_ROWS + 1], None).astype(float)
-        np.subtract(reduced.matrix.dense_rows(order).T, self.centre[:, None], out=values[:count])
-        weight = sweeps.totals[: self.levels.sizes[0]].sum()
-        np.subtract(scores, level := scores @ sweeps.weights / weight, out=values[count])
-        if not np.isfinite(norms := np.sqrt(squares_of(values, weighted.weights)))[:count].all():
-            raise ValueError(TOO_LARGE)
-        effects, residuals = Projector(sweeps).project(values, TO_ROUNDING * norms, out=values)
-        effects[count, : self.levels.sizes[0]] += level
-        self.totals, self.projections, self.start, self.numbers = (
-            sweeps.totals,
-            effects[:count],
-            effects[count],
-            residuals[:count],
-        )
+        matrix = cast(Rows, self.slopes.reduced).matrix
+        table = matrix.operand if isinstance(matrix, Dense) else matrix.dense_rows(np.arange(data.shape[0]))
+        self.centre = matrix.typical_row(order[:: len(order) // _PILOT_ROWS + 1], None).astype(float)
+        values = absorbed.gathered(table.T, order, float, data.n_threads, spare=1)
+        values[:-1] -= self.centre[:, None]
+        values[-1], weighted = _working_problem(rows)
+        self.view = self.reduced = rows.with_matrix(self._project(values, weighted), names=None)
 
-        rounding = rounding_of(norms[:count], self.centre, weight)
-        self.dependence = clear_redundant(weighted, self.numbers, rounding, self.slopes.penalty(0.0, spec.is_penalised))
-        panel = Panel(self.numbers, sweeps, rounding * inverse_or_zero(np.sqrt(self.dependence.gram.diagonal())))
-        self.view = self.reduced = rows.with_matrix(panel, names=None)
+    def _project(self, values: Array, weighted: Rows) -> Panel:
+        """In place. The last row of `values` is the scores to start from, and the others are the columns."""
+        sweeps, groups = Sweeps(self.levels, weighted.weights_or_ones(), weighted.n_threads), self.levels.sizes[0]
+        self.totals, weight = sweeps.totals, sweeps.totals[:groups].sum()
+        values[-1] -= (level := values[-1] @ sweeps.weights / weight)
+        norms = np.sqrt(squares_of(values, weighted.weights))
+        if not np.isfinite(norms[:-1]).all():
+            raise ValueError(TOO_LARGE)
+        effects, _ = Projector(sweeps).project(values, TO_ROUNDING * norms, out=values)
+        effects[-1, :groups] += level
+        self.numbers, self.projections, self.start = values[:-1], effects[:-1], effects[-1]
+
+        rounding, penalty = (
+            rounding_of(norms[:-1], self.centre, weight),
+            self.slopes.penalty(0.0, self.spec.is_penalised),
+        )
+        self.dependence = clear_redundant(weighted, self.numbers, rounding, penalty)
+        return Panel(self.numbers, sweeps, rounding * inverse_or_zero(np.sqrt(self.dependence.gram.diagonal())))
 
     def penalty(self, l1: float, l2: float) -> Penalty:
         """Each effect is as free as an intercept."""

@@ -54,10 +54,9 @@ class CovarianceRequest(NamedTuple):
     def for_rows(self, picks: Array) -> Self:
         if self.clusters is None:
             return self
-        taken = self.clusters.take(picks, axis=1)
-        if taken.max() >= len(picks):  # the sums by cluster should take no more room than the rows
-            taken = np.array([np.unique(codes, return_inverse=True)[1] for codes in taken])
-        return self._replace(clusters=taken)
+        return self._replace(
+            clusters=np.array([np.unique(each[picks], return_inverse=True)[1] for each in self.clusters])
+        )
 
     @property
     def clusterings(self) -> Array:

@@ -18,6 +18,9 @@ class Squared(Family):
     curvature_bound, is_quadratic = 1.0, True
     is_canonical, has_dispersion = True, True
 
+    def slopes(self, z: Array, y: Array) -> Array:
+        return z - y
+
     def curvature(self, z: Array, y: Array, damping: float) -> Array:
         return np.ones_like(z)
 

@@ -3,12 +3,15 @@
 from numba import intp
 
 from fastgd._base.types import Array
+from fastgd._jit.calls import for_each
 from fastgd._jit.compile import Kernel
-from fastgd._jit.procedures import helper, keep_small
+from fastgd._jit.procedures import helper, keep_small, linked
+from fastgd._jit.simd.memory import load_one, prefetch
 
 # For each level: its rows, and their copies up to 2 each; the rows that keep its effect from rising and from falling
 # for ever; and the last of its list.
 ROWS, COPIES, HOLD_DOWN, HOLD_UP, LAST = range(TALLIES := 5)
+_CHUNKS, _AHEAD = 32, 32  # of a gather; and how many rows on each kernel prefetches
 
 
 @helper
@@ -35,6 +38,7 @@ def peel(codes: Array, copies: Array, recession: Array, tallies: Array, earlier:
     factors, m = codes.shape
     for factor in range(factors):
         for i in range(m):
+            prefetch(tallies, intp(codes[factor, min(i + _AHEAD, m - 1)]) * TALLIES, 1)
             if copies[i]:
                 level = codes[factor, i]
                 _count(tallies, level, copies[i], recession[i], 1)
@@ -86,14 +90,21 @@ def sort_rows(codes: Array, copies: Array, places: Array, order: Array) -> None:
     """A counting sort of the rows that have copies. Each level's rows go from its entry of `places` on."""
     keep_small()
     for i in range(len(codes)):
+        prefetch(places, intp(codes[min(i + _AHEAD, len(codes) - 1)]), 1)
         if copies[i]:
             order[places[codes[i]]] = i
             places[codes[i]] += 1
 
 
+@linked
+def _gather_chunk(chunk: int, source: Array, order: Array, results: Array) -> None:
+    last = len(order) - 1
+    for i in range(len(order) * chunk // _CHUNKS, len(order) * (chunk + 1) // _CHUNKS):
+        prefetch(source, load_one(order, min(i + _AHEAD, last)), 1)
+        results[i] = load_one(source, load_one(order, i))
+
+
 @Kernel
-def renumber(codes: Array, order: Array, numbers: Array, results: Array) -> None:
-    """`numbers[codes[order]]`, for which NumPy would widen the codes."""
-    keep_small()
-    for i in range(len(order)):
-        results[i] = numbers[codes[order[i]]]
+def gather(team: int, source: Array, order: Array, results: Array) -> None:
+    """`source[order]`. Beyond the cache, NumPy's waits for memory several times as long."""
+    for_each(team, _CHUNKS, _gather_chunk, (source, order, results))
