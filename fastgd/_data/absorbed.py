@@ -45,9 +45,11 @@ def split(X: Any, absorbed: Absorbed, first_row: int = 0, takes_floats: bool = F
     columns: dict[Hashable, Any] = dict(zip(frame.columns, frame.iter_columns(), strict=True))
     used = dict.fromkeys(name for names in absorbed for name in names)
     if missing := [name for name in used if name not in columns]:
-        raise ValueError(f"X lacks the absorbed {missing}: its columns are {list(columns)!s:.300}")
+        hint = ". A tuple stands for a combination, so nest a name that is one: [(name,)]"
+        hint *= any(names in columns for names in absorbed)
+        raise ValueError(f"X lacks the absorbed {missing}: its columns are {list(columns)!s:.300}{hint}")
     if len(used) == len(columns):
-        raise ValueError("absorb takes every column of X: leave at least one to have a coefficient")
+        raise ValueError("every column of X is absorbed: it needs those that have coefficients too, at least one")
     read = {name: read_levels(name, columns[name], first_row) for name in used}
     if not takes_floats and (floats := [name for name in used if columns[name].dtype.is_float()]):
         raise TypeError(f"absorb takes categories, integers or text, but X's column {floats[0]!r} has floats: cast it")

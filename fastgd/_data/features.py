@@ -161,7 +161,7 @@ def refuse_unseen(name: Hashable, column: Labelled, is_unseen: Array, first_row:
         row = int(rows.argmax())
         raise ValueError(
             f"X's column {name!r} has the level {column.labels[column.codes[row]]!r} at row {first_row + row}, which "
-            "the fit never saw: recode it, or pass unseen='zero' to give it a coefficient of 0"
+            "the fit never saw or left out: recode it, or pass unseen='zero' to give it a coefficient of 0"
         )
 
 

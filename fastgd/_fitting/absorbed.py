@@ -27,6 +27,7 @@ from fastgd._solver.subproblem.dependence import clear_redundant, rounding_of
 from fastgd._solver.subproblem.effects import TO_ROUNDING, Projector
 
 _PILOT_ROWS = 63  # for a centre
+_LEAST_NORM = 1e-140  # the share of it that counts as explained still has a square
 _NEGLIGIBLE = 1e-6  # of a separating direction's largest move
 
 
@@ -134,6 +135,8 @@ class _AbsorbedProblem(Problem):
         norms = np.sqrt(squares_of(values, weighted.weights))
         if not np.isfinite(norms[:-1]).all():
             raise ValueError(TOO_LARGE)
+        if any(values[j] @ (sweeps.weights * np.sign(values[j])) for j in np.flatnonzero(norms[:-1] < _LEAST_NORM)):
+            raise ValueError("X is too small: the squares of a column's values underflow, so rescale it")
         effects, _ = Projector(sweeps).project(values, TO_ROUNDING * norms, out=values)
         effects[-1, :groups] += level
         self.numbers, self.projections, self.start = values[:-1], effects[:-1], effects[-1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
-from fastgd._inference.covariance import Covariance, from_information
+from fastgd._inference.covariance import Covariance, flat_loss_caveat, from_information
 from fastgd._inference.information import Information, expected
 from fastgd._inference.request import CovarianceRequest
 from fastgd._matrices.panel import Panel
@@ -27,7 +27,8 @@ def estimate_slopes(
     rows, theta = objective.data, point.theta
     assert isinstance(rows, Rows)
     assert isinstance(rows.matrix, Panel)
-    rank = np.count_nonzero(~dependence.is_redundant) + _count_effects(rows.matrix, request.clusterings)
+    slopes = int(np.count_nonzero(~dependence.is_redundant))
+    rank = slopes + _count_effects(rows.matrix, request.clusterings)
     scored = replace(rows, offset=passes.scores(rows, theta[None])[0])
     if separated_to is not None:
         scored.weights = separation.unvanished(objective, point, separated_to).weights  # type: ignore[attr-defined]
@@ -40,10 +41,12 @@ def estimate_slopes(
     within, in_the_limit = last.within
     information = Information(within)
     information.undetermined[1:] |= dependence.is_undetermined | in_the_limit.is_undetermined
-    return from_information(on_columns(scored, last.columns), within.theta, request, information, int(rank))
+    found = from_information(on_columns(scored, last.columns), within.theta, request, information, rank)
+    # Each effect, nested or not, draws one row to where the loss is curved.
+    return found._replace(caveat=flat_loss_caveat(objective, theta, slopes + _count_effects(rows.matrix, ())))
 
 
-def _count_effects(panel: Panel, clusterings: Array) -> int:
+def _count_effects(panel: Panel, clusterings: Array | tuple[()]) -> int:
     """As fixest does by default: the constant, and all but one level of each factor that no clustering nests."""
     factors = zip(panel.codes, panel.sweeps.levels.sizes, strict=True)
     return 1 + sum(size - 1 for codes, size in factors if not any(_is_nested(codes, each) for each in clusterings))

@@ -1,5 +1,6 @@
 """The model's covariance φ·H⁻¹, and the sandwich of Huber (1967) and White (1980)."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -53,7 +54,11 @@ def estimate(
         information, places = _information(objective, theta), problem.places()
         if isinstance(information, BlockInformation):
             matrix, freedom = information.covariance(request, rank or information.rank, places, stage)
-            found = _finished(matrix, freedom, request, _caveat(objective, theta, information.rank))
+            caveat = flat_loss_caveat(objective, theta, information.rank)
+            # Python hears Ctrl-C while it waits for a thread, but not during a long LAPACK call of its own.
+            finishing = (aside := ThreadPoolExecutor(1)).submit(_finished, matrix, freedom, request, caveat)
+            aside.shutdown(wait=False)
+            found = finishing.result()
         else:
             found = from_information(objective, theta, request, information, rank or information.rank).at(places)
         if rank is None and (constants := problem.constant_columns(information.is_empty)):
@@ -88,7 +93,7 @@ def from_information(
     factor = np.reshape([objective.uncentred(row) for row in whitening], (-1, objective.size))
     matrix = factor.T @ (meat @ factor if request.is_robust else factor) * multiple
     matrix = _blanked((matrix + matrix.T) / 2, information.undetermined)
-    return _finished(matrix, freedom, request, _caveat(objective, theta, information.rank))
+    return _finished(matrix, freedom, request, flat_loss_caveat(objective, theta, information.rank))
 
 
 def _blanked(matrix: Array, is_unknown: Array) -> Array:
@@ -104,6 +109,7 @@ def _finished(matrix: Array, freedom: float, request: CovarianceRequest, caveat:
     return Covariance(matrix, freedom, request.kind, caveat)
 
 
+@np.errstate(all="ignore")
 def _drop_negative_part(matrix: Array) -> None:
     """A difference of sandwiches may have negative eigenvalues (Cameron, Gelbach and Miller, 2011).
 
@@ -119,7 +125,7 @@ def _drop_negative_part(matrix: Array) -> None:
         matrix[known] = roots @ roots.T
 
 
-def _caveat(objective: Objective, theta: Array, rank: int) -> str | None:
+def flat_loss_caveat(objective: Objective, theta: Array, rank: int) -> str | None:
     data = objective.data
     if data.family.has_linear_tails:
         total, squares = data.reduce(_curvature_moments, objective.by_output(theta))

@@ -85,6 +85,8 @@ class CovarianceRequest(NamedTuple):
 
 
 def _read_clusters(value: Any, m: int) -> Array:
+    if isinstance(value, str | dict):
+        raise ValueError(f"clusters takes the labels themselves, as in X['firm'], not a {type(value).__name__}")
     shape = getattr(value, "shape", None) or (np.shape(as_labels(value)) if isinstance(value, list | tuple) else ())
     if len(shape) != 2 or shape[1] < 2 or kinds.is_lazy(value):
         return grouping.factorise("clusters", value, m)[1][None]

@@ -169,6 +169,18 @@ def test_columns_that_the_effects_explain_alone_or_together(loss):
     assert_allclose(run.predict(more), plain.predict(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("clusters", [None, np.arange(600) % 40])
+def test_a_loss_that_is_flat_at_most_rows_is_warned_of(clusters):
+    with pytest.warns(Warning, match="curved at only"):
+        fit(*panel(), loss=Huber(0.02), absorb=FACTORS, covariance="robust", clusters=clusters)
+
+
+def test_a_name_that_is_a_tuple():
+    X, y = panel()
+    nested = fit(X.rename(columns={"firm": ("f", 1)}), y, absorb=[(("f", 1),)])
+    assert_array_equal(nested.theta, fit(X, y, absorb=["firm"]).theta)
+
+
 def test_a_column_that_they_nearly_explain_keeps_its_coefficient():
     X, y = panel()
     run, plain = (fit(A, y, absorb=FACTORS, covariance="model") for A in (X.assign(a=X.a / 1e6 + X.worker), X))
@@ -274,6 +286,9 @@ def test_predict_adds_the_effects():
         (dict(X=panel()[0].assign(firm=[None, *"x" * 599])), ValueError, "row 0, column 'firm'"),
         (dict(X=panel()[0].assign(a=np.r_[np.ones(599), np.nan])), ValueError, "row 599, column 'a'"),
         (dict(X=panel()[0].assign(a=1e200 * np.arange(600))), ValueError, "too large"),
+        (dict(X=panel()[0].assign(a=1e-200 * np.arange(600))), ValueError, "too small"),
+        (dict(X=panel()[0].rename(columns={"firm": ("f", 1)}), absorb=[("f", 1)]), ValueError, "nest a name"),
+        (dict(covariance="robust", clusters="firm"), ValueError, "labels themselves"),
         (dict(y=np.arange(600) % 3, loss="softmax"), ValueError, "softmax"),
         (dict(y=np.ones((600, 2))), ValueError, "many targets"),
     ],

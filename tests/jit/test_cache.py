@@ -206,9 +206,9 @@ print(LANES, *sorted(set(re.findall("%([xyz]mm)", listing))))
 
 
 READ_ONLY = """
-import tempfile
+import pathlib, tempfile
 def refuse(dir, make=tempfile.TemporaryFile):
-    if "moved" in dir.parts:
+    if "moved" in pathlib.Path(dir).parts:
         raise PermissionError
     return make(dir=dir)
 tempfile.TemporaryFile = refuse
