@@ -49,7 +49,7 @@ class Sweeps:
         edges = levels.starts.searchsorted(np.arange(self.chunks + 1) * m // self.chunks)
         totals, inverses = np.zeros((2, groups))
         arrays = levels.starts, edges, levels.codes, np.ascontiguousarray(weights), inverses
-        self._groups = within.Groups(*map(read_only, arrays))
+        self._groups = within.Groups(self.size * LANES > 2 * _CACHED_VALUES, *map(read_only, arrays))
         others_totals, self.diagonal, _ = self._run(within.weigh, 3, totals).T
         self.totals, inverses[:] = np.concatenate([totals, others_totals]), inverse_or_zero(totals)
 

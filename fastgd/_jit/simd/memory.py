@@ -211,10 +211,11 @@ def stack_array(typing: Any, rows: Any, columns: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def prefetch(typing: Any, array: Any, position: Any, length: Any) -> Any:
-    """Start fetching `length` elements, a constant, from flat `position` on. Harmless past the array's end."""
+    """Start fetching `length` elements, a constant, from an array's or pointer's flat `position`, even past its end."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
+        is_pointer = isinstance(array, types.CPointer)
+        data = values[0] if is_pointer else context.make_array(array)(context, builder, values[0]).data
         start = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         for offset in range(0, length.literal_value * array.dtype.bitwidth // 8, CACHE_LINE):
             prefetch_line(builder, builder.gep(start, [cgutils.intp_t(offset)]))

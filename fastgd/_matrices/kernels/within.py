@@ -13,11 +13,14 @@ from fastgd._jit.calls import for_each
 from fastgd._jit.compile import Kernel
 from fastgd._jit.pointers import Pointer, no_order, pick, read, row_numbers, start_of, write
 from fastgd._jit.procedures import helper, linked
-from fastgd._jit.simd.memory import load_one, stack_array
+from fastgd._jit.simd.memory import load_one, prefetch, stack_array
 from fastgd._jit.simd.vectors import LANES, Vector, first_lanes, full, where
+
+_AHEAD = 40  # rows
 
 
 class Groups(NamedTuple):
+    prefetches: bool  # whether the other levels' effects and sums are too many for the cache
     starts: Array  # of each group's rows, and then m
     edges: Array  # of each chunk's groups, and then their number
     codes: Array  # (other factors, m): each row's levels, numbered through all those factors
@@ -38,6 +41,15 @@ def _gathered(groups: Groups, effects: Pointer, i: int, factors: int) -> Vector:
         for factor in range(2, factors):
             sums += read(effects, _place(groups, factor, i))
     return sums
+
+
+@helper
+def _prefetch(groups: Groups, effects: Pointer, sums: Pointer, i: int, factors: int) -> None:
+    """What a later row needs of the largest other factor."""
+    if factors and groups.prefetches:
+        place = _place(groups, 0, min(i + _AHEAD, len(groups.weights) - 1))
+        prefetch(effects, place, 1)
+        prefetch(sums, place, 1)
 
 
 @helper
@@ -77,6 +89,7 @@ def _multiply_chunk(chunk: int, groups: Groups, effects: Pointer, _: int, sums: 
     for group in range(groups.edges[chunk], groups.edges[chunk + 1]):
         mean = full(0.0)
         for i in range(starts[group], starts[group + 1]):
+            _prefetch(groups, effects, sums, i, factors)
             mean += weights[i] * _gathered(groups, effects, i, factors)
         mean *= load_one(groups.inverses, group)
         for i in range(starts[group], starts[group + 1]):
@@ -109,6 +122,7 @@ def _fit_chunk(chunk: int, groups: Groups, effects: Pointer, columns: Columns, s
         mean = unit * (columns.group_sums[group] if len(columns.group_sums) else 0.0)
         for i in range(starts[group], starts[group + 1]):
             given = where(is_column, pick(values + i, picks, m), 0.0) if count else full(0.0)
+            _prefetch(groups, effects, sums, i, factors)
             mean += weights[i] * (given - _gathered(groups, effects, i, factors))
         mean *= load_one(groups.inverses, group)
         write(start_of(columns.means), group * LANES, mean)
