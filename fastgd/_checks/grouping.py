@@ -24,9 +24,10 @@ def factorise(name: str, value: Any, m: int, first_row: int = 0) -> tuple[Array,
         return _factorise_objects(name, labels, missing, first_row)
     _refuse_missing(name, missing | (labels != labels) if labels.dtype.kind in "fmM" else missing, first_row)
     if labels.dtype.kind in "iu" and m and int(labels.max()) - int(least := labels.min()) < 4 * m:  # no need to sort
-        steps = (labels - least).view(f"u{labels.itemsize}").astype(np.intp)
+        steps = np.subtract(labels, least, dtype=np.intp, casting="unsafe")  # if both wrap round, they do so alike
         occurs = np.bincount(steps) > 0
-        return np.flatnonzero(occurs).astype(labels.dtype) + least, (occurs.cumsum() - 1)[steps]
+        codes = steps if occurs.all() else (occurs.cumsum() - 1).take(steps)
+        return np.flatnonzero(occurs).astype(labels.dtype) + least, codes
     return np.unique(labels, return_inverse=True)
 
 

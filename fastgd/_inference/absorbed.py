@@ -56,7 +56,8 @@ def _is_nested(codes: Array, clusters: Array) -> bool:
     """Whether all the rows of each level are in one cluster."""
     cluster_of = np.empty(int(codes.max()) + 1, clusters.dtype)
     for rows in (slice(_TRIAL_ROWS), slice(None)):
-        cluster_of[codes[rows]] = clusters[rows]
-        if not np.array_equal(cluster_of.take(codes[rows]), clusters[rows]):
+        levels = codes[rows].astype(np.intp)  # once, and not in each use
+        cluster_of[levels] = clusters[rows]
+        if not np.array_equal(cluster_of.take(levels), clusters[rows]):
             return False
     return True
