@@ -23,6 +23,7 @@ expected = [work(task) for task in TASKS]
 # Forks while another thread is inside `pause()`, and prints the child's answer.
 FORK = """
 import fastgd, os, signal, threading, warnings
+fastgd.fit  # loads the solver, whose fork hooks must be registered first so that they run after the one below
 warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
 paused, forking, forked = (threading.Event() for _ in range(3))
 os.register_at_fork(before=forking.set, after_in_parent=forked.set)
