@@ -129,7 +129,7 @@ class CrossValidation:
             jobs[:, state.MULTIPLE] = [each.total_weight / data.targets.total_weight for each in targets]
             starts = data.family.link(np.transpose([each.mean for each in targets])).T
             batch = Batch(data, self.problem.spec, penalties, rules.tol, rules.max_iter, jobs, starts, polishes=False)
-            batch = batch._replace(order=np.concatenate(spans))
+            batch = batch._replace(order=np.concatenate(spans), marks_open=True)
             yield from ((wanted[part][found.jobs], found) for found in route.solve_batch(batch))
 
     def _path(self, k: int, strengths: Array, guide: list[Array], is_cold: bool) -> Iterator[Outcome]:
@@ -195,8 +195,7 @@ def _refuse_weightless(k: int, has_weight: Any) -> None:
 
 
 class _FoldSolver(PathSolver):
-    """It gives the status "open" to an optimum that may not be the only one."""
-
+    marks_open = True
     may_tie = False  # whether a pure lasso may have to choose among columns that the training rows cannot tell apart
 
     def finish(self) -> Outcome:

@@ -151,6 +151,8 @@ def _falling(costs: Array) -> Array:
 class PathSolver:
     """Each penalty after the first starts from the last one's optimum, with all that its route has prepared."""
 
+    marks_open = False  # whether an optimum that may not be the only one gets the status "open"
+
     def __init__(self, problem: Problem, rules: StopRules, route: Route, polish: bool | None = None) -> None:
         self.problem, self.rules, self.route = problem, rules, route
         self.polish = cost_model.is_small(problem.view) if polish is None else polish
@@ -188,7 +190,7 @@ class PathSolver:
             problem.public(objective, point.theta),
             _falling(np.array(self._costs)) if search.allows_rough else np.array(self._costs),
             status,
-            self._new_passes(),
+            self.new_passes(),
             separating_columns,
         )
 
@@ -201,9 +203,10 @@ class PathSolver:
         if (optima := self.route.solve_penalties(objective, map(penalty_at, strengths), rules.tol)) is None:
             return {}
         outcomes = proven_outcomes(problem, objective, optima)
-        return {k: outcome._replace(n_passes=self._new_passes()) for k, outcome in outcomes.items()}
+        return {k: outcome._replace(n_passes=self.new_passes()) for k, outcome in outcomes.items()}
 
-    def _new_passes(self) -> int:
+    def new_passes(self) -> int:
+        """Since it was last asked."""
         before, self._passes = self._passes, self.problem.view.counter.passes
         return self._passes - before
 

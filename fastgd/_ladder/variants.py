@@ -130,7 +130,7 @@ def _vectorized(rows: Rows) -> Engine:
 
 
 def _interchanged(rows: Rows) -> Engine:
-    """In the slabs and chunks that `blocked` would take. Unsigned edges spare each row the test for a negative index."""
+    """In the slabs and chunks that `blocked` would take. Unsigned edges need no test for a negative index."""
     plan, m = make_plan(rows.matrix.footprint, 1, threads.NO_TEAM), rows.shape[0]
     steps = np.minimum(np.arange(plan.chunks + 1) * plan.chunk_rows, plan.slab_rows)
     edges = np.minimum(np.arange(0, m, plan.slab_rows)[:, None] + steps, m).astype(np.uintp)

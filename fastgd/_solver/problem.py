@@ -41,6 +41,13 @@ class Specification(NamedTuple):
             bool(l1_or_l2),
         )
 
+    def of_columns(self, columns: Array) -> Self:
+        def taken(values: Any) -> Any:
+            return values[columns] if np.ndim(values) else values
+
+        bounds = self.bounds and (taken(self.bounds[0]), taken(self.bounds[1]))
+        return self._replace(weights=taken(self.weights), bounds=bounds)
+
 
 class Problem:
     """Prepared once for any number of penalties. What takes a pass over X waits until it is needed.

@@ -96,9 +96,10 @@ def _solve(work: Work, job: Pointer, penalties: Pointer, start: Pointer, records
         made = _begin(work, record + state.COSTS) if solved == 0 and not is_found else 0
         newton.update_cost(work)
         status = newton.descend(work, record + state.COSTS, made)
-        is_open = job[state.TEST_ROWS] and (work.is_singular or (work.task.has_linear_tails and _may_be_flat(work)))
+        is_open = work.task.marks_open and (work.is_singular or (work.task.has_linear_tails and _may_be_flat(work)))
         record[state.STATUS] = state.OPEN if status == state.OPTIMAL and is_open else status
         record[state.ITERATIONS], record[state.PASSES], work.rows_read = work.iterations, work.rows_read // work.m, 0
+        record[state.ALLOWED_GAP] = work.allowed_gap
         copy(record + THETA, work.theta, size)
         copy(record + (THETA + size), work.change if status == state.SEPARATED else work.gradient, size)
         solved += 1

@@ -204,6 +204,7 @@ def descend(work: Work, costs: Pointer, first: int) -> int:
         if is_cheap and proof.separates(work, work.theta, True):
             return SEPARATED
         enough, floor = tolerances.allowed_gap(task.tol, cost, rounding), RESOLUTION * RESOLUTION * cost + rounding
+        work.allowed_gap = enough
         is_exact = task.is_quadratic and iteration > first  # so the last step should have been enough
         if is_exact and proof.duality_gap(work, enough, rounding, False) <= enough * (not work.polishes):
             return OPTIMAL

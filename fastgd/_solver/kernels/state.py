@@ -25,7 +25,7 @@ MAX_PAIRS = 12  # of steps and changes of gradient, that correct a Hessian
 # A multiple of 0 asks the solver to find, and fill in, the least at which the first penalty leaves only the null model.
 FIRST, ROWS, TEST_FIRST, TEST_ROWS, TARGET, MULTIPLE = range(JOB_SIZE := 6)
 # A job's record for one penalty: what became of it, its history, θ, and the losses' gradient or a separating direction.
-STATUS, ITERATIONS, PASSES, HELD_OUT, COSTS = range(5)
+STATUS, ITERATIONS, PASSES, HELD_OUT, ALLOWED_GAP, COSTS = range(6)
 THETA = COSTS + MAX_ITERATIONS + 1
 # What a pass sums besides the gradient, and then what it takes the least of. All but CURVED_ROWS are weighted.
 LOSSES, WEIGHT, MEASURED_WEIGHT, LINEAR_LOSSES, SQUARED_SLOPES, SQUARED_OFFSETS, CURVED_ROWS, GAPS = range(SUMS := 8)
@@ -57,6 +57,7 @@ class Task(Source):
     standardize: int
     is_warm: int  # whether a job's start is a whole θ, or only intercepts that suit the mean of y
     polished_products: int  # a job with a Hessian of no more products than these is solved to rounding
+    marks_open: int
     tol: float
     max_iter: int
     team: int  # for the chunks of a job's rows. It is −1 if the threads have a job each, and so cannot hear Ctrl-C.
@@ -98,6 +99,7 @@ class Work:
 
     losses: float
     cost: float
+    allowed_gap: float
     amplification: float  # of the Hessian's rows, to stand for them all
     is_new: int  # whether the Hessian was measured at θ
     is_single: int  # whether Hessians are summed in float32

@@ -23,6 +23,7 @@ Purpose = Literal[
     "sample",  # a rough optimum of a sample
     "anchors",  # the same for a few penalties, each with its Hessian
     "working set",
+    "screened",  # a few penalties of a wide path, on the columns that they are likely to need
 ]
 
 
@@ -82,6 +83,7 @@ class Batch(NamedTuple):
     starts: Array  # a flat θ for each, with θ₀. A cold one is only the intercepts that would suit it without offsets.
     polishes: bool = True  # whether to solve small ones to rounding
     order: Array | None = None  # of the rows, which the jobs' spans refer to
+    marks_open: bool = False  # whether an optimum that may not be the only one gets the status OPEN
 
     @classmethod
     def of(
@@ -152,6 +154,7 @@ class Route(abc.ABC):
     spectrum: Any = None  # a `RowSpectrum`, if `solve_penalties` has made one
     has_cheap_proof = True
     solves_folds = False  # whether it is ready to, having solved their penalties on all the rows
+    screens_paths = False  # whether a path should begin as "screened" jobs
     most_rows = 0  # of a job that `solve_batch` takes
 
     @abc.abstractmethod

@@ -18,6 +18,8 @@ from fastgd._solver.routes.working_set import WorkingSet
 # The compiled solver's limits. Past these parameters LAPACK and working sets win, and past these values of X, which are
 # far more than a cache holds, the passes that read X in place. Few rows need only their own span, not a wide Hessian.
 _MAX_PARAMETERS, _MAX_WIDE_PARAMETERS, _MAX_VALUES = 320, 160, 1 << 25
+# In a Hessian and its factor. With more, the general solver's Python is little beside the Hessians that it saves.
+_MAX_SCREENED_PRODUCTS = 1 << 29
 _MAX_ITERATED_ROWS = 200_000  # with more, a copied sample and the general solver's leaner pass repay its Python
 _ROWS_A_FEATURE, _ROWS_A_CLASS = 6, 128  # in a sample whose Kronecker preconditioner is about as good as all the rows'
 _FEWEST_MODELS, _LONG_ROW = 4, 48  # that repay a joint pass, and the values in a row that repay copying each target's y
@@ -31,6 +33,8 @@ def choose(job: Job) -> Route:
     data, (m, n) = job.data, job.data.shape
     if isinstance(data, Rows) and isinstance(data.matrix, Panel):
         return Within()
+    if job.purpose == "screened":
+        return Compiled(m, choose, job.purpose) if n * n * (m + n) <= _MAX_SCREENED_PRODUCTS else Newton()
     if _repays_joint_passes(job):
         return Joint(choose(job._replace(models=1, allows_compiled=False)), choose)
     if job.allows_compiled and (job.least_rows or m) <= (most_rows := _most_compiled_rows(job)):
@@ -47,7 +51,7 @@ def choose(job: Job) -> Route:
     if job.purpose == "in place":
         return _in_place(job)
     if not job.is_smooth:
-        return WorkingSet(choose) if n > cost_model.SCREENED else _in_place(job)
+        return WorkingSet(choose, _screens_paths(job)) if n > cost_model.SCREENED else _in_place(job)
     seconds = cost_model.of_row_space(data)
     if isinstance(data, Rows) and n > m and fits(m, data) and seconds < of_hessian(data) / 2:
         passes = in_passes(seconds, data)
@@ -70,6 +74,13 @@ def _most_compiled_rows(job: Job) -> int:
     shares_passes = data.n_targets > 1 or (family.is_quadratic and job.purpose == "path")
     most = (RESIDENT_VALUES if shares_passes else _MAX_VALUES) // (size + 8)
     return most if family.is_quadratic else min(most, _MAX_ITERATED_ROWS)
+
+
+def _screens_paths(job: Job) -> bool:
+    """The proof needs a bound on the curvature, and enough columns must fit the compiled solver's cache."""
+    data = job.data
+    is_dense = type(data) is Rows and type(data.matrix) is Dense and data.outputs == 1
+    return is_dense and bool(data.family.curvature_bound) and data.shape[0] * cost_model.SCREENED <= RESIDENT_VALUES
 
 
 def _repays_a_gram(job: Job) -> bool:

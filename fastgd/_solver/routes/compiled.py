@@ -40,7 +40,8 @@ class Compiled(Route):
         return self.fallback.run(search)
 
     def solve_batch(self, batch: Batch) -> Iterable[Solutions]:
-        if len(batch.jobs) == 1 and (len(batch.penalties) == 1 or batch.rows.family.is_quadratic):
+        is_brief = len(batch.penalties) == 1 or batch.rows.family.is_quadratic or self.purpose == "screened"
+        if len(batch.jobs) == 1 and is_brief:
             return (_solve(batch, slice(None), slice(0, len(batch.penalties))),)
         return self._solve_in_parts(batch)
 
@@ -118,7 +119,7 @@ class Call:
             loss=loss, gaps=gaps, parameter=parameter, low=low, high=high,
             is_quadratic=family.is_quadratic, has_linear_tails=family.has_linear_tails,
             active_set=0 if self.is_smooth else proximal.STEP.address, is_warm=batch.starts.shape[1] > outputs,
-            polished_products=_POLISHED_PRODUCTS * batch.polishes,
+            polished_products=_POLISHED_PRODUCTS * batch.polishes, marks_open=batch.marks_open,
             tol=batch.tol, max_iter=min(batch.max_iter, state.MAX_ITERATIONS), team=0,
         )  # fmt: skip
         self.words = words(self.task)

@@ -28,8 +28,8 @@ _ROUGH = 1e-5  # the `tol` of a round that is sure not to be the last
 class WorkingSet(Route):
     inner: Route
 
-    def __init__(self, choose: Chooser) -> None:
-        self.choose, self.columns = choose, np.empty(0, np.intp)
+    def __init__(self, choose: Chooser, screens_paths: bool) -> None:
+        self.choose, self.screens_paths, self.columns = choose, screens_paths, np.empty(0, np.intp)
         self.narrow: Objective | None = None
         self.whole: Route | None = None
         self.pruned_at, self.runs = math.inf, 0
