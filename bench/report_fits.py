@@ -150,13 +150,21 @@ def softmax_pass(results):
     return results.page("softmax pass", table(head, rows))
 
 
-def effects(results):
+def duels(results, suite, package):
     rows = []
-    for name, case in results.suite("effects").items():
+    for name, case in results.suite(suite).items():
         rival, ours = ranked_rivals(case)[0], format_seconds(case["fastgd"]["seconds"])
         rows.append([name, ours, rival["contender"], format_seconds(rival["seconds"]), f"**{times(lead(case))}**"])
-    head, version = ["problem", "fastgd", "fastest rival", "its time", "lead"], results.versions["pyfixest"]
-    return f"{table(head, rows)}\n\n{results.measured('effects')}, with pyfixest {version}."
+    head, version = ["problem", "fastgd", "fastest rival", "its time", "lead"], results.versions[package]
+    return f"{table(head, rows)}\n\n{results.measured(suite)}, with {package} {version}."
+
+
+def report(results):
+    return duels(results, "report", "statsmodels")
+
+
+def effects(results):
+    return duels(results, "effects", "pyfixest")
 
 
 def effects_growth(results):
@@ -191,6 +199,7 @@ TABLES = [
     sparse,
     categories,
     levels,
+    report,
     effects,
     effects_growth,
 ]

@@ -1,6 +1,7 @@
 """Gradient descent for linear models, compiled with Numba.
 
 `fit` finds the optimum by the fastest route, `fit_path` does so for many penalties, and `fit_groups` for many groups.
+`fit_formula` is `fit` for a formula and a data frame.
 `gradient_descent` takes the textbook's steps, in any of the `VARIANTS`, and `compare` times those against one another.
 Each loads on first use, as do `fastgd.datasets`, `fastgd.plot` and `fastgd.estimators`.
 """
@@ -16,6 +17,7 @@ from fastgd._base.version import __version__ as __version__
 if _TYPE_CHECKING:
     from fastgd._base.errors import ConvergenceWarning
     from fastgd._fitting.fit import fit, normal_equation
+    from fastgd._fitting.formula import fit_formula
     from fastgd._fitting.groups import fit_groups
     from fastgd._fitting.path import fit_path
     from fastgd._ladder.descent import cost_and_gradient, gradient_descent
@@ -41,6 +43,7 @@ __all__ = [
     "compare",
     "cost_and_gradient",
     "fit",
+    "fit_formula",
     "fit_groups",
     "fit_path",
     "gradient_descent",
@@ -48,10 +51,12 @@ __all__ = [
 ]
 
 _SUBMODULES = ("datasets", "estimators", "plot")
-# Pickles name their classes here, so that private modules can move. That is why two private names are among these.
+# Pickles name their classes here, so that private modules can move. That is why some private names are among these.
 _HOMES = {
     "_base.errors": ("ConvergenceWarning",),
+    "_data.formula": ("_Formula",),
     "_fitting.fit": ("fit", "normal_equation"),
+    "_fitting.formula": ("fit_formula",),
     "_fitting.groups": ("fit_groups",),
     "_fitting.path": ("fit_path",),
     "_ladder.descent": ("cost_and_gradient", "gradient_descent"),
@@ -62,6 +67,7 @@ _HOMES = {
     "_results.path": ("PenaltyPath",),
     "_results.result": ("DivergenceError", "Result"),
     "_results.summary": ("_Summary",),
+    "_results.wald": ("_WaldTest",),
 }
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, log_ndtr, softmax
 
 from fastgd import Huber, NegativeBinomial, Tweedie
 
 SCALAR_LOSSES = ("squared", "logistic", "poisson")
 LOSSES = (*SCALAR_LOSSES, "softmax")
-MORE_LOSSES = ("gamma", Tweedie(1.4), NegativeBinomial(0.5), Huber(0.7))
+MORE_LOSSES = ("gamma", Tweedie(1.4), NegativeBinomial(0.5), Huber(0.7), "probit")
 
 
 def draw_targets(rng, z, loss):
@@ -19,6 +19,8 @@ def draw_targets(rng, z, loss):
         return y.astype(float)
     if loss == "logistic":
         return (z > rng.logistic(size=len(z))).astype(float)
+    if loss == "probit":
+        return (z > rng.normal(size=len(z))).astype(float)
     if loss == "gamma" or isinstance(loss, Tweedie):
         return rng.gamma(2 if loss == "gamma" else rng.poisson(2, len(z)), np.exp(z / 2) / 2)
     if isinstance(loss, NegativeBinomial):
@@ -27,7 +29,16 @@ def draw_targets(rng, z, loss):
 
 
 def more_terms(loss, z, y):
-    """The loss, slope and curvature as textbooks write them. They take arrays of Decimals too."""
+    """The loss, slope and curvature as textbooks write them. All but probit take arrays of Decimals too."""
+    if loss == "probit":
+        z = np.array([z, -z], float)
+        logs, shares = log_ndtr(z), np.array([y, 1 - y], float)
+        hazards = np.exp(-z * z / 2 - logs) / np.sqrt(2 * np.pi)
+        return (
+            -(shares * logs).sum(axis=0),
+            [-1, 1] @ (shares * hazards),
+            (shares * hazards * (hazards + z)).sum(axis=0),
+        )
     if isinstance(loss, Huber):
         size, delta = abs(z - y), type(z[0])(loss.delta)
         value = np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))

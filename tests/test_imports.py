@@ -54,7 +54,8 @@ def test_imports_point_down():
 
 def test_there_is_no_cycle():
     graph = {module: set(imports(module)) for module in FILES}
-    graph["fastgd._results.summary"].remove("fastgd._results.result")  # for annotations only
+    for module in ("summary", "report"):
+        graph[f"fastgd._results.{module}"].remove("fastgd._results.result")  # for annotations only
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(FILES)
 
 

@@ -29,7 +29,10 @@ def matrix_shape(shape: tuple[Any, ...]) -> tuple[int, int]:
     if len(shape) not in (1, 2):
         raise ValueError(f"X must be (samples, features), or (samples,) for one feature, but its shape is {shape}")
     if 0 in shape:
-        raise ValueError(f"X is empty: its shape is {shape}, and it needs at least one sample and one feature")
+        exception = ". For the null model, use fit with an intercept" * (shape[0] > 0)
+        raise ValueError(
+            f"X is empty: its shape is {shape}, and it needs at least one sample and one feature{exception}"
+        )
     return shape[0], shape[1] if len(shape) == 2 else 1
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastgd._base.columns import Categories
 from fastgd._checks import arrays, kinds, options
 from fastgd._checks.labels import names_along
@@ -34,6 +36,17 @@ def categories_of(X: Any, sample_weight: Any = None) -> Categories:
     return {} if kinds.is_plain(X) or kinds.is_dask(X) else as_matrix(X, sample_weight)[0].categories
 
 
+def has_no_columns(X: Any) -> bool:
+    return getattr(X._meta if kinds.is_dask_frame(X) else X, "shape", ())[1:] == (0,)
+
+
+def stand_in(X: Any) -> Any:
+    """A column of zeros, for an X that has none. It is lazy if X is."""
+    if kinds.is_dask_frame(X):
+        return X.assign(zero=0.0)
+    return X.sum(axis=1, dtype=float) if kinds.is_dask(X) else np.zeros(X.shape[0])
+
+
 def load(
     X: Any,
     y: Any,
@@ -43,16 +56,19 @@ def load(
     n_threads: Any = None,
     *,
     many: bool = False,
+    allows_null: bool = False,
 ) -> Dataset:
     """Check everything but the values in X, which is scanned only if a pass gives a non-finite result.
 
-    With `many`, y may have several columns.
+    With `many`, y may have several columns. With `allows_null`, X may have none.
     """
     family = family_of(loss)
     n_threads = None if n_threads is None else options.integer("n_threads", n_threads, least=1)
     data: Dataset
     if has_lazy := any(map(kinds.is_lazy, (X, y, sample_weight, offset))):
         X, y, sample_weight, offset = paired(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    is_null = allows_null and has_no_columns(X)
+    X = stand_in(X) if is_null else X
     if has_lazy and kinds.is_lazy(X):
         from fastgd._data.dask.chunked import Chunked
 
@@ -67,6 +83,8 @@ def load(
         else:
             remedy = "pass one at a time, or use fit, normal_equation or GLMRegressor, which fit a model to each"
         raise ValueError(f"y must have one value for each sample here, but has {data.n_targets} columns: {remedy}")
+    if is_null:
+        data.has_features, data.names = False, None
     data.targets = totals(data)
     data.bind_offset(len(data.targets.mean))
     if offset is not None and len(data.targets.mean) > 1:

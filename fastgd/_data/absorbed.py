@@ -11,7 +11,7 @@ from fastgd._base.columns import Absorbed, Effects, absorbed_name
 from fastgd._base.types import Array, read_only
 from fastgd._checks import frames, grouping, kinds
 from fastgd._data.features import Labelled, read_levels, refuse_unseen
-from fastgd._data.in_memory import Rows
+from fastgd._data.in_memory import Prepared, Rows
 from fastgd._jit import threads
 from fastgd._matrices.kernels import levels as kernels
 from fastgd._matrices.panel import Levels
@@ -37,6 +37,7 @@ def read_option(absorb: Any) -> Absorbed:
 
 def split(X: Any, absorbed: Absorbed, first_row: int = 0, takes_floats: bool = False) -> tuple[Any, list[Labelled]]:
     """The frame of the other columns, and each factor."""
+    others, X = (X, X.source) if isinstance(X, Prepared) else (None, X)
     if kinds.is_lazy(X):
         raise TypeError("absorb needs a data frame in memory, not Dask input: pass X.compute()")
     frame = None if kinds.is_plain(X) or kinds.is_sparse(X) else frames.wrapped("X", X)
@@ -48,13 +49,13 @@ def split(X: Any, absorbed: Absorbed, first_row: int = 0, takes_floats: bool = F
         hint = ". A tuple stands for a combination, so nest a name that is one: [(name,)]"
         hint *= any(names in columns for names in absorbed)
         raise ValueError(f"X lacks the absorbed {missing}: its columns are {list(columns)!s:.300}{hint}")
-    if len(used) == len(columns):
+    if len(used) == len(columns) and not others:
         raise ValueError("every column of X is absorbed: it needs those that have coefficients too, at least one")
     read = {name: read_levels(name, columns[name], first_row) for name in used}
     if not takes_floats and (floats := [name for name in used if columns[name].dtype.is_float()]):
         raise TypeError(f"absorb takes categories, integers or text, but X's column {floats[0]!r} has floats: cast it")
-    others = [place for place, name in enumerate(columns) if name not in used]
-    return frame[:, others].to_native(), [_combined([read[name] for name in names]) for names in absorbed]
+    others = others or frame[:, [place for place, name in enumerate(columns) if name not in used]].to_native()
+    return others, [_combined([read[name] for name in names]) for names in absorbed]
 
 
 def look_up(X: Any, absorbed: Absorbed, effects: Effects, refuses_unseen: bool, first_row: int) -> tuple[Any, Array]:

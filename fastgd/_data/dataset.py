@@ -46,6 +46,7 @@ class Dataset(abc.ABC):
     unit_costs: UnitCosts
     is_sparse: bool
     has_rough_gram = False  # whether `Rows.rough` makes a Gram matrix quicker
+    has_features = True  # otherwise X is a column of zeros, which stands in for none and has no place in a public θ
     has_offset: bool
     names: Names  # of the frame's columns
     categories: Categories
@@ -72,6 +73,14 @@ class Dataset(abc.ABC):
     @abc.abstractmethod
     def with_more_columns(self, columns: Array) -> Self:
         """Widen a view from `with_columns` to these features of the parent, of which its own are the first."""
+
+    @abc.abstractmethod
+    def without_features(self) -> Self:
+        """The data of the null model, which never reads X."""
+
+    @abc.abstractmethod
+    def with_family(self, family: Family) -> Self:
+        """Under a loss that differs only in its parameter. Its passes are counted afresh."""
 
     @abc.abstractmethod
     def occupied_columns(self) -> Array | None:
@@ -102,7 +111,7 @@ class Dataset(abc.ABC):
 
     def public_theta(self, theta: Array, fit_intercept: bool) -> Array:
         """θ, or a stack of them, as users see it."""
-        visible = theta if fit_intercept else theta[..., 1:]
+        visible = theta[..., not fit_intercept : None if self.has_features else 1]
         return np.array(visible if visible.shape[-2] > 1 else visible[..., 0, :])
 
     def private_theta(self, name: str, value: Any, fit_intercept: bool) -> Array:
@@ -117,7 +126,7 @@ class Dataset(abc.ABC):
             raise ValueError(f"{name} must be finite, but has a NaN or an infinity at {index}")
         if self.names and given.shape == shape and (labels := names_along(value)) and not are_positions(labels):
             given = given[..., self._order_of(name, list(map(str, labels)))]
-        theta[:, 0 if fit_intercept else 1 :] = given.reshape(len(theta), -1)
+        theta[:, not fit_intercept : None if self.has_features else 1] = given.reshape(len(theta), -1)
         return theta
 
     def _order_of(self, name: str, labels: list[str]) -> list[int] | slice:

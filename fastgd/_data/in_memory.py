@@ -25,9 +25,20 @@ _COPIED_VALUES = 1 << 19  # at a time, which then stay in cache
 _SLAB_SCORES = 1 << 18  # scores held at a time, when there are several outputs
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """An X that is a checked matrix already, as a formula makes it."""
+
+    matrix: Matrix
+    names: Names
+    source: Any  # the frame that it came from, which has any absorbed columns
+
+
 def as_matrix(X: Any, weights: Any = None, coding: Coding | None = None, first_row: int = 0) -> tuple[Matrix, Names]:
     if type(X) is np.ndarray:
         return Dense(arrays.as_numbers("X", X)[0]), None
+    if type(X) is Prepared:
+        return X.matrix, X.names
     if kinds.is_sparse(X):
         from fastgd._matrices.sparse import Sparse  # deferred: imports SciPy
 
@@ -65,6 +76,7 @@ class Rows(Dataset):
     counter: PassCounter = field(default_factory=PassCounter)
     targets: Targets = Targets(0.0, 0, ABSENT)  # noqa: RUF009 (it is immutable)
     target_names: Names = None
+    has_features: bool = True
 
     def __post_init__(self) -> None:
         matrix, self.n_targets = self.matrix, len(self.y) if self.y.ndim > 1 else 1
@@ -126,6 +138,12 @@ class Rows(Dataset):
         whole, workers = self.whole, threads.count_for(self.whole.elements, self.n_threads)
         return self.with_matrix(self.matrix.widened(whole.matrix, columns, whole.unpadded_centre()[columns], workers))
 
+    def without_features(self) -> Self:
+        return self.with_matrix(Dense(np.zeros((self.shape[0], 1))), centre=ABSENT, whole=None, has_features=False)
+
+    def with_family(self, family: Family) -> Self:
+        return replace(self, family=family, counter=PassCounter(known_finite=self.counter.known_finite))
+
     def without_levels(self, columns: Array) -> Self:
         """The view in which these columns, which are levels, are 0 in every row."""
         matrix: Any = self.matrix
@@ -146,7 +164,10 @@ class Rows(Dataset):
         return self.with_matrix(matrix or self.matrix.take(picks), **taken)
 
     def resampled(self, counts: Array) -> Self:
-        picks = np.repeat(np.arange(len(counts)), counts)
+        return self.picked(np.repeat(np.arange(len(counts)), counts))
+
+    def picked(self, picks: Array) -> Self:
+        """As `take`, and it keeps the categories."""
         matrix = self.matrix.take(picks)
         matrix.categories = self.categories
         return self.take(picks, matrix)

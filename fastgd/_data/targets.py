@@ -16,7 +16,7 @@ from fastgd._data.in_memory import Rows
 
 
 def totals(data: Dataset) -> Targets:
-    total_weight, count, sums = data.reduce(_check_and_sum)
+    total_weight, count, sums = data.reduce(check_and_sum)
     if total_weight == 0:
         raise ValueError("sample_weight is zero for every sample: some weight must be positive")
     if not 0 < total_weight < math.inf:
@@ -29,7 +29,7 @@ def name_target(data: Dataset, k: int) -> str:
 
 
 @np.errstate(all="ignore")
-def _check_and_sum(rows: Rows) -> tuple[float, int, Array]:
+def check_and_sum(rows: Rows) -> tuple[float, int, Array]:
     y, weights, family = rows.y, rows.weights, rows.family
     total_weight = float(rows.shape[0] if weights is None else weights.sum())
     if weights is not None and not (weights.min() >= 0 and math.isfinite(total_weight)):

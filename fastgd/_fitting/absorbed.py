@@ -1,7 +1,7 @@
 """`fit` with absorbed factors: an ordinary problem, with an unpenalised column for each level."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, Self, cast
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.columns import Absorbed, absorbed_name
 from fastgd._base.errors import TOO_LARGE
 from fastgd._base.types import Array
-from fastgd._data import Rows, absorbed, load
+from fastgd._data import Dataset, Rows, absorbed, load
 from fastgd._data.in_memory import as_matrix
 from fastgd._data.targets import totals
+from fastgd._fitting.model import Model
 from fastgd._fitting.run import Outcome, PathSolver, StopRules
 from fastgd._inference.absorbed import estimate_slopes
 from fastgd._inference.request import CovarianceRequest
@@ -23,6 +24,7 @@ from fastgd._solver.objective import Objective
 from fastgd._solver.problem import Problem, Specification, name_columns
 from fastgd._solver.routes.base import Job
 from fastgd._solver.routes.choose import choose
+from fastgd._solver.search.loop import Search
 from fastgd._solver.subproblem.dependence import clear_redundant, rounding_of
 from fastgd._solver.subproblem.effects import TO_ROUNDING, Projector
 
@@ -31,12 +33,13 @@ _LEAST_NORM = 1e-140  # the share of it that counts as explained still has a squ
 _NEGLIGIBLE = 1e-6  # of a separating direction's largest move
 
 
-class Absorption(NamedTuple):
+@dataclass
+class Absorption(Model):
     """The user's data, parted into absorbed factors and the other columns."""
 
+    data: Rows  # the other columns, in the user's order of rows
     factors: Absorbed
     selection: absorbed.Selection
-    data: Rows  # the other columns, in the user's order of rows
 
     @classmethod
     def of(cls, absorb: Any, counts_copies: bool, X: Any, *rest: Any) -> Self:
@@ -51,38 +54,43 @@ class Absorption(NamedTuple):
         selection = absorbed.select(data, labelled, counts_copies)
         if selection.dropped and data.categories:  # which lose the levels that only those rows had
             data = replace(data, matrix=as_matrix(others, _kept_weights(data, selection.order))[0])
-        return cls(factors, selection, data)
+        return cls(data, factors, selection)
 
     def solve(
         self, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None,
         request: CovarianceRequest | None,
     ) -> Outcome:  # fmt: skip
         with blas_threads(1), np.errstate(all="ignore"):
-            problem = _AbsorbedProblem(self.data, spec, self.selection)
-            penalty = problem.penalty(l1, l2)
-            solver = PathSolver(problem, rules, choose(Job(problem.view, "fit", penalty.is_smooth, False)))
-            outcome = solver.solve(penalty, self.data.zero_theta() if init is None else init)
-            assert solver.search is not None
-            objective, point = solver.search.objective, solver.search.point
+            problem, solver, search, outcome = self._search(spec, rules, l1, l2, init)
             if request:
-                request, tol = (
-                    _for_rows(request, self.selection.order, self.data.n_threads),
-                    rules.tol if outcome.status == "separated" else None,
-                )
-                found = estimate_slopes(objective, point, request, solver.route.hessian, problem.dependence, tol)
-                outcome = outcome._replace(covariance=found.at(problem.slopes.places()[1:]))
-        effects = dict(
-            zip(map(absorbed_name, self.factors), self.selection.by_factor(problem.effects(point.theta)), strict=True)
-        )
+                if request.clusters is not None:
+                    clusters = absorbed.gathered(request.clusters, self.selection.order, np.intp, self.data.n_threads)
+                    request = request._replace(clusters=clusters)
+                tol, places = rules.tol if outcome.status == "separated" else None, problem.slopes.places()[1:]
+                fitted = search.objective, search.point, request, solver.route.hessian, problem.dependence
+                outcome = outcome._replace(covariance=estimate_slopes(*fitted, tol, places))
+        by_factor = self.selection.by_factor(problem.effects(search.point.theta))
+        effects = dict(zip(map(absorbed_name, self.factors), by_factor, strict=True))
         return outcome._replace(
             absorption=dict(effects=effects, dropped=self.selection.dropped, _absorbed=self.factors)
         )
 
+    def solve_for_scores(
+        self, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None
+    ) -> tuple[Outcome, Dataset, Array]:
+        with blas_threads(1), np.errstate(all="ignore"):
+            *_, search, outcome = self._search(spec, rules, l1, l2, init)
+        return outcome, search.objective.data, search.point.theta[None]
 
-def _for_rows(request: CovarianceRequest, order: Array, n_threads: int | None) -> CovarianceRequest:
-    if request.clusters is None:
-        return request
-    return request._replace(clusters=absorbed.gathered(request.clusters, order, np.intp, n_threads))
+    def _search(
+        self, spec: Specification, rules: StopRules, l1: float, l2: float, init: Array | None
+    ) -> tuple["_AbsorbedProblem", PathSolver, Search, Outcome]:
+        problem = _AbsorbedProblem(self.data, spec, self.selection)
+        penalty = problem.penalty(l1, l2)
+        solver = PathSolver(problem, rules, choose(Job(problem.view, "fit", penalty.is_smooth, False)))
+        outcome = solver.solve(penalty, self.data.zero_theta() if init is None else init)
+        assert solver.search is not None
+        return problem, solver, solver.search, outcome
 
 
 def _sorted_without_features(data: Rows, order: Array) -> Rows:
@@ -190,9 +198,9 @@ def _working_problem(rows: Rows) -> tuple[Array, Rows]:
     family, offset = rows.family, 0.0 if rows.offset is None else rows.offset[0]
     if family.is_quadratic:
         return rows.y if rows.offset is None else rows.y - offset, rows
-    guess = family.link(mean := (rows.y + rows.targets.mean[0]) / 2)
+    guess = family.link((rows.y + rows.targets.mean[0]) / 2)
     if not family.has_variance:
         return guess - offset, rows
     _, slopes, curvatures = family.tabulate(guess, rows.y)
-    curvatures = curvatures if family.is_canonical else family.tabulate(guess, mean)[2]
+    curvatures = curvatures if family.is_canonical else family.information(guess)
     return guess - offset - slopes / curvatures, replace(rows, weights=rows.weighted(curvatures))

@@ -8,8 +8,9 @@ from fastgd._base.errors import warn_unconverged
 from fastgd._checks import options
 from fastgd._data import computed, load, paired
 from fastgd._data.passes import MAX_FEATURES
-from fastgd._fitting import many_targets, repeats
-from fastgd._fitting.run import PathSolver, StopRules, solve
+from fastgd._fitting import dispersion, many_targets, repeats
+from fastgd._fitting.model import Model
+from fastgd._fitting.run import PathSolver, StopRules
 from fastgd._inference.request import CovarianceRequest
 from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss
@@ -51,8 +52,9 @@ def fit(
     Args:
         X, y: the features, (m, n) or (m,), and the targets. X may be an array, a data frame, sparse or a Dask array.
             A y of (m, K) gets a model for each column, and `theta` a row for each.
-        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or `Huber`, or a
-            convex `Loss`.
+            An X of no columns gives the null model.
+        loss: "squared", "logistic", "probit", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial` or
+            `Huber`, or a convex `Loss`.
         l2, l1: the penalties, in the units of X. They spare the intercept. With `l1`, zeros are exact.
         fit_intercept: whether θ has a θ₀.
         sample_weight, offset: a weight for each row, and a known amount to add to each score.
@@ -87,26 +89,25 @@ def fit(
     if clusters is not None:
         rows = paired(X=X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters)
         X, y, sample_weight, offset, clusters = *rows[:-1], computed(rows[-1])
-    given, absorption = (X, y, loss, sample_weight, offset, n_threads), None
-    if absorb is not None:
+    estimates_dispersion, fit_intercept = dispersion.is_wanted(loss), options.flag("fit_intercept", fit_intercept)
+    given = X, y, dispersion.START if estimates_dispersion else loss, sample_weight, offset, n_threads
+    if absorb is None:
+        model: Model = Model(load(*given, many=True, allows_null=fit_intercept))
+    else:
         from fastgd._fitting.absorbed import Absorption  # deferred: imports Narwhals
 
-        absorption = Absorption.of(absorb, isinstance(weight_type, str) and weight_type == "frequency", *given)
-        fit_intercept = options.flag("fit_intercept", fit_intercept) and False  # the effects hold the constant
-    data = absorption.data if absorption else load(*given, many=True)
-    spec = Specification.of(data, fit_intercept, penalty_weights, standardize, bounds, l1 or l2)
+        model = Absorption.of(absorb, isinstance(weight_type, str) and weight_type == "frequency", *given)
+    data = model.data
+    # Absorbed effects hold the constant.
+    spec = Specification.of(data, fit_intercept and absorb is None, penalty_weights, standardize, bounds, l1 or l2)
     request = CovarianceRequest.of(data, spec, covariance, clusters, weight_type)
     start = None if init is None else data.private_theta("init", init, spec.fit_intercept)
 
     with rules.monitor:
-        if absorption:
-            outcome = absorption.solve(spec, rules, l1, l2, start, request)
-        elif data.n_targets > 1:
-            outcome = many_targets.solve(data, spec, rules, l1, l2, start, request)
+        if estimates_dispersion:
+            data, outcome = dispersion.solve(model, spec, rules, l1, l2, start, request)
         else:
-            outcome = solve(Problem(data, spec), rules, l1, l2, start)
-            if request:
-                outcome = outcome.with_covariance(data, spec, request, rules)
+            outcome = model.solve(spec, rules, l1, l2, start, request)
     if outcome.advice:
         warn_unconverged(outcome.advice)
     result = outcome.result(data, spec.fit_intercept, l1, l2, rules.monitor.seconds)
@@ -125,7 +126,7 @@ def normal_equation(
     """
     rules = StopRules.of(1e-10, _MAX_REFINEMENTS, None, False)
     l2, fit_intercept = options.real("l2", l2), options.flag("fit_intercept", fit_intercept)
-    data = load(X, y, "squared", sample_weight, many=True)
+    data = load(X, y, "squared", sample_weight, many=True, allows_null=fit_intercept)
     if data.shape[1] > MAX_FEATURES:
         raise ValueError(
             f"normal_equation takes at most {MAX_FEATURES:,} features, not {data.shape[1]:,}: use fastgd.fit"

@@ -72,11 +72,13 @@ def solve(
     estimates, before = [], data.counter.passes
     for k, theta in enumerate(whole.theta):
         status = "callback" if whole.status == "callback" else outcomes[k].status
-        one = one_target(data, k, is_copied=True)
-        estimates.append(estimate(one, spec, request, theta, status, rules.tol, rules.monitor.stage))
-    matrices, freedom, kinds, caveats = zip(*estimates, strict=True)
+        one = Problem(one_target(data, k, is_copied=True), spec)
+        estimates.append(estimate(one, request, theta, status, rules.tol, rules.monitor.stage))
+    matrices, freedom, kinds, statistics, supplements, caveats = zip(*estimates, strict=True)
     caveat = next((f"for {name_target(data, k)}, {text}" for k, text in enumerate(caveats) if text), None)
-    covariance = Covariance(np.array(matrices), np.array(freedom), kinds[0], caveat)
+    covariance = Covariance(
+        np.array(matrices), np.array(freedom), kinds[0], np.array(statistics), sum(supplements, ()), caveat
+    )
     return whole._replace(covariance=covariance, n_passes=n_passes + data.counter.passes - before)
 
 

@@ -18,7 +18,7 @@ from fastgd._results.result import Result, result_of
 from fastgd._solver import cost_model
 from fastgd._solver.kernels.state import COSTS, HELD_OUT, OPTIMAL, STATUSES, THETA, UNPROVEN
 from fastgd._solver.objective import Objective
-from fastgd._solver.problem import Problem, Specification, name_columns
+from fastgd._solver.problem import Problem, name_columns
 from fastgd._solver.proof.derivative_check import slopes_are_derivatives
 from fastgd._solver.routes.base import Batch, Job, Optima, Route, Solutions
 from fastgd._solver.routes.choose import choose
@@ -67,19 +67,22 @@ class Outcome(NamedTuple):
     subject: str = ""  # of many targets, those that have the status
     call: Any = None  # the compiled one that proved it, if there was one
     absorption: Mapping[str, Any] = MappingProxyType({})  # a `Result`'s fields for absorbed factors
+    caveat: str | None = None  # of an estimated dispersion
 
     @property
     def advice(self) -> str | None:
         """What to warn of."""
         advice = _ADVICE.get(self.status)
+        if self.caveat and self.status != "separated":
+            return self.caveat
         if not advice and self.covariance:
             return self.covariance.caveat
         return advice and self.subject + advice.format(n_iter=len(self.costs) - 1, columns=self.separating_columns)
 
-    def with_covariance(self, data: Dataset, spec: Specification, request: CovarianceRequest, rules: StopRules) -> Self:
-        before = data.counter.passes
-        covariance = estimate(data, spec, request, self.theta, self.status, rules.tol, rules.monitor.stage)
-        return self._replace(covariance=covariance, n_passes=self.n_passes + data.counter.passes - before)
+    def with_covariance(self, problem: Problem, request: CovarianceRequest, rules: StopRules) -> Self:
+        before = (counter := problem.reduced.counter).passes
+        covariance = estimate(problem, request, self.theta, self.status, rules.tol, rules.monitor.stage)
+        return self._replace(covariance=covariance, n_passes=self.n_passes + counter.passes - before)
 
     def result(
         self, data: Dataset, fit_intercept: bool, l1: float, l2: float, seconds: float, variant: str | None = "blocked"

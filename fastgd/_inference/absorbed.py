@@ -6,9 +6,11 @@ import numpy as np
 
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
-from fastgd._inference.covariance import Covariance, flat_loss_caveat, from_information
+from fastgd._inference import statistics
+from fastgd._inference.covariance import Covariance, flat_loss_caveat, from_information, make_positive
 from fastgd._inference.information import Information, expected
 from fastgd._inference.request import CovarianceRequest
+from fastgd._inference.statistics import Misfit
 from fastgd._matrices.panel import Panel
 from fastgd._solver.hessians.absorbed import AbsorbedHessian, on_columns
 from fastgd._solver.hessians.dense import LEAST_DAMPING
@@ -21,15 +23,16 @@ _TRIAL_ROWS = 4096  # in which a factor that is not nested usually shows it
 
 def estimate_slopes(
     objective: Objective, point: Point, request: CovarianceRequest, last: AbsorbedHessian, dependence: Dependence,
-    separated_to: float | None,
+    separated_to: float | None, places: Array,
 ) -> Covariance:  # fmt: skip
-    """With a first row and column for an absent θ₀. `separated_to` is the fit's `tol`, if the data are separable."""
+    """At these places, among which 0 is an absent θ₀. `separated_to` is the fit's `tol`, if the data are separable."""
     rows, theta = objective.data, point.theta
     assert isinstance(rows, Rows)
     assert isinstance(rows.matrix, Panel)
     slopes = int(np.count_nonzero(~dependence.is_redundant))
     rank = slopes + _count_effects(rows.matrix, request.clusterings)
     scored = replace(rows, offset=passes.scores(rows, theta[None])[0])
+    misfit = Misfit.at(scored, np.zeros_like(theta)[None])
     if separated_to is not None:
         scored.weights = separation.unvanished(objective, point, separated_to).weights  # type: ignore[attr-defined]
     is_current = last.is_exact_at(point) and last.damping <= LEAST_DAMPING and separated_to is None
@@ -41,9 +44,13 @@ def estimate_slopes(
     within, in_the_limit = last.within
     information = Information(within)
     information.undetermined[1:] |= dependence.is_undetermined | in_the_limit.is_undetermined
-    found = from_information(on_columns(scored, last.columns), within.theta, request, information, rank)
+    columns = on_columns(scored, last.columns)
+    matrix, freedom, _ = from_information(columns, within.theta, request, information, rank, misfit.pearson, places)
+    make_positive(matrix, request, None)
+    values = statistics.of_fit(rows, True, request.counts_copies, rank, misfit)  # the effects hold a constant
     # Each effect, nested or not, draws one row to where the loss is curved.
-    return found._replace(caveat=flat_loss_caveat(objective, theta, slopes + _count_effects(rows.matrix, ())))
+    caveat = flat_loss_caveat(objective, theta, slopes + _count_effects(rows.matrix, ()))
+    return Covariance(matrix, freedom, request.kind, values, caveat=caveat)
 
 
 def _count_effects(panel: Panel, clusterings: Array | tuple[()]) -> int:

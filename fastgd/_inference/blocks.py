@@ -29,14 +29,15 @@ _BAND_ENTRIES = 1 << 20  # that are found at a time, between which Ctrl-C is hea
 
 @dataclass
 class BlockInformation:
-    """The last three fields are as in `Information`."""
+    """The last four fields are as in `Information`."""
 
     objective: Objective
     theta: Array
     diagonal: Array  # Λ
     factor: Array  # U
     rank: int
-    is_empty: Array
+    norms: Array
+    null_space: Array
     undetermined: Array
 
     @classmethod
@@ -68,38 +69,44 @@ class BlockInformation:
         undetermined = inestimable(
             null_basis, inverse_or_zero(norms), values[~is_null].min(initial=1) ** -0.5, objective
         )
-        return cls(
-            objective, theta, diagonal, factor, int(np.count_nonzero(norms)) - len(null_basis), norms == 0, undetermined
-        )
+        rank = int(np.count_nonzero(norms)) - len(null_basis)
+        return cls(objective, theta, diagonal, factor, rank, norms, null_basis, undetermined)
 
-    def covariance(self, request: CovarianceRequest, rank: int, places: Array, stage: Stage) -> tuple[Array, float]:
-        """Of the uncentred θ, at these places, and its degrees of freedom.
+    def covariance(
+        self, request: CovarianceRequest, rank: int, pearson: float, places: Array, stage: Stage
+    ) -> tuple[Array, float, Callable[[Array], Array]]:
+        """As `covariance.from_information`.
 
         For the meat M and the uncentred factor Ũ, the sandwich is ΛMΛ + ŨᵀV + VᵀŨ, with V = UMΛ + (UMUᵀ)·Ũ/2.
         """
-        data, params, factor, diagonal = self.objective.data, self.theta[None], self.factor, self.diagonal
-        uncentred = np.array([self.objective.uncentred(row)[0] for row in factor])
-        terms, clusters = self._meat(request)
-        multiple, freedom = request.correction(data, params, rank, clusters)
-        if request.is_robust:
-            images = np.sum([left @ (right @ factor.T) for left, right in terms], axis=0).T
-            partner = images * diagonal + images @ factor.T @ uncentred / 2
-        else:
-            partner = uncentred / 2
-        is_unknown, places = (places < 0) | self.undetermined[places], np.maximum(places, 0)
-        first, second = np.vstack([uncentred, partner])[:, places], np.vstack([partner, uncentred])[:, places]
-        diagonal, terms = diagonal[places], [(left[places], right[:, places]) for left, right in terms]
+        factor, diagonal, (terms, clusters) = self.factor, self.diagonal, self._meat(request)
+        multiple, freedom = request.correction(self.objective.data, pearson, rank, clusters)
+        images = np.sum([left @ (right @ factor.T) for left, right in terms], axis=0).T if terms else None
 
-        matrix = np.empty((len(places),) * 2)
-        for band in stage("errors", list(slices(len(places), _BAND_ENTRIES // (len(places) + len(factor) * 64) + 1))):
-            part, corner = first[:, band].T @ second[:, : band.stop], np.s_[:, band.start :]
-            for left, right in terms:
-                part += (left[band] @ right)[:, : band.stop].toarray() * diagonal[band, None] * diagonal[: band.stop]
-            part[corner] = (part[corner] + part[corner].T) / 2 + np.diag(diagonal[band]) * (not request.is_robust)
-            part *= multiple
+        def blocks_of(own: Array, places: Array) -> Callable[[Any, int], Array]:
+            """With `own` as Ũ: a way to some rows at these places, as far as some column."""
+            partner = own / 2 if images is None else images * diagonal + images @ factor.T @ own / 2
+            first, second = np.vstack([own, partner])[:, places], np.vstack([partner, own])[:, places]
+            levels, products = diagonal[places], [(left[places], right[:, places]) for left, right in terms]
+
+            def block(rows: Array, stop: int) -> Array:
+                part = first[:, rows].T @ second[:, :stop]
+                for left, right in products:
+                    part += (left[rows] @ right)[:, :stop].toarray() * levels[rows, None] * levels[:stop]
+                part[np.arange(len(rows)), rows] += levels[rows] * (not request.is_robust)
+                return part * multiple
+
+            return block
+
+        is_unknown, size = (places < 0) | self.undetermined[places], len(places)
+        block = blocks_of(np.array([self.objective.uncentred(row)[0] for row in factor]), np.maximum(places, 0))
+        matrix = np.empty((size, size))
+        for band in stage("errors", list(slices(size, _BAND_ENTRIES // (size + len(factor) * 64) + 1))):
+            part, corner = block(np.arange(size)[band], band.stop), np.s_[:, band.start :]
+            part[corner] = (part[corner] + part[corner].T) / 2
             part[is_unknown[band, None] | is_unknown[: band.stop] | np.isnan(part)] = np.nan
             matrix[band, : band.stop], matrix[: band.stop, band] = part, part.T
-        return matrix, freedom
+        return matrix, freedom, lambda entries: blocks_of(factor, np.arange(len(diagonal)))(entries, len(diagonal))
 
     def _meat(self, request: CovarianceRequest) -> tuple[list[tuple[Any, Any]], list[int]]:
         """As a sum of products of two sparse matrices, and each clustering's number of clusters."""

@@ -19,14 +19,6 @@ _SPARSE_PRODUCTS = 1 << 24  # in a call of SciPy, which Ctrl-C cannot interrupt
 
 
 @np.errstate(all="ignore")
-def pearson(rows: Rows, params: Array) -> float:
-    """Σ w·(y − μ)²/variance(μ). That is the squared slope over the expected curvature, whatever the link."""
-    family, z = rows.family, passes.live_scores(rows, params)[0][0]
-    slopes, information = family.tabulate(z, rows.y)[1], family.tabulate(z, family.hypothesis(z))[2]
-    return float(rows.weighted(np.where(slopes == 0, 0.0, np.square(slopes) / information)).sum())
-
-
-@np.errstate(all="ignore")
 def by_row(rows: Rows, params: Array, counts_copies: bool) -> Array:
     """Σ s·sᵀ, by one Gram matrix for each pair of outputs."""
     slopes = _weighted_slopes(rows, passes.live_scores(rows, params)[0], counts_copies)
@@ -109,7 +101,10 @@ def _sparse_gradients(rows: Rows, params: Array, counts_copies: bool) -> Iterato
     assert isinstance(rows.matrix, Coded)
     [slopes] = _weighted_slopes(rows, passes.live_scores(rows, params)[0], counts_copies)
     for part in slices(rows.shape[0], _SPARSE_PRODUCTS // (rows.elements // rows.shape[0] + 1) ** 2 + 1):
-        yield part, rows.matrix.scaled_rows(rows.unpadded_centre(), part, slopes[part])
+        gradients = rows.matrix.design_rows(rows.unpadded_centre(), part)
+        scales = slopes[part].repeat(np.diff(gradients.indptr))
+        gradients.data = np.where(scales == 0, 0.0, gradients.data * scales)
+        yield part, gradients
 
 
 def _gradients(rows: Rows, picks: Array, slopes: Array) -> Iterator[tuple[Array, Array]]:

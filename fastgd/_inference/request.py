@@ -11,7 +11,6 @@ from fastgd._checks import grouping, kinds, options
 from fastgd._checks.labels import as_labels
 from fastgd._data import Dataset, Rows
 from fastgd._data.passes import MAX_FEATURES
-from fastgd._inference import gradients
 from fastgd._solver.problem import Specification
 
 
@@ -68,7 +67,7 @@ class CovarianceRequest(NamedTuple):
         """With which the sums by each row of `clusters` go into the sandwich."""
         return (1,) if len(self.clusterings) == 1 else (1, 1, -1)
 
-    def correction(self, data: Dataset, params: Array, rank: int, clusters: Sequence[int]) -> tuple[float, float]:
+    def correction(self, data: Dataset, pearson: float, rank: int, clusters: Sequence[int]) -> tuple[float, float]:
         """What multiplies H⁻¹ or the sandwich, and the tests' degrees of freedom. `clusters` are their numbers."""
         rows = data.targets.total_weight if self.counts_copies else float(data.targets.rows)
         residual = rows - rank if rows > rank else math.nan  # no residual degrees of freedom
@@ -77,7 +76,7 @@ class CovarianceRequest(NamedTuple):
             return min(clusters) / spare * (rows - 1) / residual, spare
         if not data.family.has_dispersion:
             return rows / residual if self.is_robust else 1.0, math.inf
-        return (rows if self.is_robust else data.reduce(gradients.pearson, params)) / residual, residual
+        return (rows if self.is_robust else pearson) / residual, residual
 
     @property
     def kind(self) -> str:

@@ -51,7 +51,8 @@ def gradient_descent(
     Args:
         X, y: the features, (m, n) or (m,), and the targets.
         variant: one of `fastgd.VARIANTS`, or "auto" for the fastest. All take the same steps.
-        loss: "squared", "logistic", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial`, `Huber` or `Loss`.
+        loss: "squared", "logistic", "probit", "poisson", "gamma", "softmax", a `Tweedie`, `NegativeBinomial`, `Huber`
+            or `Loss`.
         learning_rate: α. "auto" is 1/L from the data, halved whenever a step would raise the cost.
         max_iter, grad_tol, cost_tol: stop after this many steps, once every |∂J/∂θⱼ| < `grad_tol`, or once a step
             changes the cost by less than `cost_tol`. A tolerance of 0 is off.

@@ -10,13 +10,14 @@ from fastgd._losses.huber import Huber, HuberFamily
 from fastgd._losses.logistic import Logistic
 from fastgd._losses.negative_binomial import NegativeBinomial, NegativeBinomialFamily
 from fastgd._losses.poisson import Poisson
+from fastgd._losses.probit import Probit
 from fastgd._losses.softmax import Softmax
 from fastgd._losses.squared import Squared
 from fastgd._losses.tweedie import Tweedie, tweedie_family
 
 AnyLoss = str | Tweedie | NegativeBinomial | Huber | Loss
 
-BUILT_IN = {family.name: family for family in (Squared(), Logistic(), Poisson(), Gamma(), Softmax())}
+BUILT_IN = {family.name: family for family in (Squared(), Logistic(), Probit(), Poisson(), Gamma(), Softmax())}
 PARAMETRIC: dict[type, Callable[[Any], Family]] = {
     Tweedie: tweedie_family,
     NegativeBinomial: NegativeBinomialFamily,

@@ -142,3 +142,6 @@ class Custom(Family):
 
     def pooled_offset(self, offset: Array, weights: Array) -> Array:
         return np.zeros(len(offset))
+
+    def least_losses(self, y: Array) -> Array:
+        return np.full(len(y), np.nan)

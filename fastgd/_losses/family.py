@@ -153,6 +153,29 @@ class Family:
         """A bound on each row's Fenchel-Young gap, between z and the dual variable slope(z) + shift."""
         return self._run(pointwise.bound_gaps, 1, (z[0], y, shift[0]), pointwise.CONVEX_GAPS.address)[0]
 
+    # Inference. `information` and what follows from it hold only if the loss `has_variance`.
+
+    def information(self, z: Array) -> Array:
+        """The expected curvature at a flat z. A deviance's curvature is linear in y, so that is its value at y = μ."""
+        return self.tabulate(z, self.hypothesis(z))[2]
+
+    def least_losses(self, y: Array) -> Array:
+        """Each row's loss under a perfect fit, or NaN if that is not known."""
+        return np.zeros(len(y))
+
+    def errors(self, z: Array, y: Array) -> Array:
+        """y − μ."""
+        return y - self.hypothesis(z)
+
+    def pearson_residuals(self, z: Array, y: Array) -> Array:
+        """(y − μ)/√variance(μ). That is minus the slope over the root of the information, whatever the link."""
+        slopes = self.slopes(z, y)
+        return np.where(slopes == 0, 0.0, -slopes / np.sqrt(self.information(z[0])))
+
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+        """Each row's log-likelihood at μ = y, if its variance is the model's over `precision`. NaN without a model."""
+        return np.full(len(y), np.nan)
+
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 
     def recession(self, y: Array) -> Array:

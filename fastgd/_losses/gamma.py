@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from fastgd._base.types import Array
 from fastgd._jit.procedures import helper
 from fastgd._jit.simd.math import exp, log
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess
+from fastgd._losses.stirling import log_factorial_excess
 
 
 @helper
@@ -25,3 +28,6 @@ class Gamma(LogLink):
     def violations(self, y: Array) -> Iterator[tuple[Array, str]]:
         if y.min() <= 0:
             yield y <= 0, f"the {self.name} loss needs y > 0; {self.target_advice}"
+
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+        return np.log(precision / y) - log_factorial_excess(precision)

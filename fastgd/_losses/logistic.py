@@ -9,12 +9,10 @@ from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.math import exp_as_fraction, log1p, log1p_of_fraction
 from fastgd._jit.simd.memory import load_padded, stack_array
 from fastgd._jit.simd.vectors import LANES, STRIP, Vector, folded, full, total, where
-from fastgd._losses.family import Family
+from fastgd._losses.binomial import LEAST_SHARE, Binomial
 from fastgd._losses.kernels.forms import BLOCK, MAX_BLOCK_ROWS, Block, fetch_ahead, strip_from, weights_from
 
-_LEAST_SHARE = 1e-12  # floor on the mean and on 1 − mean, which keeps the starting logit finite
 _CERTAIN = 1000.0  # a score whose loss and slope are exactly 0
-_RARE = 0.1  # a class with a smaller share than this turns on importance sampling
 
 
 @helper
@@ -87,12 +85,9 @@ def _unweighted_block(block: Block, state: Array) -> float:
 _UNWEIGHTED_BLOCK = Callee(_unweighted_block, BLOCK)
 
 
-class Logistic(Family):
+class Logistic(Binomial):
     name, terms = "logistic", logistic
-    curvature_bound, saturates = 0.25, True
-    is_canonical = True
-    target_range = (0.0, 1.0)
-    target_advice = "recode two classes as 0 and 1, or use loss='softmax' for more"
+    curvature_bound, is_canonical = 0.25, True
 
     def block(self, weighted: bool) -> Callee:
         return self.forms.block if weighted else _UNWEIGHTED_BLOCK
@@ -101,11 +96,4 @@ class Logistic(Family):
         return 1.0 / (1.0 + np.exp(-z))  # where exp overflows, this is rightly 0
 
     def link(self, mean: Array) -> Array:
-        return np.log(np.maximum(mean, _LEAST_SHARE) / np.maximum(1 - mean, _LEAST_SHARE))
-
-    def classes(self, y: Array) -> Array:
-        return (y > 0.5).astype(np.int16)
-
-    def importance(self, y: Array, mean: Array) -> Array | None:
-        share = mean[0]
-        return abs(y - share) + 2 * share * (1 - share) if 0 < min(share, 1 - share) < _RARE else None
+        return np.log(np.maximum(mean, LEAST_SHARE) / np.maximum(1 - mean, LEAST_SHARE))

@@ -5,6 +5,7 @@ from fastgd._jit.procedures import helper
 from fastgd._jit.simd.math import exp, log
 from fastgd._jit.simd.vectors import Vector, where
 from fastgd._losses.log_link import LogLink, excess
+from fastgd._losses.stirling import log_factorial_excess, of_counts
 
 
 @helper
@@ -20,3 +21,6 @@ class Poisson(LogLink):
 
     def importance(self, y: Array, mean: Array) -> Array | None:
         return y + mean[0] if mean[0] > 0 else None
+
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+        return -precision * of_counts(log_factorial_excess, y)

@@ -195,6 +195,16 @@ class Softmax(Family):
         relative = np.divide(shift, p, out=np.zeros_like(shift), where=shift != 0)
         return np.where(relative >= _MIN_RELATIVE_SHIFT, shift * relative, np.inf).sum(axis=0)
 
+    def errors(self, z: Array, y: Array) -> Array:
+        return -self.slopes(z, y)
+
+    def pearson_residuals(self, z: Array, y: Array) -> Array:
+        errors = self.errors(z, y)
+        return np.where(errors == 0, 0.0, errors / np.sqrt(self.hypothesis(z)))
+
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+        return np.zeros(len(y))
+
     def margins(self, move: Array, y: Array) -> Array:
         return move[_true_classes(move, y)] - move
 

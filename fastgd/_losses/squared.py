@@ -26,3 +26,9 @@ class Squared(Family):
 
     def conjugate_gap(self, z: Array, y: Array, shift: Array) -> Array:
         return np.square(shift[0]) / 2
+
+    def information(self, z: Array) -> Array:
+        return np.ones_like(z)
+
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+        return np.log(precision / (2 * np.pi)) / 2

@@ -83,6 +83,10 @@ class Matrix(abc.ABC):
     @abc.abstractmethod
     def dense_rows(self, rows: Array) -> Array: ...
 
+    def design_rows(self, centre: Array, rows: slice) -> Any:
+        """[1, X[rows] − centre], as a CSR array if `is_sparse`."""
+        return np.insert(self.dense_rows(np.arange(rows.start, rows.stop)) - centre, 0, 1.0, axis=1)
+
     @abc.abstractmethod
     def typical_row(self, rows: Array, weights: Array | None) -> Array:
         """A centre, from these rows. It is exactly the value of a constant column."""

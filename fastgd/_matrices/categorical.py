@@ -100,18 +100,14 @@ class Coded(Matrix):
         block[np.arange(len(rows)), self.codes[:, rows]] = 1.0
         return block[:, :-1]
 
-    def scaled_rows(self, centre: Array, rows: slice, scales: Array) -> Any:
-        """scales·[1, X[rows] − centre], as a CSR array."""
+    def design_rows(self, centre: Array, rows: slice) -> Any:
         import scipy.sparse
 
-        count, codes = len(scales), self.codes[:, rows].astype(np.intp)
+        codes = self.codes[:, rows].astype(np.intp)
+        count = codes.shape[1]
         values = np.vstack([np.ones(count), self.numbers[:, rows] - centre[self.places, None], codes < self.shape[1]])
         places = np.vstack([np.tile(np.r_[0, self.places + 1][:, None], count), (codes + 1) % (self.shape[1] + 1)])
-        parts = (
-            np.where(scales == 0, 0.0, values * scales).T.ravel(),
-            places.T.ravel(),
-            np.arange(count + 1) * len(values),
-        )
+        parts = values.T.ravel(), places.T.ravel(), np.arange(count + 1) * len(values)
         return scipy.sparse.csr_array(parts, (count, self.shape[1] + 1))
 
     def typical_row(self, rows: Array, weights: Array | None) -> Array:

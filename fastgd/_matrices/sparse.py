@@ -92,6 +92,10 @@ class Sparse(Matrix):
     def dense_rows(self, rows: Array) -> Array:
         return self.csr[rows].toarray()
 
+    def design_rows(self, centre: Array, rows: slice) -> Any:
+        ones = scipy.sparse.csr_array(np.ones((rows.stop - rows.start, 1)))
+        return scipy.sparse.hstack([ones, self.csr[rows] - ones @ scipy.sparse.csr_array(centre[None])], format="csr")
+
     def typical_row(self, rows: Array, weights: Array | None) -> Array:
         """Medians of the columns stored in every row that has weight. Centring the others would make them dense."""
         few, typical, starts = self.csr[rows], np.zeros(self.shape[1]), self.csr.indptr

@@ -16,20 +16,31 @@ from typing import Any
 import numpy as np
 
 from fastgd._base.columns import Effects, absorbed_name, spans
+from fastgd._base.statistics import KEYS
 from fastgd._checks.labels import as_key
 from fastgd._losses import BUILT_IN, PARAMETRIC, Loss
 
 _KIND = "fastgd.Result"
 _FIRST_VERSION = 2  # the earliest format that was written as JSON
 # The first format to have each later field.
-_ADDED_IN = {"_momentum": 3, "_batch_size": 3, "effects": 4, "dropped": 4, "_absorbed": 4}
+_ADDED_IN = {
+    "_momentum": 3,
+    "_batch_size": 3,
+    "effects": 4,
+    "dropped": 4,
+    "_absorbed": 4,
+    "_statistics": 5,
+    "_supplements": 5,
+}
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
 def write(fields: dict[str, Any]) -> str:
     if isinstance(fields["loss"], Loss):
         raise TypeError("to_json cannot save a fastgd.Loss, whose functions are code: use pickle")
-    written = {name.lstrip("_"): _FIELDS[name].write(value) for name, value in fields.items()}
+    if fields["_formula"]:
+        raise TypeError("to_json cannot save a model with a formula, which is code: use pickle")
+    written = {name.lstrip("_"): _FIELDS[name].write(value) for name, value in fields.items() if name != "_formula"}
     return json.dumps({"format": _KIND, "format_version": written.pop("format_version")} | written, allow_nan=False)
 
 
@@ -73,11 +84,12 @@ def _damaged(key: str, fault: str) -> ValueError:
 def _check_shapes(fields: dict[str, Any]) -> None:
     theta, names, categories = fields["theta"], fields["feature_names"], fields["categories"]
     is_coupled = fields["loss"] == "softmax"
-    if theta.ndim not in (2, 1 + is_coupled) or theta.shape[-1] <= fields["fit_intercept"] or not theta.size:
+    if theta.ndim not in (2, 1 + is_coupled) or not theta.size:
         raise _damaged("theta", "is not a model's parameters")
     widths = map(len, spans(names, categories).values())
     models = () if is_coupled else theta.shape[:-1]
     covariance, freedom = fields["covariance"], fields["_degrees_of_freedom"]
+    supplements = fields["_supplements"] or ()
     agreements = {
         "feature_names": names is None or sum(widths) == theta.shape[-1] - fields["fit_intercept"],
         "categories": set(categories) <= set(names or ()),
@@ -85,6 +97,9 @@ def _check_shapes(fields: dict[str, Any]) -> None:
         "path": fields["path"] is None or fields["path"].shape[1:] == theta.shape,
         "covariance": covariance is None or covariance.shape == models + (theta.size // math.prod(models),) * 2,
         "degrees_of_freedom": covariance is None or (freedom is not None and freedom.shape == models),
+        "statistics": fields["_statistics"] is None or fields["_statistics"].shape == (*models, len(KEYS)),
+        "supplements": len(supplements) in (0, math.prod(models))
+        and all(centre.shape == theta.shape[-1:] for centre, *_ in supplements),
         "absorbed": list(fields["effects"] or ()) == list(map(absorbed_name, fields["_absorbed"] or ())),
     }
     for key, agrees in agreements.items():
@@ -119,6 +134,11 @@ def _read_floats(value: Any) -> Any:
         if type(cell) not in (float, int) and cell not in _NON_FINITE:
             raise TypeError(f"{cell!r} is not a number")
     return cells.astype(np.float64)
+
+
+def _read_supplement(parts: Any) -> tuple[Any, ...]:
+    centre, scale, rows, null_space = map(_read_floats, parts)
+    return centre, scale.reshape(centre.shape), *(each.reshape(len(each), len(centre)) for each in (rows, null_space))
 
 
 # The names of columns and levels. A type that JSON lacks is written as {tag: value}.
@@ -269,7 +289,7 @@ _ARRAY, _FLOAT = (
 )
 _FIELDS = {
     **dict.fromkeys(("theta", "cost_history"), _ARRAY),
-    **dict.fromkeys(("path", "covariance", "_degrees_of_freedom"), _optional(_ARRAY)),
+    **dict.fromkeys(("path", "covariance", "_degrees_of_freedom", "_statistics"), _optional(_ARRAY)),
     **dict.fromkeys(("cost", "seconds", "l1", "l2"), _FLOAT),
     **dict.fromkeys(("n_iter", "n_passes", "format_version"), _exactly(int)),
     **dict.fromkeys(("fit_intercept", "had_offset"), _exactly(bool)),
@@ -283,6 +303,12 @@ _FIELDS = {
     "categories": _Field(
         lambda categories: [[_write_label(name), _write_labels(levels)] for name, levels in categories.items()],
         lambda pairs: {_read_label(name): _read_labels(levels) for name, levels in pairs},
+    ),
+    "_supplements": _optional(
+        _Field(
+            lambda each: [list(map(_write_floats, parts)) for parts in each],
+            lambda each: tuple(map(_read_supplement, each)),
+        )
     ),
     "effects": _optional(_Field(_write_effects, _read_effects)),
     "_absorbed": _optional(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastgd._base.arithmetic import even_slices, slices
-from fastgd._base.columns import Absorbed, Categories, Coding, Effects, Names, spans
+from fastgd._base.columns import Absorbed, Categories, Coding, Effects, Names, Order, spans
 from fastgd._base.types import Array
 from fastgd._checks import arrays, grouping, kinds, options
-from fastgd._data import Rows, paired, passes
+from fastgd._data import Rows, has_no_columns, paired, passes, stand_in
+from fastgd._data.formula import Formula
 from fastgd._data.in_memory import as_matrix
 from fastgd._jit.blas import blas_threads
 from fastgd._losses import AnyLoss, Family, family_of
@@ -20,6 +22,10 @@ from fastgd._losses import AnyLoss, Family, family_of
 _BLOCK_VALUES = 1 << 17  # of X and of the scores, which then stay in cache. Blocks do not depend on the threads.
 _FEW_VALUES = 4096
 _THREADED_BLOCKS = 6  # with fewer, starting threads costs more than they save
+_UNSEEN = ("raise", "zero")
+
+# Takes some rows, their `Order` and their scores. Returns an answer for each row.
+Finish = Callable[[Rows, Order, Array], Array]
 
 
 @dataclass
@@ -32,29 +38,44 @@ class Predictor:
     categories: Categories = field(default_factory=dict)
     absorbed: Absorbed | None = None
     effects: Effects | None = None
+    formula: Formula | None = None
 
     def __call__(self, X: Any, offset: Any = None, unseen: str = "raise") -> Any:
-        refuses_unseen = options.choice("unseen", unseen, ("raise", "zero")) == "raise"
-        self._check_classes(offset)
-        if (self.categories or self.absorbed) and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X)):
+        if not (self.categories or self.absorbed or self.formula or kinds.is_lazy(offset)):
+            options.choice("unseen", unseen, _UNSEEN)
+            self.check_classes(offset)
+            if (predictions := self._predict_few(X, offset)) is not None:
+                return predictions
+        return self.over_rows(_hypothesis, X, offset, unseen)
+
+    def over_rows(self, finish: Finish, X: Any, offset: Any, unseen: str) -> Any:
+        """What `finish` makes of the scores. It is lazy if X is."""
+        coding = Coding(self.categories, options.choice("unseen", unseen, _UNSEEN) == "raise", self.names)
+        self.check_classes(offset)
+        if (
+            (self.categories or self.absorbed)
+            and not self.formula
+            and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X))
+        ):
             names = (*(self.names or ()), *dict.fromkeys(name for each in self.absorbed or () for name in each))
             raise TypeError(f"the model has categorical columns, so X must be a data frame with {names!s:.300}")
+        if self.formula and not kinds.is_dask_frame(X):
+            X = self.formula.checked(X)
+        elif not (self.formula or self.coef.size):
+            X = _for_null_model(X)
         if offset is not None and not kinds.is_dask_frame(X):
             X, offset = paired(X=X, offset=offset)
-        if (predictions := self._predict_few(X, offset)) is not None:
-            return predictions
-        coding = Coding(self.categories, refuses_unseen, self.names)
+        if not kinds.is_lazy(X):
+            return self._finish_rows(finish, coding, X, offset, 0)
+        of_part = functools.partial(replace(self, n_threads=1)._finish_rows, finish, coding)
         if kinds.is_dask_frame(X):
-            return self._predict_partitions(coding, X, offset)
-        if not kinds.is_dask(X):
-            return self._predict_rows(coding, X, offset, 0)
+            return self._over_partitions(of_part, X, offset)
         from fastgd._data.dask.chunked import map_rows
 
         self._check_width(arrays.matrix_shape(X.shape)[1])
-        predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
-        return map_rows(predict, X, offset, len(np.atleast_2d(self.coef)), family_of(self.loss).is_coupled)
+        return map_rows(of_part, X, offset, len(np.atleast_2d(self.coef)), family_of(self.loss).is_coupled)
 
-    def _predict_partitions(self, coding: Coding, X: Any, offset: Any) -> Any:
+    def _over_partitions(self, of_part: Callable[..., Array], X: Any, offset: Any) -> Any:
         """Returns a Dask series or frame: an array would lose its alignment with the rows in a shuffle."""
         from fastgd._data.dask import pairing, partitioned
 
@@ -64,27 +85,32 @@ class Predictor:
             )
         if kinds.is_dask_frame(offset):
             pairing.refuse_unpaired(dict(X=X, offset=offset))
-        predict = functools.partial(replace(self, n_threads=1)._predict_rows, coding)
-        return partitioned.map_rows(predict, np.empty((0, *self.coef.shape[:-1])), X, offset, 0)
+        return partitioned.map_rows(of_part, np.empty((0, *self.coef.shape[:-1])), X, offset, 0)
 
     @np.errstate(over="ignore")
-    def _predict_rows(self, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
+    def _finish_rows(self, finish: Finish, coding: Coding, X: Any, offset: Any, first_row: int) -> Array:
+        X = self.formula.encode(X, coding.refuses_unseen, first_row) if self.formula else X
         if self.absorbed and self.effects:
             from fastgd._data import absorbed  # deferred: imports Narwhals
 
             X, effects = absorbed.look_up(X, self.absorbed, self.effects, coding.refuses_unseen, first_row)
-            offset = (
-                effects if offset is None else effects + arrays.as_offset(offset, len(effects), 1, False, first_row)[0]
-            )
+            if offset is not None:
+                effects += arrays.as_offset(offset, len(effects), 1, False, first_row)[0]
+            offset = effects
+        X = stand_in(X) if self.formula and has_no_columns(X) else X
         rows = Rows(*as_matrix(X, None, coding, first_row), family_of(self.loss), self.n_threads, first_row=first_row)
-        z = _scores(rows, np.atleast_2d(np.asarray(self.coef, float))[:, self._column_order(rows)], self.intercept)
-        return _predictions(rows.family, rows.check_finite(z), offset, first_row)
+        coef, order = np.atleast_2d(np.asarray(self.coef, float)), self._column_order(rows)
+        z = rows.check_finite(_scores(rows, coef[:, order] if coef.size else np.zeros((len(coef), 1)), self.intercept))
+        return finish(rows, order, _with_offset(rows.family, z, offset, first_row))
 
     @np.errstate(over="ignore")
-    def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any) -> Array:
-        """Predict each row with its group's θ. `theta` has one entry for each label in `fitted`."""
-        self._check_classes(offset)
-        rows = Rows(*as_matrix(X, coding=Coding({}, names=self.names)), family_of(self.loss))
+    def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any, has_level: Array | None) -> Array:
+        """Predict each row with its group's θ. `theta` and `has_level` have one entry for each label in `fitted`."""
+        self.check_classes(offset)
+        if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X)):
+            raise TypeError(f"the models have categorical columns, so X must be a data frame with {self.names!s:.300}")
+        X = X if self.coef.size else _for_null_model(X)
+        rows = Rows(*as_matrix(X, coding=Coding(self.categories, names=self.names)), family_of(self.loss))
         rows.refuse_non_finite()
         m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
         labels, codes = grouping.factorise("groups", groups, m)
@@ -94,10 +120,17 @@ class Predictor:
             owners = np.array([grouping.place_of(fitted, label) for label in grouping.as_keys(labels)])[codes]
         except KeyError as error:
             raise ValueError(f"no model was fitted for the group {error}") from None
-        theta = theta[..., np.r_[0, np.arange(1, theta.shape[-1])[self._column_order(rows)]]]
-        z = np.empty((theta.shape[1], m))
+        order = np.arange(theta.shape[-1] - 1)[self._column_order(rows)]
+        theta, z, levels = theta[..., np.r_[0, order + 1]], np.empty((theta.shape[1], m)), np.zeros(m)
         for part, block in passes.dense_blocks(rows, np.arange(m)):
-            z[:, part] = np.einsum("ij,ikj->ki", block, theta[owners[part]])
+            z[:, part] = np.einsum("ij,ikj->ki", block[:, : theta.shape[-1]], theta[owners[part]])
+            if has_level is not None:
+                levels[part] = np.vecdot(block[:, 1:], has_level[owners[part, None], order])
+        if (is_unseen := levels < len(self.categories)).any():
+            raise ValueError(
+                f"X has a level at row {is_unseen.argmax()} that its group's fit never saw: recode it, or give it a "
+                "coefficient of 0 with results[group].predict(X, unseen='zero')"
+            )
         return _predictions(rows.family, z, offset)
 
     @np.errstate(all="ignore")
@@ -115,7 +148,7 @@ class Predictor:
         z += self.intercept
         return _predictions(family_of(self.loss), z.T, offset) if math.isfinite(np.add.reduce(z, None)) else None
 
-    def _column_order(self, rows: Rows) -> list[int] | slice:
+    def _column_order(self, rows: Rows) -> Order:
         """Which coefficient belongs to each column of X. Permuting the coefficients avoids a copy of X."""
         if rows.names is None or self.names is None:
             self._check_width(rows.shape[1])
@@ -125,15 +158,21 @@ class Predictor:
         fitted = spans(self.names, self.categories)
         return [j for name in rows.names for j in fitted[name]]
 
-    def _check_classes(self, offset: Any) -> None:
+    def check_classes(self, offset: Any) -> None:
         if offset is not None and self.loss == "softmax":
             arrays.check_offset_order(offset, list(range(len(self.coef))))
 
     def _check_width(self, n: int) -> None:
         fitted = self.coef.shape[-1]
-        if n != fitted:
+        if n != max(fitted, 1):  # a null model has a stand-in
             hint = f": for a single sample, pass shape (1, {fitted})" if n == 1 else ""
             raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
+
+
+def _for_null_model(X: Any) -> Any:
+    if not has_no_columns(X):
+        raise ValueError("this is a null model, so X must have no columns: pass X[:, :0], or frame[[]]")
+    return stand_in(X)
 
 
 def _entries_of_row(X: Any, n: int) -> tuple[Array, Array] | None:
@@ -168,8 +207,20 @@ def _scores(rows: Rows, coef: Array, intercept: Any) -> Array:
     return z
 
 
-def _predictions(family: Family, z: Array, offset: Any, first_row: int = 0) -> Array:
+def _with_offset(family: Family, z: Array, offset: Any, first_row: int = 0) -> Array:
     if offset is not None:
         z += arrays.as_offset(offset, z.shape[1], len(z), family.is_coupled, first_row)
-    predictions = family.hypothesis(z)
-    return predictions[0] if len(z) == 1 else np.ascontiguousarray(predictions.T)
+    return z
+
+
+def _predictions(family: Family, z: Array, offset: Any) -> Array:
+    return by_row(family.hypothesis(_with_offset(family, z, offset)))
+
+
+def _hypothesis(rows: Rows, order: Order, z: Array) -> Array:
+    return by_row(rows.family.hypothesis(z))
+
+
+def by_row(values: Array) -> Array:
+    """As users see them, from (outputs, rows)."""
+    return values[0] if len(values) == 1 else np.ascontiguousarray(values.T)

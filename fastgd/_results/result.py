@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from fastgd._base import columns
 from fastgd._base.errors import require_offset
+from fastgd._base.statistics import as_mapping
 from fastgd._base.types import Floats
+from fastgd._checks import options
 from fastgd._data import Dataset
+from fastgd._data.formula import Formula, named_column
 from fastgd._losses import AnyLoss
 from fastgd._results import json
 from fastgd._results.predict import Predictor
 from fastgd._results.summary import Summary, summarise
+from fastgd._results.wald import WaldTest
 
 
 class Stored:
@@ -37,7 +41,7 @@ class Stored:
 
 
 # The pickle and JSON format. Raise it when a field is added. Older files open with None in that field.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 Status = Literal["grad_tol", "cost_tol", "optimal", "max_iter", "callback", "stalled", "separated", "diverged"]
 
@@ -103,10 +107,13 @@ class Result(Stored):
     effects: columns.Effects | None = None
     dropped: int | None = None
     _absorbed: columns.Absorbed | None = None
-    # For the summary.
+    _formula: Formula | None = None
+    # For the summary, tests and intervals.
     _covariance_kind: str | None = None
     _degrees_of_freedom: Floats | None = None
     _rows: int | None = None
+    _statistics: Floats | None = None
+    _supplements: tuple[tuple[Floats, ...], ...] | None = None  # the fields of a `Supplement` for each target
     # For the legends of plots.
     _momentum: float | None = None
     _batch_size: int | None = None  # 0 for all the rows
@@ -140,6 +147,12 @@ class Result(Stored):
         """The standard errors, in `theta`'s shape, if there is a covariance."""
         return standard_errors(self.covariance, self.theta)
 
+    @property
+    def statistics(self) -> Mapping[str, Any] | None:
+        """If there is a covariance: rows, rank, residual_df, deviance, null_deviance, r_squared, dispersion,
+        log_likelihood, aic and bic. With many targets each is an array. What the loss does not define is NaN."""
+        return None if self._statistics is None else as_mapping(self._statistics)
+
     def predict(self, X: Any, *, offset: Any = None, unseen: Literal["raise", "zero"] = "raise") -> Any:
         """The hypothesis h(z) for each row of X: a value, a probability, a mean count or a row of class probabilities.
 
@@ -147,10 +160,52 @@ class Result(Stored):
         `unseen="zero"` gives it a coefficient or an effect of 0. `offset` is required if the fit had one; 0 gives
         rates. The answer for Dask input is lazy.
         """
+        return self._predictor(offset)(X, self._column(X, offset), unseen)
+
+    def predict_interval(
+        self, X: Any, *, level: float = 0.95, kind: Literal["mean", "observation"] = "mean", offset: Any = None,
+        unseen: Literal["raise", "zero"] = "raise",
+    ) -> tuple[Any, Any]:  # fmt: skip
+        """(lower, upper) for the "mean" of each row of X, or under least squares for a new "observation" of weight 1.
+
+        They are NaN for a row whose mean the data does not determine. The other arguments are those of `predict`.
+        """
+        from fastgd._results import report  # deferred, here and below: a process that only predicts needs no solver
+
+        intervals = report.intervals(self, options.real("level", level, positive=True, below=1), kind)
+        return intervals.of(self._predictor(offset), X, self._column(X, offset), unseen)
+
+    def residuals(
+        self, X: Any, y: Any, *, kind: Literal["deviance", "pearson", "response"] = "deviance",
+        sample_weight: Any = None, offset: Any = None,
+    ) -> Floats:  # fmt: skip
+        """One for each row. The squares of the first kind sum to the deviance, and those of the second to Pearson's χ².
+
+        The last is y − h(z), without the weights. Under softmax, it and Pearson's have a column for each class.
+        """
+        from fastgd._results.residuals import residuals
+
+        y, weights, own_offset = (self._column(X, each) for each in (y, sample_weight, offset))
+        return residuals(self._predictor(offset), X, y, kind, weights, own_offset, bool(self.dropped))
+
+    def wald_test(self, *names: Hashable) -> WaldTest:
+        """(statistic, df, p_value) for the hypothesis that these coefficients are all 0.
+
+        It is χ², or F where `summary` has t. A name is a coefficient's, "intercept", a categorical column's for all its
+        levels, or a formula's term.
+        """
+        from fastgd._results import report
+
+        return report.wald_test(self, names)
+
+    def _predictor(self, offset: Any) -> Predictor:
         require_offset(offset, self.had_offset)
-        predictor = Predictor(self.coef, self.intercept, self.loss, self.feature_names, categories=self.categories)
-        predictor.absorbed, predictor.effects = self._absorbed, self.effects
-        return predictor(X, offset, unseen)
+        columns = self.feature_names, None, self.categories, self._absorbed, self.effects, self._formula
+        return Predictor(self.coef, self.intercept, self.loss, *columns)
+
+    def _column(self, X: Any, value: Any) -> Any:
+        """After a formula, a name stands for that column of X."""
+        return named_column(X, value) if self._formula else value
 
     def summary(self, level: float = 0.95) -> Summary:
         """A table of the estimates, with their errors, tests and intervals at this level if there is a covariance.
@@ -160,7 +215,7 @@ class Result(Stored):
         return summarise(self, level)
 
     def to_json(self) -> str:
-        """Every field, as strict JSON. A model with a `Loss` of your own can only be pickled."""
+        """Every field, as strict JSON. A model with a formula, or with a `Loss` of your own, can only be pickled."""
         return json.write({each.name: getattr(self, each.name) for each in fields(self)})
 
     @classmethod

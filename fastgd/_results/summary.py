@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from fastgd._base.text import format_table
 from fastgd._checks import options
 from fastgd._losses import Loss
+from fastgd._results import wald
 
 if TYPE_CHECKING:
     from fastgd._base.types import Floats
@@ -19,6 +21,16 @@ if TYPE_CHECKING:
 
 _FORMATS = dict(estimate=".6g", std_error=".4g", statistic=".2f", p_value=".3g", lower=".4g", upper=".4g")
 _MAX_ROWS_SHOWN = 200  # when printed; `rows` has them all
+_MAX_TARGETS_SHOWN = 10
+_STATISTICS = (
+    dict(
+        deviance="deviance {:.6g}",
+        residual_df="residual df {:,.10g}",
+        null_deviance="null deviance {:.6g}",
+        r_squared="R² {:.4g}",
+    ),
+    dict(dispersion="dispersion {:.6g}", log_likelihood="log-likelihood {:.2f}", aic="AIC {:.2f}", bic="BIC {:.2f}"),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,9 +42,10 @@ class Summary:
     rows: list[dict[str, Any]]
     _caption: tuple[str, ...]
     _columns: tuple[str, ...]  # those that are shown
+    _footer: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return "\n".join([*self._caption, format_table(self._cells())])
+        return "\n".join([*self._caption, format_table(self._cells()), *self._footer])
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
@@ -40,7 +53,10 @@ class Summary:
 
         (titles, *lines), caption = self._cells(), "<br>".join(map(html.escape, self._caption))
         body = "".join(row("td", line) for line in lines)
-        return f"<table><caption>{caption}</caption><thead>{row('th', titles)}</thead><tbody>{body}</tbody></table>"
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer)
+        return (
+            f"<table><caption>{caption}</caption><thead>{row('th', titles)}</thead><tbody>{body}</tbody></table>{notes}"
+        )
 
     def _cells(self) -> list[list[str]]:
         cells = [[_cell(key, row[key]) for key in self._columns] for row in self.rows[:_MAX_ROWS_SHOWN]]
@@ -58,42 +74,53 @@ def _cell(key: str, value: Any) -> str:
 
 def summarise(result: Result, level: Any) -> Summary:
     level = options.real("level", level, positive=True, below=1)
-    estimates, names = np.atleast_2d(result.theta), ("intercept",) * result.fit_intercept + result.coef_names
-    errors = np.full(estimates.shape, np.nan) if result.std_error is None else np.atleast_2d(result.std_error)
-    freedom = np.reshape(math.inf if result._degrees_of_freedom is None else result._degrees_of_freedom, (-1, 1))
-
-    columns: dict[str, Any] = {"name": np.array([names] * len(estimates), object)}
-    if len(estimates) > 1:
-        columns["output"] = np.indices(estimates.shape)[0]
-    columns |= dict(estimate=estimates, std_error=errors) | _wald(estimates, errors, freedom, level)
-    each_row = zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
-    rows = [dict(zip(columns, values, strict=True)) for values in each_row]
-    shown = [key for key in columns if result.covariance is not None or key in ("name", "output", "estimate")]
-    return Summary(rows, _caption(result, freedom, level), tuple(shown))
+    names, freedom = ("intercept",) * result.fit_intercept + result.coef_names, result._degrees_of_freedom
+    rows = coefficient_rows(names, np.atleast_2d(result.theta)[None], result.std_error, freedom, level)
+    shown = [key for key in rows[0] if result.covariance is not None or key in ("name", "output", "estimate")]
+    return Summary(
+        rows, _caption(result, level), tuple(shown), tuple(_footer(result.statistics) if result.statistics else ())
+    )
 
 
-@np.errstate(all="ignore")
-def _wald(estimates: Floats, errors: Floats, freedom: Floats, level: float) -> dict[str, Floats]:
-    """Wald tests and intervals from Student's t, or from the normal where the degrees of freedom are infinite."""
-    from scipy import special
+def coefficient_rows(
+    names: Sequence[str], theta: Floats, errors: Floats | None, freedom: Floats | None, level: float, **first: Any
+) -> list[dict[str, Any]]:
+    """For a stack of models, with `theta` as (models, outputs, names). `first` are columns with a value for each."""
+    errors = np.full(theta.shape, np.nan) if errors is None else errors.reshape(theta.shape)
+    freedom = np.array(math.inf) if freedom is None else freedom.reshape(len(theta), -1, 1)
+    columns = {key: values[:, None, None] for key, values in first.items()} | {"name": np.array(names, object)}
+    if theta.shape[1] > 1:
+        columns["output"] = np.arange(theta.shape[1])[:, None]
+    columns |= dict(estimate=theta, std_error=errors) | wald.of_each(theta, errors, freedom, level)
+    each_row = zip(*(np.broadcast_to(column, theta.shape).ravel().tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, values, strict=True)) for values in each_row]
 
-    statistic, tail, is_normal = estimates / errors, (1 - level) / 2, np.isinf(freedom)
-    p_value = 2 * np.where(is_normal, special.ndtr(-abs(statistic)), special.stdtr(freedom, -abs(statistic)))
-    half_width = -errors * np.where(is_normal, special.ndtri(tail), special.stdtrit(freedom, tail))
-    return dict(statistic=statistic, p_value=p_value, lower=estimates - half_width, upper=estimates + half_width)
+
+def _footer(statistics: Mapping[str, Any]) -> Iterator[str]:
+    """Two lines for each target, without what the loss does not define."""
+    columns = {key: np.atleast_1d(values) for key, values in statistics.items()}
+    count = len(columns["rank"])
+    for k in range(min(count, _MAX_TARGETS_SHOWN)):
+        for line in _STATISTICS:
+            parts = [text.format(columns[key][k]) for key, text in line.items() if not np.isnan(columns[key][k])]
+            yield from [f"output {k}: " * (count > 1) + ", ".join(parts)] * bool(parts)
+    if count > _MAX_TARGETS_SHOWN:
+        yield f"and {count - _MAX_TARGETS_SHOWN:,} more in .statistics"
 
 
-def _caption(result: Result, freedom: Floats, level: float) -> tuple[str, ...]:
+def _caption(result: Result, level: float) -> tuple[str, ...]:
     loss = "custom" if isinstance(result.loss, Loss) else result.loss
     rows = "" if result._rows is None else f" on {result._rows:,} rows"
     problem = [f"{loss} loss{rows}: {result.status}, at a cost of {result.cost:.6g}"]
+    if result._formula:
+        problem.insert(0, _cell("", " ".join(result._formula.text.split())))
     if result.effects is not None:
         factors = ", ".join(f"{_cell('', name)} ({len(levels):,} levels)" for name, levels in result.effects.items())
         dropped = (
             f"{result.dropped:,} row{'s' * (result.dropped != 1)} dropped, alone in a level or with an infinite effect"
         )
         problem.append(f"absorbed {factors}{f'; {dropped}' if result.dropped else ''}")
-    if result.covariance is None:
+    if result.covariance is None or (freedom := result._degrees_of_freedom) is None:
         return *problem, "no covariance"
     tests = (f"t({each:.8g})" if each < math.inf else "the normal" for each in np.unique(freedom[freedom > 0]))
     legend = "; - is not determined by the data" * bool(np.isnan(result.covariance.diagonal(0, -2, -1)).any())

@@ -41,6 +41,9 @@ class Specification(NamedTuple):
             bool(l1_or_l2),
         )
 
+    def references(self, data: Dataset, absent: Array = NO_LEVELS) -> References:
+        return References.of(data, self.fit_intercept, self.weights * self.is_penalised, absent)
+
     def of_columns(self, columns: Array) -> Self:
         def taken(values: Any) -> Any:
             return values[columns] if np.ndim(values) else values
@@ -64,7 +67,7 @@ class Problem:
         lower, upper = spec.bounds or (-math.inf, math.inf)
         allows_zero = spec.bounds is None or (np.all(lower <= 0) and np.all(upper >= 0))
         self.columns = data.occupied_columns() if allows_zero else None
-        self.references = References.of(data, spec.fit_intercept, spec.weights * spec.is_penalised, absent)
+        self.references = spec.references(data, absent)
         if self.references.factors or len(absent):
             column_options.refuse_bounded_references(lower, upper, data, self.references.columns)
             occupied = np.arange(data.shape[1]) if self.columns is None else self.columns
@@ -151,9 +154,16 @@ class Problem:
         entries = self.reduced.zero_theta()
         return self.laid_out(np.arange(1.0, entries.size + 1).reshape(entries.shape)).ravel().astype(np.intp) - 1
 
+    def is_reference(self) -> Array:
+        """For each entry of the public θ of one output."""
+        return np.isin(
+            np.arange(-self.spec.fit_intercept, self.data.shape[1] * self.data.has_features), self.references.columns
+        )
+
     def centred(self, theta: Array) -> Array:
         """The parameters that give the same scores on the view as a public θ does on the data."""
         params = np.atleast_2d(theta if self.spec.fit_intercept else np.insert(theta, 0, 0.0, axis=-1))
+        params = params if self.data.has_features else np.pad(params, ((0, 0), (0, 1)))
         params = params.copy() if self.columns is None else params[:, np.r_[0, self.columns + 1]]
         params[:, 0] += params[:, 1:] @ self.centre
         return params

@@ -72,7 +72,7 @@ def make_problem(
 
 def _draw(generator: np.random.Generator, mean: NDArray[np.float64], loss: AnyLoss) -> NDArray[Any]:
     match loss:
-        case "logistic":
+        case "logistic" | "probit":
             return generator.random(len(mean)) < mean
         case "poisson" | Tweedie(1):
             return generator.poisson(mean)
@@ -81,7 +81,7 @@ def _draw(generator: np.random.Generator, mean: NDArray[np.float64], loss: AnyLo
         case Tweedie(power):  # the sum of a Poisson number of gamma amounts
             counts = generator.poisson(mean ** (2 - power) / (2 - power))
             return generator.gamma(counts * (2 - power) / (power - 1), (power - 1) * mean ** (power - 1))
-        case NegativeBinomial(dispersion):
+        case NegativeBinomial(float(dispersion)):
             return generator.poisson(generator.gamma(1 / dispersion, dispersion * mean))
         case Huber(delta):
             return mean + delta * generator.standard_t(3, len(mean))

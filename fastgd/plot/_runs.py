@@ -106,7 +106,7 @@ def _draw_plane(ax: Any, features: Array, y: Array, names: list[Any], runs: list
     for result, style in runs:
         points = np.column_stack([grid[j].ravel() for j in _columns_of(result, names)])
         pen = dict(colors=style["color"], linestyles=style["linestyle"])
-        if result.loss in ("logistic", "softmax"):
+        if result.loss in ("logistic", "probit", "softmax"):
             z = Predictor(result.coef, result.intercept)(points)
             # A class's decision boundary is where its margin over the best other class is zero.
             margins = [z] if z.ndim == 1 else [z[:, k] - np.delete(z, k, axis=1).max(axis=1) for k in range(z.shape[1])]

@@ -82,7 +82,7 @@ BAD_X = {
     "complex column": (FRAME.assign(floor=1j), "'floor'.*complex"),
     "ragged": ([[1, 2, 3], [4, 5]], "ragged"),
     "three dimensions": (X[:, :, None], r"\(40, 3, 1\)"),
-    "no columns": (X[:, :0], "empty"),
+    "no rows": (X[:0], "empty"),
     "a file name": ("data.csv", "text"),
     "a dict": ({"rooms": X[:, 0]}, "dict"),
     "a lazy frame": (pl.from_pandas(FRAME).lazy(), "collect"),

@@ -288,8 +288,3 @@ def test_a_path_that_spares_a_factor_gives_it_a_reference():
     expected = fastgd.fit_path(model.X[:, 1:], model.y, penalties=4, cv=3, penalty_weights=[0, 0] + [1] * 6)
     assert_allclose(path.cv_cost, expected.cv_cost, rtol=1e-6)
     assert not path.theta[:, 1].any()
-
-
-def test_groups_refuse_categories():
-    with pytest.raises(TypeError, match="dense and numeric"):
-        fastgd.fit_groups(SHIRTS, PRICES, np.arange(9) % 2)

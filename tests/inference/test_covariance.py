@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
+from families import FAMILIES
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -29,14 +30,6 @@ REQUESTS = {
     "model": dict(covariance="model"),
     "robust": dict(covariance="robust"),
     "clustered": dict(covariance="robust", clusters=CLUSTERS),
-}
-FAMILIES = {
-    "squared": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(sm.families.links.Log()),
-    Tweedie(1.4): sm.families.Tweedie(var_power=1.4),
-    NegativeBinomial(0.5): sm.families.NegativeBinomial(alpha=0.5),
 }
 every_kind = pytest.mark.parametrize("kind", REQUESTS)
 quietly = pytest.mark.filterwarnings("ignore::fastgd.ConvergenceWarning")
@@ -257,7 +250,7 @@ def test_tall_data_is_read_whole_but_few_times():
     bread = np.linalg.inv(A.T * mean @ A)
     expected = bread @ (A.T * (mean - model.y) ** 2 @ A) @ bread * len(A) / (len(A) - 15)
     assert_allclose(run.covariance, expected, atol=1e-15)
-    assert run.n_passes == model.solve(fit).n_passes + 4  # the scores and a Gram matrix, for the bread and the meat
+    assert run.n_passes == model.solve(fit).n_passes + 5  # two each for the bread and the meat, and the deviance
 
 
 @pytest.mark.parametrize(
@@ -324,7 +317,7 @@ def test_a_summary_prints_its_caption_and_keeps_names_as_text():
         f"Tweedie(power=1.4) loss on 300 rows: optimal, at a cost of {run.cost:.6g}",
         "clustered covariance, with 90% intervals from t(19)",
     ]
-    assert [line.split()[0] for line in str(summary).splitlines()[2:]] == ["name", "intercept", "<b>&", r"a\n\x1b[2J"]
+    assert [line.split()[0] for line in str(summary).splitlines()[2:-2]] == ["name", "intercept", "<b>&", r"a\n\x1b[2J"]
     assert "<td>&lt;b&gt;&amp;</td>" in summary._repr_html_()
     assert list(summary.rows[0]) == ["name", "estimate", "std_error", "statistic", "p_value", "lower", "upper"]
     assert_allclose(column(run, "p_value"), 2 * stats.t.sf(abs(run.theta) / run.std_error, 19))

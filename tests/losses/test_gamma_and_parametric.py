@@ -20,10 +20,11 @@ from fastgd.datasets import make_problem
 from fastgd.estimators import GLMRegressor
 
 every_loss = pytest.mark.parametrize("loss", MORE_LOSSES, ids=str)
+BEYOND_0_AND_1 = [loss for loss in MORE_LOSSES if loss != "probit"]
 EXTREMES = (Tweedie(1 + 1e-9), Tweedie(2 - 1e-9), NegativeBinomial(1e-12), NegativeBinomial(1e6))
 
 
-@pytest.mark.parametrize("loss", [*MORE_LOSSES, *EXTREMES], ids=str)
+@pytest.mark.parametrize("loss", [*BEYOND_0_AND_1, *EXTREMES], ids=str)
 def test_nothing_cancels_near_the_mean_or_far_from_it(loss):
     distances = np.outer([-1, 1], [1e-3, 0.011, 0.03, 0.5, 3, 40, 400]).ravel()
     y = np.repeat([1e-8, 0.3, 7, 1e9, 1 if loss == "gamma" else 0], len(distances))
@@ -79,7 +80,7 @@ def test_sparse_and_dask_input_and_the_estimator_agree(loss):
     assert_allclose(clone(GLMRegressor(loss=loss)).fit(X, y).predict(X), run.predict(X))
 
 
-@every_loss
+@pytest.mark.parametrize("loss", BEYOND_0_AND_1, ids=str)
 @pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
 def test_noiseless_targets_are_recovered(scale, loss):
     X, theta = Model.random(200, 2).X, np.array([np.log(scale), 0.5, -1])

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 from reference import LOSSES, MORE_LOSSES, Model
 
 import fastgd
@@ -37,6 +37,8 @@ def assert_round_trips(run):
         before, after = getattr(run, field.name), getattr(loaded, field.name)
         if isinstance(before, np.ndarray):
             assert (after.shape, after.tobytes(), after.flags.writeable) == (before.shape, before.tobytes(), False)
+        elif field.name == "_supplements":
+            assert_equal(after, before)
         else:
             assert after == before
     return loaded
@@ -159,7 +161,10 @@ def test_stored_files_open_whole(suffix, load, version):
     assert (set(vars(run)), run.format_version) == (set(vars(fresh)), fresh.format_version)
     assert_allclose(run.predict(FRAME), fresh.predict(FRAME))
     assert_allclose(run.covariance, fresh.covariance)
-    assert str(run.summary()) == str(fresh.summary())
+    assert str(run.summary()).splitlines() == str(fresh.summary()).splitlines()[: None if version >= 5 else -2]
+    assert_allclose(run.predict_interval(FRAME), fresh.predict_interval(FRAME))
+    assert_allclose(run.wald_test("desk", "hours"), fresh.wald_test("desk", "hours"))
+    assert run.statistics == (pytest.approx(dict(fresh.statistics)) if version >= 5 else None)
 
 
 def test_a_released_pickle_has_a_summary_and_json():

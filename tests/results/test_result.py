@@ -65,7 +65,7 @@ def test_stored_estimators_open_whole():
 
 def test_a_result_of_format_1_gains_the_later_fields():
     old = pickle.loads((Path(__file__).parents[1] / "stored" / "result-0.1.0.pickle").read_bytes())
-    assert (old.format_version, old.categories, old.coef_names) == (4, {}, ("hours", "naps"))
+    assert (old.format_version, old.categories, old.coef_names) == (5, {}, ("hours", "naps"))
 
 
 def test_a_result_from_a_later_format_is_refused():
@@ -144,8 +144,8 @@ def test_stored_paths_and_groups_open_whole(name):
 def test_a_stored_summary_comparison_and_state_open_whole(python):
     """Each in a process that has not imported fastgd, since they name modules that have moved."""
     show = "import pickle; print(pickle.load(open({!r}, 'rb')){})"
-    assert python(show.format(str(STORED / "summary-0.2.0.pickle"), "")) == repr(
-        fastgd.fit(FRAME.to_numpy(), SCORES, covariance="model").summary()
+    assert python(show.format(str(STORED / "summary-0.2.0.pickle"), "")) == "\n".join(
+        repr(fastgd.fit(FRAME.to_numpy(), SCORES, covariance="model").summary()).splitlines()[:-2]
     )
     assert python(show.format(str(STORED / "comparison-0.2.0.pickle"), "._workload.shape")) == "(6, 2)"
     assert "blocked" in repr(stored("comparison-0.2.0.pickle"))

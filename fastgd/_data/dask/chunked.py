@@ -157,6 +157,23 @@ class Chunked(Dataset):
     def with_more_columns(self, columns: Array) -> Self:
         return self._whole.with_columns(columns)
 
+    def without_features(self) -> Self:
+        view, parts = copy.copy(self), self._graph.parts
+        view._graph, stops = copy.copy(self._graph), [*(part[0] for part in parts[1:]), self.shape[0]]
+        view._graph.parts = [
+            (first, Task(None, np.zeros, stop - first), *rest)
+            for (first, _, *rest), stop in zip(parts, stops, strict=True)
+        ]
+        view.shape, view.elements, view.has_features = (self.shape[0], 1), self.shape[0], False
+        view.is_sparse, view.categories, view.factor_of, view.counter = False, {}, None, PassCounter()
+        view._job = replace(self._job, coding=Coding({}))
+        return view
+
+    def with_family(self, family: Family) -> Self:
+        view = copy.copy(self)
+        view.family, view.counter, view._job = family, PassCounter(), replace(self._job, family=family)
+        return view
+
     def occupied_columns(self) -> None:
         return None
 

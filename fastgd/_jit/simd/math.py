@@ -75,14 +75,17 @@ def _in_every_lane(like: Any, bits: int) -> Any:
 
 
 @intrinsic
-def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    """Lowest power first, for a number or a vector."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def step(high: Any, x: Any, low: Any) -> Any:
             return builder.fadd(builder.fmul(high, x, flags=("contract",)), low, flags=("contract",))
 
         x, square = values[0], builder.fmul(values[0], values[0])
         first, second, *rest = (
-            splat(builder, value, x.type.count) for value in cgutils.unpack_tuple(builder, values[1])
+            splat(builder, value, x.type.count) if isinstance(x.type, ir.VectorType) else value
+            for value in cgutils.unpack_tuple(builder, values[1])
         )
         # Two Horner chains in x² halve the latency. The leading terms come last, so that they are rounded least.
         even, odd = (functools.reduce(lambda high, low: step(high, square, low), rest[at::2][::-1]) for at in (0, 1))
@@ -126,7 +129,7 @@ def exp(x: Vector) -> Vector:
     rounded = x * (1 / math.log(2)) + _ROUNDER
     k = rounded - _ROUNDER
     remainder = x - k * _LN2_HIGH - k * _LN2_LOW
-    return _polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
+    return polynomial(remainder, _TWICE_EXP) * _low_bits_as_exponent(rounded)
 
 
 @_for_numbers_use(lambda x: (math.exp(x), 1.0))
@@ -148,7 +151,7 @@ def _log_from_parts(d: Vector, k: Vector) -> Vector:
     """log((1 + d)·2^k), for √½ ≤ 1 + d ≤ √2."""
     # With s = d/(2 + d), log(1 + d) = 2·atanh(s) = d − s·(d − 2·s²·tail), in which the exact d leads.
     s = d / (2.0 + d)
-    return k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * _polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
+    return k * _LN2_HIGH + (d - (s * (d - 2.0 * s * s * polynomial(s * s, _ATANH_TAIL)) - k * _LN2_LOW))
 
 
 @_for_numbers_use(lambda x: math.log(x))
@@ -170,4 +173,4 @@ def log1p(x: Vector) -> Vector:
 def log1p_of_fraction(numerator: Vector, denominator: Vector) -> Vector:
     """For a fraction from 0 to 1. As 2·atanh(s), it needs no reduction of the range."""
     s = numerator / (numerator + 2.0 * denominator)
-    return (s + s) + (s + s) * (s * s) * _polynomial(s * s, _LONG_ATANH_TAIL)
+    return (s + s) + (s + s) * (s * s) * polynomial(s * s, _LONG_ATANH_TAIL)

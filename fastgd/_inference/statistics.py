@@ -1,0 +1,123 @@
+"""The statistics of a whole fit: its deviance beside the null model's, its dispersion and its likelihood.
+
+A log-likelihood is that of a perfect fit, which needs no X, less the deviance over twice the dispersion.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastgd._base.statistics import KEYS
+from fastgd._base.types import Array
+from fastgd._data import Dataset, Rows, passes
+from fastgd._data.dataset import add_parts
+from fastgd._losses import Family
+from fastgd._solver.kernels.tolerances import RESOLUTION
+from fastgd._solver.problem import Problem, Specification
+from fastgd._solver.routes.base import Job
+from fastgd._solver.routes.choose import choose
+from fastgd._solver.search.loop import Search
+
+NULL_TOL, NULL_ITERATIONS = 1e-13, 200
+
+
+def unit_deviances(family: Family, z: Array, y: Array) -> Array:
+    return np.maximum(2 * (family.losses(z, y) - family.least_losses(y)), 0.0)
+
+
+class Misfit(NamedTuple):
+    """Sums over the rows of one fit, or of each of a stack."""
+
+    deviance: Any
+    pearson: Any  # χ², which is needed only to estimate a dispersion
+
+    @classmethod
+    def at(cls, data: Dataset, params: Array) -> Self:
+        return cls(*data.reduce(_misfit, params))
+
+
+@np.errstate(all="ignore")
+def _misfit(rows: Rows, params: Array) -> tuple[float, float]:
+    def sums(slab: Rows) -> tuple[float, float]:
+        family, [z] = slab.family, passes.live_scores(slab, params)
+        squares = np.square(family.pearson_residuals(z, slab.y)[0]) if family.has_dispersion else 0.0
+        return np.sum(slab.weighted(unit_deviances(family, z, slab.y))), np.sum(slab.weighted(squares))
+
+    return functools.reduce(add_parts, map(sums, rows.slabs(len(params))))
+
+
+def of_fit(data: Dataset, fit_intercept: bool, counts_copies: bool, rank: int, misfit: Misfit) -> Array:
+    null, count = data.without_features(), data.targets.total_weight if counts_copies else data.targets.rows
+    params = _null_model(null, fit_intercept)
+    null_deviance = Misfit.at(null, params).deviance
+    if is_perfect(
+        data.family, null_deviance, params[0, 0], data.targets.mean[0], data.targets.total_weight, fit_intercept
+    ):
+        null_deviance = 0.0
+    return table(
+        data.family, count, rank, misfit, null_deviance, lambda scale: null.reduce(_saturated, counts_copies, scale)
+    )
+
+
+def null_needs_search(data: Dataset) -> bool:
+    """Otherwise the null model's intercept is the link of y's mean."""
+    return data.family.is_trusted and (data.has_offset or not data.family.has_variance)
+
+
+def _null_model(null: Dataset, fit_intercept: bool) -> Array:
+    problem = Problem(null, Specification(fit_intercept, is_penalised=False))
+    objective = problem.objective(problem.penalty(0.0, 0.0))
+    if not (fit_intercept and null_needs_search(null)):
+        return objective.by_output(objective.baseline())
+    search = Search.limited(objective, NULL_TOL, NULL_ITERATIONS)
+    choose(Job.within(objective, "in place")).run(search)
+    return objective.by_output(search.point.theta)
+
+
+def is_perfect(family: Family, deviance: Any, intercept: Any, mean: Any, weight: Any, fit_intercept: bool) -> Any:
+    """Whether the null model leaves only rounding, or would leave nothing if its intercept could be infinite."""
+    if family.is_coupled or not family.is_trusted:
+        return np.False_
+    z, y = np.atleast_1d(intercept, mean)
+    rounding = weight * family.tabulate(z, y)[2] * RESOLUTION**2 * (family.saturates + z * z)
+    return (deviance <= rounding) | (fit_intercept & (family.recession(y) != 0))
+
+
+@np.errstate(all="ignore")
+def _saturated(rows: Rows, counts_copies: bool, scale: float) -> float:
+    live = rows.live_rows()
+    return saturated_terms(rows.family, rows.y[live], rows.weights_or_ones()[live], counts_copies, scale).sum()
+
+
+def saturated_terms(family: Family, y: Array, weights: Array, counts_copies: bool, scale: Any) -> Array:
+    """What each row adds to the log-likelihood of a perfect fit with this dispersion."""
+    if counts_copies:
+        return weights * family.saturated_likelihood(y, np.ones(len(y)) / scale)
+    return family.saturated_likelihood(y, weights / scale)
+
+
+@np.errstate(all="ignore")
+def table(
+    family: Family, count: Any, rank: Any, misfit: Misfit, null_deviance: Any, saturated: Callable[[Any], Any]
+) -> Array:
+    """`saturated` takes a dispersion, and sums the `saturated_terms`."""
+    deviance, residual = np.float64(misfit.deviance), np.subtract(count, rank, dtype=float)
+    dispersion: Any = 1.0 if family.has_variance else np.nan
+    if family.has_dispersion:
+        dispersion = np.where(residual > 0, misfit.pearson / residual, np.nan)
+    # As in statsmodels, least squares takes the variance that maximises its likelihood.
+    scale = deviance / count if family.is_quadratic else dispersion
+    likelihood = np.where(scale == 0, np.inf, saturated(scale) - deviance / (2 * scale))
+    explained = np.where(null_deviance > 0, 1 - deviance / null_deviance, np.nan)
+    criteria = (penalty * rank - 2 * likelihood for penalty in (2, np.log(count)))
+    columns = count, rank, residual, deviance, null_deviance, explained, dispersion, likelihood, *criteria
+    values = np.stack(np.broadcast_arrays(*columns), axis=-1)
+    return np.where(np.isnan(values), np.nan, values)  # with one sign, as JSON restores them
+
+
+def with_one_more_parameter(values: Array) -> Array:
+    """For a dispersion that was estimated, which only the information criteria count."""
+    charges = dict(aic=2.0, bic=np.log(values[KEYS.index("rows")]))
+    return values + [charges.get(key, 0.0) for key in KEYS]
