@@ -1,6 +1,8 @@
 """The tables and charts of gradient descent, and of what any call costs: threads, start-up, memory and Dask."""
 
 import itertools
+import textwrap
+from collections import defaultdict
 from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
@@ -14,24 +16,21 @@ IMAGES = ROOT / "docs" / "images"
 
 
 def iteration(results):
-    rows, over_floor = [], []
+    grid, over_floor = defaultdict(dict), []
     for name, case in results.suite("iteration").items():
-        ours, rival = case["fastgd"], ranked_rivals(case)[0]
+        (shape, kind), ours, rival = name.split(" ", 1), case["fastgd"], ranked_rivals(case)[0]
         each = ours["seconds"] / ours["evaluations"]
         over_floor.append(each / min(ours["floors"]))
-        ahead = times(rival["seconds"] / each)
-        rows.append([name, format_seconds(each), f"{over_floor[-1]:.2f}", rival["contender"], ahead])
-    return results.page(
-        "iteration",
-        table(["shape, loss, order", "iteration", "over the floor", "fastest rival", "lead"], rows),
-        f"The geometric mean over the floor is {geometric_mean(over_floor):.2f}, and the worst {max(over_floor):.2f}.",
+        ahead = f"{times(rival['seconds'] / each)} {rival['contender']}"
+        grid[shape][kind] = f"{format_seconds(each)} ({over_floor[-1]:.2f}; {ahead})"
+    kinds, singles = list(next(iter(grid.values()))), results.suite("dtype")
+    rows = [[shape, *cells.values()] for shape, cells in grid.items()]
+    gains = (singles[kind]["float64"]["seconds"] / singles[kind]["float32"]["seconds"] for kind in kinds)
+    rows.append(["float32's speed over float64's, 500k×100", *map(times, gains)])
+    remark = (
+        f"The geometric mean over the floor is {geometric_mean(over_floor):.2f}, and the worst {max(over_floor):.2f}."
     )
-
-
-def dtype(results):
-    cases = results.suite("dtype")
-    gains = [times(case["float64"]["seconds"] / case["float32"]["seconds"]) for case in cases.values()]
-    return results.page("dtype", table(["500k×100", *cases], [["float32's speed over float64's", *gains]]))
+    return f"{table(['time (over the floor; lead over the fastest rival)', *kinds], rows)}\n\n{remark}"
 
 
 def descent(results):
@@ -39,7 +38,7 @@ def descent(results):
     for name, case in results.suite("descent").items():
         seconds = (format_seconds(case[contender]["seconds"]) for contender in ("fastgd", "NumPy"))
         rows.append([name, f"`{case['fastgd']['variant']}`", *seconds, times(lead(case))])
-    return results.page("descent", table(["1,000 iterations", "rung", "fastgd", "NumPy loop", "lead"], rows))
+    return table(["1,000 iterations", "rung", "fastgd", "NumPy loop", "lead"], rows)
 
 
 def ladder(results):
@@ -93,13 +92,13 @@ def threads(results):
     ax.legend(frameon=False)
     ax.figure.savefig(IMAGES / "threads.png", dpi=110)
     head = [f"logistic {cases['fit']['1']['shape']}, threads:", *counts, "speed-up"]
-    return results.page("threads", table(head, rows))
+    return table(head, rows)
 
 
 def crowded(results):
     means = {name: case["all"]["means"] for name, case in results.suite("crowded").items()}
     rows = [[name, *map(format_seconds, pair), times(pair[1] / pair[0])] for name, pair in means.items()]
-    return results.page("crowded", table(["logistic, in a crowd", "all threads", "one thread", "speed-up"], rows))
+    return table(["logistic, in a crowd", "all threads", "one thread", "speed-up"], rows)
 
 
 def startup(results):
@@ -112,24 +111,16 @@ def startup(results):
     ]
     ahead = results.suite("ahead")[""]["fastgd compile"]
     remark = f"`fastgd compile` takes {ahead['seconds']:.0f} s, and its cache {ahead['cache_bytes'] / 1e6:.0f} MB."
-    return results.page("start-up", table(["a new process", "time", "over scikit-learn's"], rows), remark)
+    return "\n\n".join([table(["a new process", "time", "over scikit-learn's"], rows), remark])
 
 
 def memory(results):
-    case = results.suite("memory")[""]
     small, large = results.suite("growth")[""].values()
-    ratio = times(large["seconds"] / small["seconds"])
-    return results.page(
-        "memory",
-        table(["400 MB of X", *case], [["peak extra memory", *map(megabytes, case.values())]]),
-        f"From {small['rows']:,} rows to {large['rows']:,}, `fit` takes {ratio} as long.",
-    )
-
-
-def path_memory(results):
-    case = results.suite("path memory")[""]
-    rows = [[name, format_seconds(facts["seconds"]), megabytes(facts)] for name, facts in case.items()]
-    return results.page("path memory", table(["five-fold L2 logistic, 50 features", "time", "extra memory"], rows))
+    rows = [[f"{name}, on 400 MB of X", "", megabytes(facts)] for name, facts in results.suite("memory")[""].items()]
+    rows += [[f"`fit`, {facts['rows']:,} rows", format_seconds(facts["seconds"]), ""] for facts in (small, large)]
+    for name, facts in results.suite("path memory")[""].items():
+        rows.append([f"five-fold L2 logistic, 50 features, {name}", format_seconds(facts["seconds"]), megabytes(facts)])
+    return table(["work", "time", "peak extra memory (of X's)"], rows)
 
 
 def dask(results):
@@ -147,20 +138,16 @@ def dask(results):
     work = whole["seconds"] / whole["evaluations"] / whole["chunks"] * whole["workers"]
     chunks = 1e12 / whole["chunk_bytes"]
     far = cases["out of core"]["fastgd"]
-    return f"""{table([f"logistic, hard {shape}", "time", "relative"], rows)}
-
-A pass takes a worker {format_seconds(work)} for each chunk of {whole["chunk_bytes"] / 1e6:.0f} MB. With chunks of
-one row, which leave only Dask's overhead, the whole cluster takes {format_seconds(overhead)} for each.
-
-**A prediction, not a measurement:** a terabyte in such chunks, held in memory by 100 single-threaded workers, would
-take {format_seconds(chunks * work / 100)} a pass. If all the overhead fell on the one scheduler, it would take up to
-{format_seconds(chunks * overhead)}, which larger chunks would cut in proportion.
-
-Out of core, `fit` read {far["x_bytes"] / 1e9:.1f} GB of Parquet in {far["passes"]} passes and
-{format_seconds(far["seconds"])}, on workers limited to {far["limit_bytes"] / 1e9:.2f} GB in all. Their peaks added up
-to {far["peak_bytes"] / 1e9:.2f} GB.
-
-{results.measured("Dask")}, as two worker processes."""
+    remark = (
+        f"A pass takes a worker {format_seconds(work)} for each chunk of {whole['chunk_bytes'] / 1e6:.0f} MB, and "
+        f"Dask's overhead is {format_seconds(overhead)} for each. **A prediction, not a measurement:** 100 "
+        f"single-threaded workers that held a terabyte would take {format_seconds(chunks * work / 100)} a pass, or up "
+        f"to {format_seconds(chunks * overhead)} if all the overhead fell on the one scheduler, which larger chunks "
+        f"would cut in proportion. Out of core, `fit` read {far['x_bytes'] / 1e9:.1f} GB of Parquet in {far['passes']} "
+        f"passes and {format_seconds(far['seconds'])}, on workers limited to {far['limit_bytes'] / 1e9:.2f} GB in all, "
+        f"whose peaks added up to {far['peak_bytes'] / 1e9:.2f} GB."
+    )
+    return "\n\n".join([table([f"logistic, hard {shape}", "time", "relative"], rows), textwrap.fill(remark, 120)])
 
 
-TABLES = [ladder, climb, iteration, dtype, descent, threads, crowded, startup, memory, path_memory, dask]
+TABLES = [ladder, climb, iteration, descent, threads, crowded, startup, memory, dask]

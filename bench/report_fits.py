@@ -1,5 +1,6 @@
 """The tables of time to the optimum."""
 
+import itertools
 from collections import defaultdict
 from statistics import geometric_mean, median
 
@@ -8,32 +9,33 @@ from results import lead, megabytes, ranked_rivals, table, times
 from fastgd._ladder.profiling.compare import format_seconds
 
 PASSES = {"passes": lambda ours: ours["passes"]}
-MEMORY = {"extra memory (of X's)": megabytes}
+MEMORY = {"extra memory (of X's)": lambda ours: megabytes(ours) if "peak_bytes" in ours else ""}
 HEADLINES = ["least squares, hard", "Poisson", "lasso, easy 500k", "embeddings", "flights", "text 100k×200k, `l2=1`"]
+HEADLINES += ["the flights, from a formula"]
 
 
-def races(results, suite, columns=None, remark=""):
+def races(results, *suites, columns=None):
     """A row for each case. `columns` maps further headings to functions of fastgd's facts."""
-    rows, cases, columns = [], results.suite(suite), columns or {}
-    for name, case in cases.items():
+    rows, columns = [], columns or {}
+    for name, case in itertools.chain(*(results.suite(suite).items() for suite in suites)):
         ours, (rival, *others) = case["fastgd"], ranked_rivals(case)
         mine = [format_seconds(ours["seconds"]), *(cell(ours) for cell in columns.values())]
         theirs = [rival["contender"], format_seconds(rival["seconds"]), f"**{times(lead(case))}**"]
         behind = "; ".join(f"{other['contender']} {times(other['seconds'] / ours['seconds'])}" for other in others)
         rows.append([name, *mine, *theirs, behind])
-    head = ["problem", "fastgd", *columns, "fastest rival", "its time", "lead", "lead over others"]
-    return results.page(suite, table(head, rows), f"{remark}{largest_gaps(cases)}")
-
-
-def largest_gaps(cases):
-    ours = max(case["fastgd"].get("gap", 0) for case in cases.values())
-    theirs = max(ranked_rivals(case)[0].get("gap", 0) for case in cases.values())
-    return f"fastgd's largest gap is {ours:.0e}, and a fastest rival's {theirs:.0e}."
+    return table(["problem", "fastgd", *columns, "fastest rival", "its time", "lead", "lead over others"], rows)
 
 
 def hardware(results):
+    """It speaks for the whole page."""
     results.suite("optimum")
-    return f"{results.measured('optimum')}, with {', '.join(map(' '.join, results.versions.items()))}."
+    cases = [case for suite in results.suites.values() for case in suite.values() if "gap" in case.get("fastgd", ())]
+    ours = max(case["fastgd"]["gap"] for case in cases)
+    theirs = max(ranked_rivals(case)[0].get("gap", 0) for case in cases if len(case) > 1)
+    return (
+        f"{results.measured(*results.suites)}, with {', '.join(map(' '.join, results.versions.items()))}.\n"
+        f"fastgd's largest gap is {ours:.0e}, and a fastest rival's {theirs:.0e}."
+    )
 
 
 def five_logistic(results):
@@ -42,37 +44,26 @@ def five_logistic(results):
 
 
 def optimum(results):
-    remark = f"The first five have a geometric mean of {times(geometric_mean(five_logistic(results)))}. "
-    return races(results, "optimum", PASSES, remark)
+    remark = f"The first five have a geometric mean of {times(geometric_mean(five_logistic(results)))}."
+    return f"{races(results, 'optimum', 'glm', 'wide', columns=PASSES)}\n\n{remark}"
 
 
 def headline(results):
     cases, leads = results.suite("optimum"), five_logistic(results)
     cases = cases | results.suite("outputs") | results.suite("categories") | results.suite("sparse")
+    cases |= results.suite("report")
     rows = [["logistic regression, five problems", f"{times(min(leads))} to {times(max(leads))}"]]
     for name in HEADLINES:
         rows += [[case, times(lead(cases[case]))] for case in cases if case.startswith(name)]
     return results.page("optimum", table(["time to the optimum", "lead over the fastest rival"], rows))
 
 
-def wide(results):
-    return races(results, "wide")
-
-
 def small(results):
-    return races(results, "small")
-
-
-def groups(results):
-    return races(results, "groups")
+    return races(results, "small", "groups")
 
 
 def paths(results):
-    return races(results, "paths", MEMORY)
-
-
-def small_paths(results):
-    return races(results, "small paths")
+    return races(results, "paths", "small paths", columns=MEMORY)
 
 
 def options(results):
@@ -82,23 +73,15 @@ def options(results):
         rows.append(
             [name, format_seconds(ours), other["contender"], format_seconds(other["seconds"]), times(1 / lead(case))]
         )
-    return results.page("options", table(["work", "time", "beside", "its time", "ratio"], rows))
+    return table(["work", "time", "beside", "its time", "ratio"], rows)
 
 
 def outputs(results):
-    return races(results, "outputs", PASSES | MEMORY)
-
-
-def glm(results):
-    return races(results, "glm", PASSES)
+    return races(results, "outputs", columns=PASSES | MEMORY)
 
 
 def sparse(results):
-    return races(results, "sparse", PASSES)
-
-
-def categories(results):
-    return races(results, "categories", PASSES)
+    return races(results, "sparse", "categories", columns=PASSES)
 
 
 def levels(results):
@@ -110,7 +93,7 @@ def levels(results):
             time = f"{format_seconds(seconds)} ({times(seconds / first['seconds'])})"
             memory = f"{peak / 1e6:.0f} MB ({times(peak / first['peak_bytes'])})"
             rows.append([name, *(f"{size:,}" for size in facts["shape"]), facts["passes"], time, memory])
-    return results.page("levels", table(["frame", "rows", "levels", "passes", "time", "extra memory"], rows))
+    return table(["frame", "rows", "levels", "passes", "time", "extra memory"], rows)
 
 
 def tables(results):
@@ -126,8 +109,7 @@ def tables(results):
         rows.append([name, len(fits), ours, *spread, f"{worst['fastgd']['source']}, {shape}"])
     m, n = map(median, zip(*(case["fastgd"]["shape"] for case in cases.values()), strict=True))
     head = ["real tables", "fits", "fastgd's median", "median lead", "largest", "least", "where it is least"]
-    summary = f"The median table has {m:.0f} rows and {n:.0f} features. {largest_gaps(cases)}"
-    return results.page("tables", table(head, rows), summary)
+    return f"{table(head, rows)}\n\nThe median table has {m:.0f} rows and {n:.0f} features."
 
 
 def sweep(results):
@@ -138,7 +120,7 @@ def sweep(results):
         grid[f"{name.rpartition(' ')[0]}, {n} features"][m] = cell
     sizes = sorted(set().union(*grid.values()))
     rows = [[name, *(cells.get(m, "") for m in sizes)] for name, cells in grid.items()]
-    return results.page("sweep", table(["time (lead), by rows", *(f"{m:,}" for m in sizes)], rows))
+    return table(["time (lead), by rows", *(f"{m:,}" for m in sizes)], rows)
 
 
 def softmax_pass(results):
@@ -147,24 +129,11 @@ def softmax_pass(results):
         seconds, limits = case["fastgd"]["seconds"], list(map(min, zip(*case["fastgd"]["limits"], strict=True)))
         rows.append([name, *map(format_seconds, [seconds, *limits]), f"{seconds / max(limits):.2f}"])
     head = ["one softmax pass", "time", "arithmetic limit", "memory floor", "over the larger"]
-    return results.page("softmax pass", table(head, rows))
+    return table(head, rows)
 
 
-def duels(results, suite, package):
-    rows = []
-    for name, case in results.suite(suite).items():
-        rival, ours = ranked_rivals(case)[0], format_seconds(case["fastgd"]["seconds"])
-        rows.append([name, ours, rival["contender"], format_seconds(rival["seconds"]), f"**{times(lead(case))}**"])
-    head, version = ["problem", "fastgd", "fastest rival", "its time", "lead"], results.versions[package]
-    return f"{table(head, rows)}\n\n{results.measured(suite)}, with {package} {version}."
-
-
-def report(results):
-    return duels(results, "report", "statsmodels")
-
-
-def effects(results):
-    return duels(results, "effects", "pyfixest")
+def reports(results):
+    return races(results, "report", "effects")
 
 
 def effects_growth(results):
@@ -178,28 +147,8 @@ def effects_growth(results):
         for loss, case in results.suite("effects growth").items()
         for m, facts in case.items()
     ]
-    return results.page("effects growth", table(["a fifth move", "levels", "time", "extra memory"], rows))
+    return table(["a fifth move", "levels", "time", "extra memory"], rows)
 
 
-TABLES = [
-    hardware,
-    headline,
-    optimum,
-    wide,
-    small,
-    tables,
-    sweep,
-    groups,
-    paths,
-    small_paths,
-    options,
-    outputs,
-    softmax_pass,
-    glm,
-    sparse,
-    categories,
-    levels,
-    report,
-    effects,
-    effects_growth,
-]
+TABLES = [hardware, headline, optimum, small, tables, sweep, paths, options, outputs, softmax_pass, sparse, levels]
+TABLES += [reports, effects_growth]

@@ -39,9 +39,9 @@ class Results:
         machines = dict.fromkeys(machine for suite in suites for machine in self.machines[suite].values())
         return f"Measured on {' and on '.join(machines)}"
 
-    def page(self, suite, *paragraphs):
-        """The paragraphs, and the hardware behind them."""
-        return "\n\n".join([*paragraphs, f"{self.measured(suite)}."])
+    def page(self, suite, text):
+        """With the hardware behind it, for a table that stands apart from the benchmarks' own page."""
+        return f"{text}\n\n{self.measured(suite)}."
 
 
 def table(head, rows):

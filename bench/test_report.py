@@ -40,11 +40,10 @@ def test_report(race, rows, contender):
     table, group = flights(rows(327_000))[0], "report: the flights, from a formula to a summary with robust errors"
     expected = by_frame(table, **REPORT)
 
-    def agrees(slope, error, aic):
+    def agrees(slope, aic):
+        """Not the errors: statsmodels' come out as NaN here, where some probabilities round to 1."""
         assert expected.status == "optimal"
-        assert_allclose(
-            [slope, error, aic], [expected.coef[0], expected.std_error[1], expected.statistics["aic"]], rtol=3e-3
-        )
+        assert_allclose([slope, aic], [expected.coef[0], expected.statistics["aic"]], rtol=1e-5)
 
     def ours():
         return printed(fastgd.fit_formula(FORMULA, table, **REPORT))
@@ -53,13 +52,13 @@ def test_report(race, rows, contender):
         return printed(smf.glm(FORMULA, table, family=sm.families.Binomial()).fit(cov_type="HC1"))
 
     if contender == "fastgd":
-        race(group, contender, ours, lambda run: agrees(run.coef[0], run.std_error[1], run.statistics["aic"]))
+        race(group, contender, ours, lambda run: agrees(run.coef[0], run.statistics["aic"]))
     else:
         race(
             group,
             contender,
             theirs,
-            lambda run: agrees(run.params["dep_delay"], run.bse["dep_delay"], run.aic),
+            lambda run: agrees(run.params["dep_delay"], run.aic),
             once=True,
         )
 

@@ -46,9 +46,8 @@ def solve(
     covariance = outcome.covariance
     covariance = covariance and covariance._replace(statistics=with_one_more_parameter(covariance.statistics))
     status = "stalled" if caveat == _UNSETTLED and outcome.status == "optimal" else outcome.status
-    return model.data, outcome._replace(
-        status=status, n_passes=outcome.n_passes + count, covariance=covariance, caveat=caveat
-    )
+    outcome = outcome._replace(status=status, n_passes=outcome.n_passes + count, covariance=covariance, caveat=caveat)
+    return model.data, outcome
 
 
 def _at(model: Model, place: float) -> Model:
@@ -69,11 +68,8 @@ def _search(model: Model, spec: Specification, rules: StopRules, l1: float, l2: 
         target = place + _newton_step(slope, nudged)
         target = max(target if below <= target <= above else (below + above) / 2, least)
         if abs(target - place) <= _SHORTEST_STEP:
-            return (
-                place,
-                count,
-                _UNSETTLED if outcome.status in ("max_iter", "stalled") else _NONE if place == least else None,
-            )
+            is_settled = outcome.status in ("optimal", "separated")
+            return place, count, (_NONE if place == least else None) if is_settled else _UNSETTLED
         place = min(target, math.log(_LARGEST))
     return place, count, _UNSETTLED
 
@@ -88,6 +84,5 @@ def _newton_step(slope: float, nudged: float) -> float:
 def _slopes(rows: Rows, params: Array, place: float) -> tuple[float, ...]:
     """Of the log-likelihood, at this logarithm of the dispersion and a little above it."""
     mean = np.exp(passes.live_scores(rows, params)[0][0])
-    return tuple(
-        float(rows.weighted(dispersion_slopes(mean, rows.y, math.exp(at))).sum()) for at in (place, place + _NUDGE)
-    )
+    each = (dispersion_slopes(mean, rows.y, math.exp(at)) for at in (place, place + _NUDGE))
+    return tuple(float(rows.weighted(slopes).sum()) for slopes in each)

@@ -69,7 +69,8 @@ class _ScreenedPath:
 
         last = min(proven, len(thetas) - 1)
         self.theta, self.violation = thetas[last], penalties.kkt_violation(thetas, duals)[last:].max(axis=0)
-        self.violation[is_unsafe.any(axis=0)] += 1  # they come first, so each round makes progress
+        # The unsafe ones come first, so each round makes progress.
+        self.violation = np.where(is_unsafe.any(axis=0), np.fmax(self.violation, 0.0) + 1, self.violation)
         self.is_needed = self.objective.unpenalised.copy()
         self.is_needed[entries] |= proven == 0  # columns leave only after progress, so they cannot cycle
         return [self._outcome(records, k, thetas[k]) for k in range(proven)]

@@ -66,12 +66,10 @@ def estimate(
         constants = rank is None and problem.constant_columns(information.norms == 0)
         rank = rank or information.rank
         if isinstance(information, BlockInformation):
-            matrix, freedom, rows_at = information.covariance(request, rank, misfit.pearson, places, stage)
+            found = information.covariance(request, rank, misfit.pearson, places, stage)
         else:
-            matrix, freedom, rows_at = from_information(
-                objective, theta, request, information, rank, misfit.pearson, places
-            )
-        supplement = None
+            found = from_information(objective, theta, request, information, rank, misfit.pearson, places)
+        (matrix, freedom, rows_at), supplement = found, None
         if objective.data.outputs == 1:
             shape = information.norms, information.undetermined, information.null_space
             supplement = Supplement.of(objective.centre, *shape, rows_at).at(places, problem.is_reference())

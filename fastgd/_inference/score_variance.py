@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._base.arithmetic import slices
+from fastgd._base.arithmetic import inverse_or_zero, slices
 from fastgd._base.columns import Order
 from fastgd._base.types import Array
 from fastgd._inference.information import NEGLIGIBLE
@@ -64,6 +64,14 @@ class ScoreVariance:
         self.matrix, self.null_space = np.pad(matrix, before), np.pad(supplement.null_space, ((0, 0), before))
         self.centre, scale = np.pad(supplement.centre, before), np.pad(supplement.scale, before)
         self.is_empty, self.scale = scale == np.inf, np.where(scale == np.inf, 0.0, scale)
+
+    def estimable(self, features: Array) -> tuple[Array, Array]:
+        """A basis of the combinations of these features' coefficients that the data determines, and its covariance."""
+        entries = features + 1
+        scale = self.scale[entries]
+        _, values, directions = np.linalg.svd(np.vstack([self.null_space[:, entries], np.diag(1.0 * (scale == 0))]))
+        basis = directions[values < NEGLIGIBLE] * inverse_or_zero(scale)
+        return basis, basis @ self.matrix[np.ix_(entries, entries)] @ basis.T
 
     def __call__(self, X: Matrix, order: Order) -> Array:
         """For each row, or NaN if its score is not determined."""

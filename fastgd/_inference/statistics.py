@@ -49,16 +49,12 @@ def _misfit(rows: Rows, params: Array) -> tuple[float, float]:
 
 
 def of_fit(data: Dataset, fit_intercept: bool, counts_copies: bool, rank: int, misfit: Misfit) -> Array:
-    null, count = data.without_features(), data.targets.total_weight if counts_copies else data.targets.rows
+    null, (weight, rows, mean) = data.without_features(), data.targets
     params = _null_model(null, fit_intercept)
     null_deviance = Misfit.at(null, params).deviance
-    if is_perfect(
-        data.family, null_deviance, params[0, 0], data.targets.mean[0], data.targets.total_weight, fit_intercept
-    ):
-        null_deviance = 0.0
-    return table(
-        data.family, count, rank, misfit, null_deviance, lambda scale: null.reduce(_saturated, counts_copies, scale)
-    )
+    null_deviance *= not is_perfect(data.family, null_deviance, params[0, 0], mean[0], weight, fit_intercept)
+    saturated = functools.partial(null.reduce, _saturated, counts_copies)
+    return table(data.family, weight if counts_copies else rows, rank, misfit, null_deviance, saturated)
 
 
 def null_needs_search(data: Dataset) -> bool:

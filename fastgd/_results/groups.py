@@ -61,11 +61,9 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
         """A dict for each coefficient of each group, ready for a data frame: `summary`'s, with `group` and `status`."""
         shared, theta = self._shared, self.theta.reshape(len(self), -1, self.theta.shape[-1])
         names = coef_names(shared["feature_names"], shared["categories"], theta.shape[-1] - shared["fit_intercept"])
-        labels = np.fromiter(self, object, len(self))
-        tests = theta, self.std_error, self._degrees_of_freedom, 0.95
-        rows = coefficient_rows(
-            ("intercept",) * shared["fit_intercept"] + names, *tests, group=labels, status=self.status
-        )
+        first = dict(group=np.fromiter(self, object, len(self)), status=self.status)
+        names = ("intercept",) * shared["fit_intercept"] + names
+        rows = coefficient_rows(names, theta, self.std_error, self._degrees_of_freedom, 0.95, **first)
         return list(itertools.compress(rows, np.broadcast_to(self._is_own(slice(None))[:, None], theta.shape).flat))
 
     def _is_own(self, k: int | slice) -> NDArray[np.bool_]:
@@ -114,9 +112,8 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
 
             centre, row = self._centres[k][:, is_own]
             is_reference = reference_mask(run["feature_names"], run["categories"], run["theta"], covariance.diagonal())
-            supplements = [
-                list(Supplement.of_regular(covariance, centre, row if run["fit_intercept"] else None, is_reference))
-            ]
+            regular = Supplement.of_regular(covariance, centre, row if run["fit_intercept"] else None, is_reference)
+            supplements = [list(regular)]
         return fields | dict(_statistics=self._statistics[k], _supplements=tuple(map(tuple, supplements)))
 
     def predict(self, X: Any, groups: Any, *, offset: Any = None) -> Floats:
@@ -124,9 +121,8 @@ class GroupResults(Stored, Mapping[Hashable, Result]):
         shared = self._shared
         require_offset(offset, shared["had_offset"])
         theta = self.theta if shared["fit_intercept"] else np.insert(self.theta, 0, 0.0, axis=-1)
-        predictor = Predictor(
-            theta[0, ..., 1:], 0.0, shared["loss"], shared["feature_names"], None, shared["categories"]
-        )
+        names, categories = shared["feature_names"], shared["categories"]
+        predictor = Predictor(theta[0, ..., 1:], 0.0, shared["loss"], names, categories=categories)
         return predictor.by_group(X, offset, theta, self.groups, groups, self._has_level)
 
     def __repr__(self) -> str:

@@ -52,17 +52,7 @@ class Predictor:
         """What `finish` makes of the scores. It is lazy if X is."""
         coding = Coding(self.categories, options.choice("unseen", unseen, _UNSEEN) == "raise", self.names)
         self.check_classes(offset)
-        if (
-            (self.categories or self.absorbed)
-            and not self.formula
-            and (kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X))
-        ):
-            names = (*(self.names or ()), *dict.fromkeys(name for each in self.absorbed or () for name in each))
-            raise TypeError(f"the model has categorical columns, so X must be a data frame with {names!s:.300}")
-        if self.formula and not kinds.is_dask_frame(X):
-            X = self.formula.checked(X)
-        elif not (self.formula or self.coef.size):
-            X = _for_null_model(X)
+        X = self._checked(X)
         if offset is not None and not kinds.is_dask_frame(X):
             X, offset = paired(X=X, offset=offset)
         if not kinds.is_lazy(X):
@@ -74,6 +64,20 @@ class Predictor:
 
         self._check_width(arrays.matrix_shape(X.shape)[1])
         return map_rows(of_part, X, offset, len(np.atleast_2d(self.coef)), family_of(self.loss).is_coupled)
+
+    def _checked(self, X: Any) -> Any:
+        """X itself, or a null model's stand-in for it."""
+        if kinds.is_plain(X) or kinds.is_sparse(X) or kinds.is_dask(X):
+            absorbed = dict.fromkeys(name for each in self.absorbed or () for name in each)
+            names = (*(self.formula.columns if self.formula else self.names or ()), *absorbed)
+            if self.formula or self.categories or absorbed:
+                reason = "a formula" if self.formula else "categorical columns"
+                raise TypeError(f"the model has {reason}, so X must be a data frame with {names!s:.300}")
+        if self.formula or self.coef.size:
+            return X
+        if not has_no_columns(X):
+            raise ValueError("this is a null model, so X must have no columns: pass X[:, :0], or frame[[]]")
+        return stand_in(X)
 
     def _over_partitions(self, of_part: Callable[..., Array], X: Any, offset: Any) -> Any:
         """Returns a Dask series or frame: an array would lose its alignment with the rows in a shuffle."""
@@ -107,10 +111,9 @@ class Predictor:
     def by_group(self, X: Any, offset: Any, theta: Array, fitted: Array, groups: Any, has_level: Array | None) -> Array:
         """Predict each row with its group's θ. `theta` and `has_level` have one entry for each label in `fitted`."""
         self.check_classes(offset)
-        if self.categories and (kinds.is_plain(X) or kinds.is_sparse(X)):
-            raise TypeError(f"the models have categorical columns, so X must be a data frame with {self.names!s:.300}")
-        X = X if self.coef.size else _for_null_model(X)
-        rows = Rows(*as_matrix(X, coding=Coding(self.categories, names=self.names)), family_of(self.loss))
+        rows = Rows(
+            *as_matrix(self._checked(X), coding=Coding(self.categories, names=self.names)), family_of(self.loss)
+        )
         rows.refuse_non_finite()
         m, theta = rows.shape[0], theta.reshape(len(theta), -1, theta.shape[-1])
         labels, codes = grouping.factorise("groups", groups, m)
@@ -167,12 +170,6 @@ class Predictor:
         if n != max(fitted, 1):  # a null model has a stand-in
             hint = f": for a single sample, pass shape (1, {fitted})" if n == 1 else ""
             raise ValueError(f"X has {n} features, but the model was fitted with {fitted}{hint}")
-
-
-def _for_null_model(X: Any) -> Any:
-    if not has_no_columns(X):
-        raise ValueError("this is a null model, so X must have no columns: pass X[:, :0], or frame[[]]")
-    return stand_in(X)
 
 
 def _entries_of_row(X: Any, n: int) -> tuple[Array, Array] | None:

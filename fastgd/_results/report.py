@@ -13,6 +13,7 @@ from fastgd._checks import options
 from fastgd._inference.score_variance import ScoreVariance, Supplement
 from fastgd._results import wald
 from fastgd._results.intervals import Intervals
+from fastgd._solver.kernels.tolerances import LEAST_EIGENVALUE
 
 if TYPE_CHECKING:
     from fastgd._results.result import Result
@@ -37,8 +38,7 @@ def intervals(result: Result, level: float, kind: str) -> Intervals:
         raise ValueError(
             "predict_interval does not work with absorb, whose effects have no errors: make them categories"
         )
-    covariance = covariance.reshape(-1, *covariance.shape[-2:])
-    noise = np.zeros(len(covariance))
+    noise = np.zeros(freedom.size)
     if options.choice("kind", kind, ("mean", "observation")) == "observation":
         if result.loss != "squared":
             raise ValueError("kind='observation' is for least squares alone: use kind='mean'")
@@ -46,15 +46,29 @@ def intervals(result: Result, level: float, kind: str) -> Intervals:
             raise ValueError("kind='observation' needs the dispersion, which this older result lacks: fit again")
         noise += result.statistics["dispersion"]
 
-    origin, is_reference = np.zeros(covariance.shape[-1]), _references(result)
-    supplements = result._supplements or [
-        Supplement.of_regular(each, origin, None, is_reference) for each in covariance
-    ]
-    variances = [
+    return Intervals(_variances(result, covariance), noise, wald.quantiles(freedom.ravel(), level))
+
+
+def _variances(result: Result, covariance: Array) -> list[ScoreVariance]:
+    """For each target."""
+    stack = covariance.reshape(-1, *covariance.shape[-2:])
+    supplements = result._supplements or [_from_covariance(each, _references(result)) for each in stack]
+    return [
         ScoreVariance(matrix, Supplement(*supplement), result.fit_intercept)
-        for matrix, supplement in zip(covariance, supplements, strict=True)
+        for matrix, supplement in zip(stack, supplements, strict=True)
     ]
-    return Intervals(variances, noise, wald.quantiles(freedom.ravel(), level))
+
+
+def _from_covariance(covariance: Array, is_reference: Array) -> Supplement:
+    """A result from before format 5 has nothing else, and that is not enough where its terms cancel."""
+    known = np.flatnonzero(covariance.diagonal() > 0)
+    errors = np.sqrt(covariance.diagonal()[known])
+    if (
+        np.linalg.eigvalsh(covariance[np.ix_(known, known)] / errors / errors[:, None]).min(initial=1)
+        < LEAST_EIGENVALUE
+    ):
+        raise ValueError("this older result's covariance is too nearly singular to give intervals: fit again")
+    return Supplement.of_regular(covariance, np.zeros(len(covariance)), None, is_reference)
 
 
 def wald_test(result: Result, names: Sequence[Hashable]) -> wald.WaldTest:
@@ -67,13 +81,16 @@ def wald_test(result: Result, names: Sequence[Hashable]) -> wald.WaldTest:
     theta = result.theta
     if result.loss == "softmax":  # the last class's follow from the others, since they sum to 0
         theta, entries = theta.ravel(), np.arange(theta.size).reshape(theta.shape)[:-1, entries].ravel()
+    estimates, block = theta[..., entries], covariance[..., entries[:, None], entries]
+    has_supplement = result.theta.ndim == 1 and result._supplements and result.status != "separated"
+    if has_supplement and np.isnan(block).any() and entries[0] >= result.fit_intercept:
+        # As beside an empty cell of an interaction, test what a comparison of the nested models would.
+        [variance] = _variances(result, covariance)
+        basis, part = variance.estimable(entries - result.fit_intercept)
+        estimates, block = (basis @ estimates, part) if len(basis) else (estimates, block)
     if result._covariance_kind == "clustered":  # G clusters' sums have a rank of G − 1, whatever rounding adds
-        covariance = np.where(
-            freedom[..., None, None] < len(entries), np.nan, covariance[..., entries[:, None], entries]
-        )
-    else:
-        covariance = covariance[..., entries[:, None], entries]
-    return wald.of_all(theta[..., entries], covariance, freedom)
+        block = np.where(freedom[..., None, None] < estimates.shape[-1], np.nan, block)
+    return wald.of_all(estimates, block, freedom)
 
 
 def _entries(result: Result, name: Hashable) -> list[int]:

@@ -77,9 +77,8 @@ def summarise(result: Result, level: Any) -> Summary:
     names, freedom = ("intercept",) * result.fit_intercept + result.coef_names, result._degrees_of_freedom
     rows = coefficient_rows(names, np.atleast_2d(result.theta)[None], result.std_error, freedom, level)
     shown = [key for key in rows[0] if result.covariance is not None or key in ("name", "output", "estimate")]
-    return Summary(
-        rows, _caption(result, level), tuple(shown), tuple(_footer(result.statistics) if result.statistics else ())
-    )
+    footer = tuple(_footer(result.statistics)) if result.statistics else ()
+    return Summary(rows, _caption(result, level), tuple(shown), footer)
 
 
 def coefficient_rows(
@@ -102,8 +101,8 @@ def _footer(statistics: Mapping[str, Any]) -> Iterator[str]:
     count = len(columns["rank"])
     for k in range(min(count, _MAX_TARGETS_SHOWN)):
         for line in _STATISTICS:
-            parts = [text.format(columns[key][k]) for key, text in line.items() if not np.isnan(columns[key][k])]
-            yield from [f"output {k}: " * (count > 1) + ", ".join(parts)] * bool(parts)
+            if parts := [text.format(columns[key][k]) for key, text in line.items() if not np.isnan(columns[key][k])]:
+                yield f"output {k}: " * (count > 1) + ", ".join(parts)
     if count > _MAX_TARGETS_SHOWN:
         yield f"and {count - _MAX_TARGETS_SHOWN:,} more in .statistics"
 

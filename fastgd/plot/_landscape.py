@@ -14,7 +14,7 @@ from fastgd._data import load, passes
 from fastgd._fitting.fit import fit
 from fastgd._results.predict import Predictor
 from fastgd._results.result import Result
-from fastgd.plot._runs import padded, read_points, scatter
+from fastgd.plot._runs import padded, read_points, refuse_encoded, scatter
 from fastgd.plot._style import COLOURS, GREY, axes, plt, styled
 
 _GRID = 70  # points along each axis
@@ -30,6 +30,7 @@ class _Landscape:
     def __init__(self, X: Any, y: Any, results: Sequence[Result], sample_weight: Any, offset: Any) -> None:
         if not results:
             raise ValueError("pass at least one result, from gradient_descent(..., record_path=True)")
+        refuse_encoded(results)
         self.best = best = min(results, key=lambda result: result.cost)
         if best.theta.ndim > 1 or best.theta.size < 2 or best.coef.size > 2:
             raise ValueError(

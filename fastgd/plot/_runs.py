@@ -44,6 +44,7 @@ def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str]
 
     Columns that are all powers of one of them, standardised or not, count as that one feature.
     """
+    refuse_encoded(results)
     runs = list(styled(results, labels))
     features, y, names = read_points(X, y)
     n = features.shape[1]
@@ -65,6 +66,13 @@ def line(X: Any, y: Any, *results: Result, ax: Any = None, labels: Sequence[str]
     if ax.get_legend_handles_labels()[0]:
         ax.legend()
     return ax
+
+
+def refuse_encoded(results: Sequence[Result]) -> None:
+    if any(result._formula or result.effects for result in results):
+        raise ValueError(
+            "this plot needs θ to go with X's own columns, so no formula or absorb: draw what predict gives"
+        )
 
 
 def read_points(X: Any, y: Any) -> tuple[Array, Array, list[Any]]:

@@ -162,6 +162,58 @@ def test_the_null_model_many_targets_and_narrow_integers():
     )
 
 
+def test_names_in_backticks_keep_their_own_centres():
+    odd_x, data = DATA.x, DATA.assign(**{"odd $": DATA.x, "odd %": DATA.age, "odd x": DATA.time, "odd_x": 0.0})
+    run = fit_formula(
+        "claims ~ scale(`odd $`) + scale(`odd %`) + I(`odd $` * `odd %`) + center(`odd x`) + `odd x`:x", data
+    )
+    plain = fit_formula("claims ~ scale(x) + scale(age) + I(x * age) + center(time) + time:x", DATA.assign(x=odd_x))
+    assert run.coef_names[2:] == ("I(`odd $` * `odd %`)", "center(`odd x`)", "odd x:x")
+    assert_allclose(run.theta, plain.theta)
+    assert_allclose(run.predict(data[:1]), plain.predict(DATA)[:1])
+
+
+def test_a_dot_leaves_out_what_the_response_reads_and_nothing_else():
+    assert fit_formula("scale(claims) ~ .", DATA[["claims", "x"]]).coef_names == ("x",)
+    for name, message in ((2019, "names are text"), ("1", "named '1'")):
+        with pytest.raises((ValueError, TypeError), match=message):
+            fit_formula("claims ~ .", DATA[["claims", "x"]].rename(columns={"x": name}))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(x - x.mean())", "I(x / x.max())", "x.rank()", "C(x > x.median())", "pd.qcut(x, 3)"]
+)
+def test_a_term_that_depends_on_other_rows_fits_but_cannot_predict(term):
+    run = fit_formula(f"claims ~ {term}", DATA)
+    assert run.status == "optimal"
+    with pytest.raises(ValueError, match="depends on other rows"):
+        run.predict(DATA[:3])
+
+
+def test_an_expression_sees_each_column_as_it_was_in_the_fit():
+    data, cuts = DATA.assign(size=DATA["size"].cat.as_ordered()), np.array([40.0])
+    run = fit_formula(
+        "claims ~ plan.map({'basic': 1, 'plus': 2, 'gold': 5}) + I(size.cat.codes) + I(age > cuts[0])", data
+    )
+    X = np.c_[DATA.plan.map({"basic": 1, "plus": 2, "gold": 5}), data["size"].cat.codes, DATA.age > 40]
+    cuts[0] = 60
+    assert_allclose(run.predict(data[:9].astype({"size": str})), fit(X, DATA.claims).predict(X[:9]))
+
+
+@pytest.mark.parametrize("cell", [("gold", "large"), ("basic", "medium")])
+def test_an_interaction_with_an_empty_cell_is_tested_as_nested_models_are(cell):
+    data = DATA[(DATA.plan != cell[0]) | (DATA["size"] != cell[1])]
+    whole, part = (fit_formula(f"claims ~ plan {sign} size", data, covariance="model") for sign in "*+")
+    gain = (part.statistics["deviance"] - whole.statistics["deviance"]) / whole.statistics["dispersion"]
+    assert_allclose(whole.wald_test("plan:size")[:2], [gain / 3, 3])
+
+
+def test_a_plot_of_the_raw_columns_is_refused():
+    for draw in (fastgd.plot.line, fastgd.plot.contour):
+        with pytest.raises(ValueError, match="no formula or absorb"):
+            draw(DATA[["age"]], DATA.claims, fit_formula("claims ~ np.log(age)", DATA))
+
+
 def saved():
     data, knots = pd.DataFrame({"x": np.arange(12.0), "g": list("abc") * 4, "y": np.arange(12.0) ** 2 % 7}), [4.0]
     return (

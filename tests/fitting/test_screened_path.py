@@ -74,3 +74,9 @@ def test_a_fold_with_tied_columns_is_solved_as_fit_would(screened):
     alone = [fastgd.fit(model.X[train], model.y[train], loss="logistic", l1=each * 2 / 3) for each in path.penalties]
     assert "open" in screened
     assert_allclose(path.cv_cost[0], [model.rows(test).mean_loss(run.theta) for run in alone], rtol=1e-4)
+
+
+def test_a_column_whose_margin_exceeds_its_penalty_is_taken_in():
+    model = Penalised.random(60, 300, "logistic", bounds=(0, None))
+    model.X[:, 0] = -1e9 * (model.y + model.X[:, 0] / 10) / 10 ** np.linspace(0, 9, 60)
+    assert_optimal(model, penalties=5)

@@ -1,5 +1,7 @@
 """`predict_interval` and `wald_test`."""
 
+import dataclasses
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -73,6 +75,13 @@ def test_the_origin_does_not_matter(shift, request_, seed):
     X = (model.X + shift) - shift
     expected = model.solve(fit, X, **request_).predict_interval(X)
     assert_allclose(model.solve(fit, X + shift, **request_).predict_interval(X + shift), expected, atol=1e-6)
+
+
+def test_an_older_result_refuses_where_its_covariance_would_cancel():
+    model = Model.random(M, 2)
+    older = dataclasses.replace(model.solve(fit, model.X + 1e9, covariance="model"), _supplements=None)
+    with pytest.raises(ValueError, match="fit again"):
+        older.predict_interval(model.X + 1e9)
 
 
 @pytest.mark.parametrize("seed", range(4))

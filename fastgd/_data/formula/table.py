@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fastgd._checks import frames, grouping, kinds, numeric
+from fastgd._data import features
+
+Kind = Any  # "numbers", "text", or a categorical column's levels and whether they are ordered
 
 
 class Watched(Mapping[str, Any]):
@@ -35,8 +38,8 @@ class Watched(Mapping[str, Any]):
 class Columns(Watched):
     """As pandas' series, checked and converted on first use. The others may hold anything."""
 
-    def __init__(self, data: Any, is_categorical: Mapping[str, bool] | None = None, first_row: int = 0) -> None:
-        """After a fit, only the columns in `is_categorical` are seen, and each is of the kind that it was then."""
+    def __init__(self, data: Any, fitted: Mapping[str, Kind] | None = None, first_row: int = 0) -> None:
+        """After a fit, only the `fitted` columns are seen, and each is made the kind that it was then."""
         if kinds.is_lazy(data):
             raise TypeError("a formula needs all the rows in memory, for its knots and centres: pass data.compute()")
         frame = frames.wrapped("data", pd.DataFrame(data) if isinstance(data, Mapping) else data)
@@ -44,27 +47,51 @@ class Columns(Watched):
             raise TypeError(f"data must be a data frame, not a {type(data).__name__}")
         if not len(frame):
             raise ValueError("data is empty: it needs at least one row")
-        if missing := [name for name in is_categorical or () if name not in frame.columns]:
+        if missing := [name for name in fitted or () if name not in frame.columns]:
             raise ValueError(f"X lacks the formula's columns {missing}")
-        super().__init__(dict.fromkeys(frame.columns if is_categorical is None else is_categorical))
-        self.frame, self.kinds, self.first_row = frame, is_categorical, first_row
+        super().__init__(dict.fromkeys(frame.columns if fitted is None else fitted))
+        self.frame, self.fitted, self.first_row = frame, fitted, first_row
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Of those that have been read."""
+        return {name: _kind_of(values) for name, values in self.used.items()}
 
     def _read(self, name: str) -> Any:
         column = self.frame.get_column(name)
-        if column.dtype == nw.Categorical and not column.implementation.is_pandas_like():
-            column = column.cast(nw.String) if column.implementation.is_polars() else column  # whose order is by chance
+        if column.dtype == nw.Categorical and column.implementation.is_polars():  # whose order is by chance
+            column = column.cast(nw.String)
         values = column.to_pandas().reset_index(drop=True)
-        is_categorical = self.kinds[name] if self.kinds else has_levels(values)
-        if is_categorical:
-            values = as_categories(values)
-        elif has_levels(values) and has_levels(values := pd.Series(np.asarray(values))):
-            raise TypeError(f"X's column {name!r} holds labels, but it held numbers in the fit")
         if (missing := values.isna().to_numpy()).any():
             place = numeric.position([int(missing.argmax()), 0], (name,), self.first_row)
             raise ValueError(f"the data has a missing value at {place}: drop that row, or fill the value in")
+        values = _as_kind(name, values, self.fitted[name]) if self.fitted else values
         # Narrow integers would wrap round in a product or a power, and nullable types confuse NumPy.
-        is_plain = is_categorical or values.dtype.kind not in "biuf" or values.dtype in (np.int64, np.uint64)
-        return values if is_plain else values.astype({"b": bool, "f": float}.get(values.dtype.kind, np.int64))
+        if values.dtype.kind not in "biuf" or values.dtype in (np.int64, np.uint64):
+            return values
+        return values.astype({"b": bool, "f": float}.get(values.dtype.kind, np.int64))
+
+
+def _kind_of(values: Any) -> Kind:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return tuple(values.cat.categories.tolist()), bool(values.cat.ordered)
+    return "text" if has_levels(values) else "numbers"
+
+
+def _as_kind(name: str, values: Any, kind: Kind) -> Any:
+    if kind == "text":
+        return values if has_levels(values) else as_categories(values)
+    if kind == "numbers":
+        if has_levels(values) and has_levels(values := pd.Series(np.asarray(values))):
+            raise TypeError(f"X's column {name!r} holds labels, but it held numbers in the fit")
+        return values
+    (declared, is_ordered), values = kind, as_categories(values)
+    column = features.read_levels(name, nw.from_native(values, series_only=True))
+    positions = column.positions(declared)
+    new = [label for label, place in zip(column.labels, positions, strict=True) if place < 0]
+    positions[positions < 0] = len(declared) + np.arange(len(new))
+    levels = pd.Index([*declared, *new], tupleize_cols=False)
+    return pd.Series(pd.Categorical.from_codes(positions[column.codes], levels, bool(is_ordered and not new)))
 
 
 def as_categories(values: Any) -> Any:
