@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from reference import LOSSES, MORE_LOSSES, Model, draw_targets
+from scipy.special import logit, ndtri
 
 
 @dataclass
@@ -66,9 +67,6 @@ class Mixture:
     def mean_loss(self, run):
         """From the predictions of a fit."""
         loss, mean = self.options["loss"], run.predict(self.X, offset=self.by_row.get("offset"), unseen="zero")
-        z = (
-            mean
-            if loss == "squared" or hasattr(loss, "delta")
-            else np.log(mean / (1 - mean) if loss == "logistic" else mean)
-        )
+        link = {"squared": np.asarray, "logistic": logit, "probit": ndtri}.get(loss, np.log)
+        z = mean if hasattr(loss, "delta") else link(mean)
         return np.average(Model(None, self.y, loss).terms(z)[0], weights=self.weights)
