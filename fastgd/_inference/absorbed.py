@@ -32,7 +32,7 @@ def estimate_slopes(
     slopes = int(np.count_nonzero(~dependence.is_redundant))
     rank = slopes + _count_effects(rows.matrix, request.clusterings)
     scored = replace(rows, offset=passes.scores(rows, theta[None])[0])
-    misfit = Misfit.at(scored, np.zeros_like(theta)[None])
+    misfit = Misfit.at(scored.without_features(), np.zeros((1, 2)))
     if separated_to is not None:
         scored.weights = separation.unvanished(objective, point, separated_to).weights  # type: ignore[attr-defined]
     is_current = last.is_exact_at(point) and last.damping <= LEAST_DAMPING and separated_to is None

@@ -62,11 +62,11 @@ def _batch(
         ..., : size - has_intercept
     ]
     A[~live] = 0.0
-    is_empty: Any = ~A.any(axis=1)  # as a reference or an absent level is: it takes no part
+    is_empty = np.einsum("grj->gj", A != 0) == 0  # as a reference or an absent level is: it takes no part
     y, offset = rows.y[picks[live]], 0.0 if rows.offset is None else rows.offset[0, picks[live]]
     z = (A @ theta[..., None])[..., 0][live] + offset
-    slopes, curvature = terms = np.zeros((2, *picks.shape))
-    terms[:, live] = family.tabulate(z, y)[1:]
+    slopes, curvature = np.zeros((2, *picks.shape))
+    losses, slopes[live], curvature[live] = family.tabulate(z, y)
     if family.has_variance and not family.is_canonical:
         curvature[live] = family.information(z)
 
@@ -105,7 +105,7 @@ def _batch(
 
     fit = _Fit(family, live.nonzero()[0], y, weights[live], request.counts_copies)
     centres = np.concatenate([centre, whitening[..., :1].mT @ meat @ whitening], axis=1)
-    return is_regular, Stack(matrices, freedom, fit.statistics(z, offset, null, count, rank, pearson), centres)
+    return is_regular, Stack(matrices, freedom, fit.statistics(losses, offset, null, count, rank, pearson), centres)
 
 
 class _Fit(NamedTuple):
@@ -117,18 +117,20 @@ class _Fit(NamedTuple):
     weights: Array
     counts_copies: bool
 
-    def statistics(self, z: Array, offset: Any, null: Array | None, count: Array, rank: Array, pearson: Array) -> Array:
+    def statistics(
+        self, losses: Array, offset: Any, null: Array | None, count: Array, rank: Array, pearson: Array
+    ) -> Array:
         family, groups, y, weights, counts_copies = self
         level, total = np.zeros(len(count)) if null is None else null, np.bincount(groups, weights)
+        least, null_losses = family.least_losses(y), family.losses((level[groups] + offset)[None], y)
         deviance, null_deviance = (
-            np.bincount(groups, weights * statistics.unit_deviances(family, scores[None], y))
-            for scores in (z, level[groups] + offset)
+            np.maximum(2 * np.bincount(groups, weights * (each - least)), 0.0) for each in (losses, null_losses)
         )
         mean = np.bincount(groups, weights * y) / total
         null_deviance *= ~statistics.is_perfect(family, null_deviance, level, mean, total, null is not None)
 
         def saturated(scale: Any) -> Array:
-            scales = np.broadcast_to(scale, len(count))[groups]
+            scales = scale[groups] if np.ndim(scale) else scale
             return np.bincount(groups, statistics.saturated_terms(family, y, weights, counts_copies, scales))
 
         return statistics.table(family, count, rank, Misfit(deviance, pearson), null_deviance, saturated)

@@ -12,7 +12,6 @@ import numpy as np
 from fastgd._base.statistics import KEYS
 from fastgd._base.types import Array
 from fastgd._data import Dataset, Rows, passes
-from fastgd._data.dataset import add_parts
 from fastgd._losses import Family
 from fastgd._solver.kernels.tolerances import RESOLUTION
 from fastgd._solver.problem import Problem, Specification
@@ -21,10 +20,6 @@ from fastgd._solver.routes.choose import choose
 from fastgd._solver.search.loop import Search
 
 NULL_TOL, NULL_ITERATIONS = 1e-13, 200
-
-
-def unit_deviances(family: Family, z: Array, y: Array) -> Array:
-    return np.maximum(2 * (family.losses(z, y) - family.least_losses(y)), 0.0)
 
 
 class Misfit(NamedTuple):
@@ -40,18 +35,23 @@ class Misfit(NamedTuple):
 
 @np.errstate(all="ignore")
 def _misfit(rows: Rows, params: Array) -> tuple[float, float]:
-    def sums(slab: Rows) -> tuple[float, float]:
-        family, [z] = slab.family, passes.live_scores(slab, params)
-        squares = np.square(family.pearson_residuals(z, slab.y)[0]) if family.has_dispersion else 0.0
-        return np.sum(slab.weighted(unit_deviances(family, z, slab.y))), np.sum(slab.weighted(squares))
+    if not (family := rows.family).has_dispersion or family.is_quadratic:
+        return (_deviance(rows, params),) * 2
+    [z] = passes.live_scores(rows, params)
+    terms = 2 * family.losses(z, rows.y), np.square(family.pearson_residuals(z, rows.y)[0])
+    return rows.weighted(terms[0]).sum(), rows.weighted(terms[1]).sum()
 
-    return functools.reduce(add_parts, map(sums, rows.slabs(len(params))))
+
+@np.errstate(all="ignore")
+def _deviance(rows: Rows, params: Array) -> float:
+    least = np.sum(rows.weighted(rows.family.least_losses(rows.y)))
+    return np.maximum(2 * (passes.evaluate(rows, params)[0] - least), 0.0)
 
 
 def of_fit(data: Dataset, fit_intercept: bool, counts_copies: bool, rank: int, misfit: Misfit) -> Array:
     null, (weight, rows, mean) = data.without_features(), data.targets
-    params = _null_model(null, fit_intercept)
-    null_deviance = Misfit.at(null, params).deviance
+    params = _null_model(null) if fit_intercept else null.zero_theta()
+    null_deviance = null.reduce(_deviance, params)
     null_deviance *= not is_perfect(data.family, null_deviance, params[0, 0], mean[0], weight, fit_intercept)
     saturated = functools.partial(null.reduce, _saturated, counts_copies)
     return table(data.family, weight if counts_copies else rows, rank, misfit, null_deviance, saturated)
@@ -62,11 +62,11 @@ def null_needs_search(data: Dataset) -> bool:
     return data.family.is_trusted and (data.has_offset or not data.family.has_variance)
 
 
-def _null_model(null: Dataset, fit_intercept: bool) -> Array:
-    problem = Problem(null, Specification(fit_intercept, is_penalised=False))
+def _null_model(null: Dataset) -> Array:
+    if not null_needs_search(null):
+        return np.pad(null.family.link(null.targets.mean)[:, None], ((0, 0), (0, 1)))
+    problem = Problem(null, Specification(fit_intercept=True, is_penalised=False))
     objective = problem.objective(problem.penalty(0.0, 0.0))
-    if not (fit_intercept and null_needs_search(null)):
-        return objective.by_output(objective.baseline())
     search = Search.limited(objective, NULL_TOL, NULL_ITERATIONS)
     choose(Job.within(objective, "in place")).run(search)
     return objective.by_output(search.point.theta)
@@ -77,21 +77,20 @@ def is_perfect(family: Family, deviance: Any, intercept: Any, mean: Any, weight:
     if family.is_coupled or not family.is_trusted:
         return np.False_
     z, y = np.atleast_1d(intercept, mean)
-    rounding = weight * family.tabulate(z, y)[2] * RESOLUTION**2 * (family.saturates + z * z)
-    return (deviance <= rounding) | (fit_intercept & (family.recession(y) != 0))
+    rounding = RESOLUTION * family.tabulate(z, y)[2] * (family.saturates + z * z) + family.least_losses(y)
+    return (deviance <= RESOLUTION * weight * rounding) | (fit_intercept & (family.recession(y) != 0))
 
 
 @np.errstate(all="ignore")
 def _saturated(rows: Rows, counts_copies: bool, scale: float) -> float:
-    live = rows.live_rows()
-    return saturated_terms(rows.family, rows.y[live], rows.weights_or_ones()[live], counts_copies, scale).sum()
+    y, weights = (rows.y, 1.0) if rows.weights is None else (rows.y[(live := rows.live_rows())], rows.weights[live])
+    return saturated_terms(rows.family, y, weights, counts_copies, scale).sum()
 
 
-def saturated_terms(family: Family, y: Array, weights: Array, counts_copies: bool, scale: Any) -> Array:
+def saturated_terms(family: Family, y: Array, weights: Any, counts_copies: bool, scale: Any) -> Array:
     """What each row adds to the log-likelihood of a perfect fit with this dispersion."""
-    if counts_copies:
-        return weights * family.saturated_likelihood(y, np.ones(len(y)) / scale)
-    return family.saturated_likelihood(y, weights / scale)
+    copies, precision = (weights, 1.0) if counts_copies else (1.0, weights)
+    return np.broadcast_to(copies * family.saturated_likelihood(y, np.divide(precision, scale)), y.shape)
 
 
 @np.errstate(all="ignore")

@@ -22,14 +22,17 @@ class Binomial(Family):
         share = mean[0]
         return abs(y - share) + 2 * share * (1 - share) if 0 < min(share, 1 - share) < _RARE else None
 
-    def least_losses(self, y: Array) -> Array:
-        entropy, shares = np.zeros(len(y)), y[is_share := (y > 0) & (y < 1)]
+    def least_losses(self, y: Array) -> Array | float:
+        if not (is_share := (y > 0) & (y < 1)).any():
+            return 0.0
+        entropy, shares = np.zeros(len(y)), y[is_share]
         entropy[is_share] = -shares * np.log(shares) - (1 - shares) * np.log1p(-shares)
         return entropy
 
-    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array | float:
         """The precision is the number of trials."""
-        logs, is_share = np.zeros(len(y)), (y > 0) & (y < 1)
-        trials, wins = precision[is_share], (precision * y)[is_share]
+        if not (is_share := (y > 0) & (y < 1)).any():
+            return 0.0
+        logs, trials, wins = np.zeros(len(y)), np.broadcast_to(precision, y.shape)[is_share], (precision * y)[is_share]
         logs[is_share] = log_factorial_excess(trials) - log_factorial_excess(wins) - log_factorial_excess(trials - wins)
         return logs

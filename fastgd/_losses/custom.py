@@ -143,5 +143,5 @@ class Custom(Family):
     def pooled_offset(self, offset: Array, weights: Array) -> Array:
         return np.zeros(len(offset))
 
-    def least_losses(self, y: Array) -> Array:
-        return np.full(len(y), np.nan)
+    def least_losses(self, y: Array) -> float:
+        return np.nan

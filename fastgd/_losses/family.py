@@ -159,9 +159,9 @@ class Family:
         """The expected curvature at a flat z. A deviance's curvature is linear in y, so that is its value at y = μ."""
         return self.tabulate(z, self.hypothesis(z))[2]
 
-    def least_losses(self, y: Array) -> Array:
-        """Each row's loss under a perfect fit, or NaN if that is not known."""
-        return np.zeros(len(y))
+    def least_losses(self, y: Array) -> Array | float:
+        """Each row's loss under a perfect fit, or NaN if that is not known. One number stands for every row."""
+        return 0.0
 
     def errors(self, z: Array, y: Array) -> Array:
         """y − μ."""
@@ -172,9 +172,9 @@ class Family:
         slopes = self.slopes(z, y)
         return np.where(slopes == 0, 0.0, -slopes / np.sqrt(self.information(z[0])))
 
-    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
-        """Each row's log-likelihood at μ = y, if its variance is the model's over `precision`. NaN without a model."""
-        return np.full(len(y), np.nan)
+    def saturated_likelihood(self, y: Array, precision: Array) -> Array | float:
+        """Likewise its log-likelihood at μ = y, if its variance is the model's over `precision`, which may be 0-d."""
+        return math.nan
 
     # Separation. A term is a row's loss, or under softmax what one wrong class adds to it.
 

@@ -202,8 +202,8 @@ class Softmax(Family):
         errors = self.errors(z, y)
         return np.where(errors == 0, 0.0, errors / np.sqrt(self.hypothesis(z)))
 
-    def saturated_likelihood(self, y: Array, precision: Array) -> Array:
-        return np.zeros(len(y))
+    def saturated_likelihood(self, y: Array, precision: Array) -> float:
+        return 0.0
 
     def margins(self, move: Array, y: Array) -> Array:
         return move[_true_classes(move, y)] - move

@@ -61,7 +61,7 @@ class _BelowTwo(Parametric, LogLink):
         if (power := self.parameter) == 1:
             return Poisson().saturated_likelihood(y, precision)
         logs, log_y = np.zeros(len(y)), np.log(y[y > 0])
-        log_rates = (2 - power) * log_y + np.log(precision[y > 0] / (2 - power))
+        log_rates = (2 - power) * log_y + np.log(np.broadcast_to(precision, y.shape)[y > 0] / (2 - power))
         logs[y > 0] = _interpolated(partial(_log_series, (2 - power) / (power - 1)), log_rates) - log_y
         return logs
 

@@ -10,7 +10,6 @@ from fastgd._base.types import Array
 from fastgd._checks import options
 from fastgd._data import Rows, computed, paired
 from fastgd._data.targets import check_and_sum
-from fastgd._inference.statistics import unit_deviances
 from fastgd._losses import Family, family_of
 from fastgd._results.predict import Predictor, by_row
 
@@ -75,5 +74,5 @@ def _unweighted(family: Family, kind: str, z: Array, y: Array) -> Array:
         return np.where(np.isnan(z), np.nan, family.errors(z, y))
     if kind == "pearson":
         return family.pearson_residuals(z, y)
-    sizes = np.sqrt(unit_deviances(family, z, y))[None]
+    sizes = np.sqrt(np.maximum(2 * (family.losses(z, y) - family.least_losses(y)), 0.0))[None]
     return sizes if family.is_coupled else np.copysign(sizes, -family.slopes(z, y))

@@ -118,7 +118,9 @@ def test_what_a_loss_does_not_define_is_nan():
 
 
 @pytest.mark.filterwarnings("ignore::fastgd.ConvergenceWarning")
-@pytest.mark.parametrize(("loss", "value"), [("squared", 0.1), ("gamma", 1.1), ("poisson", 0), ("logistic", 1)])
+@pytest.mark.parametrize(
+    ("loss", "value"), [("squared", 0.1), ("gamma", 1.1), ("poisson", 0), ("logistic", 1), ("probit", 0.3)]
+)
 def test_a_constant_y_has_nothing_to_explain(loss, value):
     X, y = Model.random(M, 2).X, np.full(M, value)
     for run in (
