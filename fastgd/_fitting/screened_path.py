@@ -98,7 +98,5 @@ class _ScreenedPath:
 
     def _outcome(self, found: Solutions, k: int, theta: Array) -> Outcome:
         status, iterations = (found.whole(field)[0, k] for field in (state.STATUS, state.ITERATIONS))
-        costs = found.costs[0, k, : iterations + 1].copy()
-        return Outcome(
-            self.problem.public(self.objective, theta), costs, state.STATUSES[status], self.solver.new_passes()
-        )
+        theta, costs = self.problem.public(self.objective, theta), found.costs[0, k, : iterations + 1].copy()
+        return Outcome(theta, costs, state.STATUSES[status], self.solver.new_passes())

@@ -27,9 +27,7 @@ _ROUNDING = 1e-6  # of a column's largest value, which allows for float32
 
 
 class Levels(NamedTuple):
-    known: dict[
-        str, tuple[Hashable, ...]
-    ]  # a factor that is not among these is added, with the levels that have weight
+    known: dict[str, tuple[Hashable, ...]]  # any other factor is added, with its levels that have weight
     weights: Array | None = None
     refuses_unseen: bool = False
 
@@ -75,11 +73,10 @@ class Materializer(PandasMaterializer):
             return super()._encode_evaled_factor(factor, spec, drop_rows, reduced_rank)
         column, name = self._labelled(factor), factor.expr
         levels, encoder = self.levels.known[name], factor.metadata.encoder or C(None).__formulaic_metadata__.encoder
+        each_level = pd.Series(pd.Categorical(levels, levels))
         with warnings.catch_warnings(action="error", category=DataMismatchWarning):
             try:
-                table = encoder(
-                    pd.Series(pd.Categorical(levels, levels)), reduced_rank, [], {}, spec.update(output="sparse")
-                )
+                table = encoder(each_level, reduced_rank, [], {}, spec.update(output="sparse"))
             except DataMismatchWarning as error:
                 raise ValueError(f"the levels of {name} must include all that occur: {levels!s:.300}") from error
         style = table.__formulaic_metadata__
@@ -158,17 +155,13 @@ class Materializer(PandasMaterializer):
         whole = _each_column(evaluated.values)
         order = self.labelled[name].codes if name in self.labelled else whole[0]
         for row in {int(order.argmin()), int(order.argmax())}:
-            columns = Columns(
-                pd.DataFrame({key: values[row : row + 1] for key, values in self.columns.used.items()}, [row])
-            )
-            alone, spec = (
-                Materializer(columns, self.context, self.levels),
-                ModelSpec([], transform_state=copy.deepcopy(transforms)),
-            )
+            values = {key: column[row : row + 1] for key, column in self.columns.used.items()}
+            alone = Materializer(Columns(pd.DataFrame(values, [row])), self.context, self.levels)
+            spec = ModelSpec([], transform_state=copy.deepcopy(transforms))
             try:
                 with warnings.catch_warnings(action="ignore"):
                     parts = _each_column(alone._evaluate(name, None, spec)[0])
-                if not all(_agrees(part, values, row) for part, values in zip(parts, whole, strict=True)):
+                if not all(_agrees(part, column, row) for part, column in zip(parts, whole, strict=True)):
                     return True
             except Exception:  # as quantiles do, it needs more rows
                 return True
@@ -176,12 +169,8 @@ class Materializer(PandasMaterializer):
 
 
 def _each_column(values: Any) -> list[Array]:
-    columns = as_columns(values)
-    each = (
-        [part for key, part in columns.items() if not str(key).startswith("__")]
-        if isinstance(columns, dict)
-        else [columns]
-    )
+    columns = columns if isinstance(columns := as_columns(values), dict) else {"": columns}
+    each = (part for key, part in columns.items() if not str(key).startswith("__"))
     return [np.asarray(getattr(part, "__wrapped__", part)).ravel() for part in each]
 
 

@@ -74,9 +74,8 @@ def _formula(text: str, dotted: tuple[str, ...]) -> Any:
 
 
 def has_dot(text: str) -> bool:
-    return any(
-        each.expr == "`" for term in parse(text, ("`",)).features for each in term.factors
-    )  # no name can be that
+    probe = "`"  # which no name in a formula can be
+    return any(each.expr == probe for term in parse(text, (probe,)).features for each in term.factors)
 
 
 @functools.lru_cache(maxsize=64)
@@ -98,7 +97,6 @@ def term_name(name: str, text: str, dotted: tuple[str, ...]) -> str:
     """How the formula writes the term that has these factors, or "" if it has none."""
     with contextlib.suppress(FormulaicError, SyntaxError, ValueError):
         [wanted] = (term for term in _formula(name, ()) if term.degree)
-        return next(
-            (str(term) for term in parse(text, dotted).features if set(term.factors) == set(wanted.factors)), ""
-        )
+        terms = parse(text, dotted).features
+        return next((str(term) for term in terms if set(term.factors) == set(wanted.factors)), "")
     return ""
