@@ -41,7 +41,7 @@ class Supplement(NamedTuple):
         nothing = np.empty((0, len(scale)))
         return cls(centre, scale, nothing if intercept_row is None else intercept_row[None], nothing)
 
-    def at(self, places: Array, is_reference: Any = False) -> Self:
+    def at(self, places: Array, is_reference: Array) -> Self:
         """At these entries. A place of −1 is for a coefficient that was left out of the fit."""
         centre, scale, rows, null_space = (np.where(places < 0, 0.0, each[..., places]) for each in self)
         return type(self)(centre, np.where(is_reference, 0.0, np.where(places < 0, np.inf, scale)), rows, null_space)
@@ -85,9 +85,8 @@ class ScoreVariance:
             forms = _sparse_forms(A, matrix) if X.is_sparse else np.vecdot(A @ matrix, A)
             is_open = abs(A) @ self.is_empty[entries] > 0
             if len(null_space):
-                is_open |= np.square(A @ (null_space * scale).T).sum(axis=1) > NEGLIGIBLE**2 * (
-                    A * A @ np.square(scale)
-                )
+                in_null_space = np.square(A @ (null_space * scale).T).sum(axis=1)
+                is_open |= in_null_space > NEGLIGIBLE**2 * ((A * A) @ np.square(scale))
             variances[part] = np.where(is_open, np.nan, np.maximum(forms, 0.0))
         return variances
 

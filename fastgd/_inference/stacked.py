@@ -58,9 +58,8 @@ def _batch(
     """`picks` and `weights` are (groups, rows)."""
     family, size, live, has_intercept = rows.family, theta.shape[1], weights > 0, null is not None
     A = np.ones((*picks.shape, size))
-    A[..., has_intercept:] = rows.matrix.dense_rows(picks.ravel()).reshape(*picks.shape, -1)[
-        ..., : size - has_intercept
-    ]
+    features = A[..., has_intercept:]
+    features[:] = rows.matrix.dense_rows(picks.ravel()).reshape(*picks.shape, -1)[..., : features.shape[-1]]
     A[~live] = 0.0
     is_empty = np.einsum("grj->gj", A != 0) == 0  # as a reference or an absent level is: it takes no part
     y, offset = rows.y[picks[live]], 0.0 if rows.offset is None else rows.offset[0, picks[live]]

@@ -63,10 +63,8 @@ def _from_covariance(covariance: Array, is_reference: Array) -> Supplement:
     """A result from before format 5 has nothing else, and that is not enough where its terms cancel."""
     known = np.flatnonzero(covariance.diagonal() > 0)
     errors = np.sqrt(covariance.diagonal()[known])
-    if (
-        np.linalg.eigvalsh(covariance[np.ix_(known, known)] / errors / errors[:, None]).min(initial=1)
-        < LEAST_EIGENVALUE
-    ):
+    correlations = covariance[np.ix_(known, known)] / errors / errors[:, None]
+    if np.linalg.eigvalsh(correlations).min(initial=1) < LEAST_EIGENVALUE:
         raise ValueError("this older result's covariance is too nearly singular to give intervals: fit again")
     return Supplement.of_regular(covariance, np.zeros(len(covariance)), None, is_reference)
 
