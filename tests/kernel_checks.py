@@ -47,7 +47,7 @@ def check_streams(shape, form, loss, extras):
     theta = np.random.default_rng(1).normal(size=shape[1] + 1) / shape[1] ** 0.5
     rows = load(FORMS[form](model.X), model.y, loss, model.sample_weight, model.offset)
     weight = rows.targets.total_weight
-    with mock.patch.object(streams, "_FEWEST_CHUNKS", 0):
+    with mock.patch.multiple(streams, _FEWEST_CHUNKS=0, _CORE_GAINS=True):
         for centre in (0 * model.X[0], model.X[0]):
             view = rows.centred_on(centre)
             losses, [gradient] = passes.evaluate(view, np.r_[theta[0] + centre @ theta[1:], theta[1:]][None])

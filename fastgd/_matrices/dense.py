@@ -63,10 +63,10 @@ class Dense(Matrix):
     @property
     def footprint(self) -> Footprint:
         X, n = self.operand, self.shape[1]
+        if X.flags.c_contiguous:
+            return Footprint(self.shape, n, min(2 * LANES, LARGEST_BLOCK_ELEMENTS // n), n * X.itemsize)
         # Reading short segments of many columns wastes memory bandwidth.
         min_rows = max(1024 // X.itemsize, min(2048 // X.itemsize, 8 * LARGEST_BLOCK_ELEMENTS // X.itemsize // n))
-        if X.flags.c_contiguous:
-            return Footprint(self.shape, n, 0, n * X.itemsize)
         return Footprint(self.shape, n, min_rows, X.itemsize)
 
     def by_columns(self, centre: Array, values: Array, team: int) -> Array | None:

@@ -1,8 +1,8 @@
 """The stage of a pass over a dense X that is far larger than the cache, and stored by rows.
 
-A core reads memory up to twice as fast from several distant places at once as from one, provided that it never pauses.
-So a block has some rows from each of `STREAMS` runs, `gap` rows apart. One loop both scores the next block from memory
-and adds the gradient of the last from cache. Each score takes the place of a slope that has been used.
+An older core reads memory up to twice as fast from several distant places at once as from one, if it never pauses. So
+a block has some rows from each of `STREAMS` runs, `gap` rows apart. One loop both scores the next block from memory and
+adds the gradient of the last from cache. Each score takes the place of a slope that has been used.
 """
 
 import functools
@@ -18,6 +18,8 @@ from fastgd._jit.simd.vectors import LANES, STRIP, Vector, column_sums, full, ro
 from fastgd._jit.structs import numba_type
 
 STREAMS = LANES
+# Zen 3 gains from streams. Zen 5 reads one as fast as several, and loses a fifth to them. AVX-512 tells the two apart.
+_CORE_GAINS = LANES == 4
 # A block's part of each run. Longer ones leave memory idle during the loss, and shorter ones call the loss too often.
 _VALUES, _MOST_ROWS = 1 << 11, 256
 _WIDEST = 1 << 12  # two blocks of wider rows would not stay in cache
@@ -34,7 +36,8 @@ def most_chunks(m: int, n: int) -> int:
 
 
 def suits(X: Array) -> bool:
-    return X.flags.c_contiguous and X.shape[1] <= _WIDEST and most_chunks(*X.shape) >= _FEWEST_CHUNKS
+    is_large = most_chunks(*X.shape) >= _FEWEST_CHUNKS
+    return _CORE_GAINS and X.flags.c_contiguous and X.shape[1] <= _WIDEST and is_large
 
 
 def _stage(width: str, is_centred: bool) -> Any:
