@@ -11,7 +11,7 @@ from fastgd._jit.procedures import helper, keep_small
 from fastgd._jit.simd.memory import gather, load, load_one, prefetch, scatter_add
 from fastgd._jit.simd.vectors import LANES, Vector, full, total
 
-_AHEAD = 512  # prefetch distance, in stored values
+_AHEAD = 1024  # prefetch distance, in stored values
 
 
 class Csr(NamedTuple):
@@ -70,6 +70,8 @@ def gradient_stage(term: Any) -> Any:
         for i in range(start, stop):
             end, slope = np.intp(load_one(X.row_starts, i + 1)), load_one(slopes, i - start)
             while k + LANES <= end:
+                prefetch(X.values, k + _AHEAD, 1)
+                prefetch(X.columns, k + _AHEAD, 1)
                 scatter_add(sums, X.columns, k, term(_vector(X, centre, k), slope))
                 k += LANES
             while k < end:
