@@ -59,6 +59,10 @@ class Solver(abc.ABC):
     def solve(self, vector: Array) -> Array:
         """Apply the inverse of the Hessian, the penalty's included, on the face."""
 
+    def inverse_form(self, vector: Array) -> float:
+        """vector @ solve(vector), under a smooth penalty."""
+        return float(vector @ self.solve(vector))
+
     @abc.abstractmethod
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
         """One that is nearly optimal for the model. A failed proof's gap is over `enough`."""

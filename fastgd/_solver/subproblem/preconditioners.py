@@ -4,13 +4,13 @@ import abc
 import math
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastgd._base.arithmetic import inverse_or_zero
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 
-_BAND = 16.0  # eigenvalues within this ratio share an inverse
+_BAND = 16.0  # eigenvalues within this ratio share a factorisation
 _ROUNDING, _SINGLE_ROUNDING = 1e-11, 1e-5  # a hundred times the errors of a Gram matrix in each precision
 
 
@@ -19,6 +19,9 @@ class Preconditioner(abc.ABC):
 
     @abc.abstractmethod
     def solve(self, vector: Array, face: Array | None) -> Array: ...
+
+    def inverse_form(self, vector: Array) -> float:
+        return float(vector @ self.solve(vector, None))
 
     def step(self, theta: Array, gradient: Array) -> tuple[Array, Array | None]:
         """The step to the minimum of its model, and the coefficients that this leaves free."""
@@ -76,7 +79,7 @@ class Kronecker(Preconditioner):
     """classes ⊗ gram + ridge, once each class's features are centred on its own mean. The penalty is smooth.
 
     A class's curvature lies mostly on its own rows, so a common centre would leave a stiff direction for each class.
-    Along an eigenvector of `classes` the product is eigenvalue·gram + ridge, and near eigenvalues share an inverse.
+    Along an eigenvector of `classes` the product is eigenvalue·gram + ridge, and near eigenvalues share a factor.
     """
 
     def __init__(
@@ -96,36 +99,47 @@ class Kronecker(Preconditioner):
             scaled = within * (typical * scale) * scale[:, None]
             np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2, 1.0))
             # The geometric mean of the scalings for a dominant ridge and a dominant Gram matrix.
-            gains = np.sqrt(typical / couplings[members])[:, None] * scale
-            self.bands.append((members, scale, gains, _inverse(scaled, is_rough)))
+            gains = (typical / couplings[members])[:, None] ** 0.25 * scale
+            self.bands.append((members, gains, _cholesky(scaled, is_rough)))
 
-    def solve(self, vector: Array, face: Array | None) -> Array:
+    def _whitened(self, vector: Array) -> Array:
+        """The first half of `solve`, whose second half is its transpose."""
         params = _balanced(vector.reshape(self.means.shape))
         rotated = self.classes.T @ (params - self.means * params[:, :1])
-        for members, scale, gains, inverse in self.bands:
-            part = rotated[members] * scale
-            size = abs(part).max() or 1.0  # which float32 might not reach
-            rotated[members] = (part / size).astype(inverse.dtype) @ inverse * (size * gains)
+        for members, gains, factor in self.bands:
+            rotated[members] = _substitute(factor, rotated[members] * gains, is_transposed=False)
+        return rotated
+
+    def inverse_form(self, vector: Array) -> float:
+        return float(np.square(self._whitened(vector)).sum())
+
+    def solve(self, vector: Array, face: Array | None) -> Array:
+        rotated = self._whitened(vector)
+        for members, gains, factor in self.bands:
+            rotated[members] = _substitute(factor, rotated[members], is_transposed=True) * gains
         step = self.classes @ rotated
         step[:, 0] -= np.vecdot(step, self.means)
         return _balanced(step).ravel()
 
 
-def _inverse(matrix: Array, is_single: bool) -> Array:
-    """Of a matrix with a unit diagonal, to which as little is added as lets Cholesky succeed."""
+def _cholesky(matrix: Array, is_single: bool) -> Array:
+    """The lower factor of a matrix with a unit diagonal, to which as little is added as lets that succeed."""
     dtype, shift = (np.float32, _SINGLE_ROUNDING) if is_single else (np.float64, _ROUNDING)
-    factorise, invert = (lapack.spotrf, lapack.spotri) if is_single else (lapack.dpotrf, lapack.dpotri)
+    factorise = lapack.spotrf if is_single else lapack.dpotrf
     while shift < len(matrix):
         shifted = matrix.astype(dtype).T
         np.fill_diagonal(shifted, matrix.diagonal() + shift)
-        root, failed = factorise(shifted, overwrite_a=True)
+        factor, failed = factorise(shifted, lower=True, clean=False, overwrite_a=True)
         if not failed:
-            upper = invert(root, overwrite_c=True)[0]
-            inverse = upper + upper.T
-            np.fill_diagonal(inverse, upper.diagonal())
-            return inverse
+            return factor
         shift *= 100
     return np.eye(len(matrix))
+
+
+def _substitute(factor: Array, rows: Array, is_transposed: bool) -> Array:
+    """Solve with a lower triangle for each row. They are scaled to a size that float32 is sure to hold."""
+    size, solve = abs(rows).max() or 1.0, blas.strsm if factor.dtype == np.float32 else blas.dtrsm
+    return np.multiply(solve(1.0, factor, (rows / size).T, lower=True, trans_a=is_transposed).T, size, dtype=float)
 
 
 def _balanced(params: Array) -> Array:

@@ -10,9 +10,11 @@ from penalised import Penalised
 from reference import Model
 
 from fastgd import fit
+from fastgd._penalties import Ridge
 from fastgd._solver.hessians.implicit import ImplicitHessian
 from fastgd._solver.proof.duality_gap import certify
 from fastgd._solver.routes.matrix_free import MatrixFree
+from fastgd._solver.subproblem.preconditioners import Kronecker
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -97,3 +99,16 @@ def test_words_with_as_many_active_as_half_the_documents():
     assert run.status == "optimal"
     assert np.count_nonzero(run.coef) > m / 3
     assert model.l1_violation(run.theta) < 1e-3
+
+
+@pytest.mark.parametrize("is_rough", [False, True])
+def test_the_kronecker_preconditioner_is_symmetric_and_knows_its_own_form(is_rough):
+    rng = np.random.default_rng(0)
+    A, shares = np.c_[np.ones(60), rng.normal(2, 3, (60, 7))], np.array([0.7, 0.29, 0.009, 0.001])
+    classes = np.diag(shares) - np.outer(shares, shares) + 1 / 16
+    sums, penalty = rng.dirichlet(shares + 1, 60).T @ A, Ridge(np.tile(np.arange(8) > 0, 4) * 0.5)
+    preconditioner = Kronecker(classes, sums, A.T @ A, penalty, True, is_rough)
+    inverse, vector = np.array([preconditioner.solve(unit, None) for unit in np.eye(32)]), rng.normal(size=32)
+    assert len(preconditioner.bands) > 1
+    assert inverse == pytest.approx(inverse.T, abs=1e-5 * abs(inverse).max())
+    assert preconditioner.inverse_form(vector) == pytest.approx(vector @ inverse @ vector, rel=1e-5)
