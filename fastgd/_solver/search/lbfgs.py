@@ -11,8 +11,11 @@ from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import Solver
 
 _FEWEST_PAIRS, _MOST_PAIRS, _MOST_PAIRS_ON_A_FACE = 10, 120, 24  # on a face, their products are redone at each step
-_CACHED_VALUES = 1 << 19  # of the pairs, which then stay in cache
+_CACHED_VALUES, _FEWEST_LONG_PAIRS = 1 << 19, 5  # of the pairs, which then stay in cache; and how many, if they cannot
 _SINGLE_ERROR = 1e-3  # in a pair's product: more shows that float32 has overflowed, or lost it by cancellation
+# Two pairs are made conjugate if their two cross products, which a quadratic makes equal, are this close, and if this
+# much of the newer is left.
+_MOST_ASYMMETRY, _LEAST_REMAINDER = 0.2, 0.01
 
 
 class LbfgsMemory:
@@ -23,13 +26,12 @@ class LbfgsMemory:
 
     def __init__(self, objective: Objective) -> None:
         # As many are kept as cost less than a pass to apply.
-        work = objective.data.elements * objective.data.outputs
+        work, self._is_smooth = objective.data.elements * objective.data.outputs, objective.penalty.is_smooth
         affordable = min(work // 4, max(_CACHED_VALUES, work // 2048)) // objective.size
-        most = _MOST_PAIRS if objective.penalty.is_smooth else _MOST_PAIRS_ON_A_FACE
-        capacity = min(max(affordable, _FEWEST_PAIRS), most)
-        self._vectors = np.empty(
-            (2, capacity, objective.size), "f4" if capacity * objective.size > _CACHED_VALUES else "f8"
-        )
+        most = _MOST_PAIRS if self._is_smooth else _MOST_PAIRS_ON_A_FACE
+        is_long = min(max(affordable, _FEWEST_PAIRS), most) * objective.size > _CACHED_VALUES
+        capacity = min(max(affordable, _FEWEST_LONG_PAIRS if is_long else _FEWEST_PAIRS), most)
+        self._vectors = np.empty((2, capacity, objective.size), "f4" if is_long else "f8")
         self._products = np.zeros((capacity, capacity))  # moves @ changes.T, where the move is no newer
         self._slots = collections.deque[int](maxlen=capacity)  # oldest first
         self._scale = 1.0  # of the newest pair
@@ -53,13 +55,31 @@ class LbfgsMemory:
         if self._vectors.dtype == "f4" and not abs(self._products[newest, newest] - 1) < _SINGLE_ERROR:
             self._vectors = np.empty(self._vectors.shape)
             self.clear()
+        elif self._is_smooth and len(self) > 1:
+            self._conjugate(newest, self._slots[-2])
+
+    def _conjugate(self, newest: int, last: int) -> None:
+        """Take from a pair its part along the last (Vlček and Lukšan, 2013).
+
+        Where the cost is quadratic, whole steps then converge as conjugate gradients do with exact line searches.
+        """
+        (moves, changes), products = self._vectors, self._products
+        along, across = np.array([moves[newest] @ changes[last], products[last, newest]]) / products[last, last]
+        remainder = products[newest, newest] - along * products[last, newest]
+        is_quadratic = along * across > 0 and (along - across) ** 2 * products[last, last] < _MOST_ASYMMETRY**2
+        if is_quadratic and remainder > _LEAST_REMAINDER:
+            moves[newest] -= float(along) * moves[last]
+            changes[newest] -= float(across) * changes[last]
+            products[:, newest] -= across * products[:, last]
+            products[newest, newest] = remainder
 
     def step(self, objective: Objective, solver: Solver, point: Point, residual_norm: float) -> Array:
         """The solver's step, corrected on the coefficients that it leaves free."""
         penalty, theta = objective.penalty, point.theta
         (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
         if self and penalty.is_smooth:
-            return _two_loops(solver.solve, point.slope, self._scale, moves, changes, self._products, order)
+            pairs = self._scale, moves, changes, self._products, order
+            return _two_loops(solver.solve, solver.inverse_form, point.slope, *pairs)
         plain = solver.step(theta, point.gradient, residual_norm)
         if not self or (face := solver.face) is None:
             return plain
@@ -76,10 +96,13 @@ class LbfgsMemory:
             whole[free] = values
             return whole
 
+        def solve(values: Array) -> Array:
+            return solver.solve(embedded(values))[free]
+
         slopes = (point.gradient + penalty.derivatives(theta + plain)[0] - penalty.ridge * plain)[free]
         slopes[~np.isfinite(slopes)] = 0.0
         pairs = self._scale, moves, changes, products, order
-        step = embedded(_two_loops(lambda part: solver.solve(embedded(part))[free], slopes, *pairs))
+        step = embedded(_two_loops(solve, lambda values: float(values @ solve(values)), slopes, *pairs))
         if plain[~face].any():  # the free coefficients compensate for those that land on a kink
             step += plain + solver.solve(embedded(slopes))
         truncated = penalty.truncated(theta, step, plain)
@@ -88,7 +111,7 @@ class LbfgsMemory:
 
 
 def _two_loops(
-    solve: Callable[[Array], Array], gradient: Array, scale: float,
+    solve: Callable[[Array], Array], inverse_form: Callable[[Array], float], gradient: Array, scale: float,
     moves: Array, changes: Array, products: Array, order: Array,
 ) -> Array:  # fmt: skip
     """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve.
@@ -100,7 +123,7 @@ def _two_loops(
     gradient = np.multiply(gradient, scale, out=np.empty(len(gradient), kind))
     amounts[order] = dtrsv(R, (moves @ gradient)[order])
     # Oren and Luenberger's scaling: how much more curved the cost was, over the last step, than the Hessian says.
-    scaling = float(newest @ solve(newest) / R[-1, -1]) or 1.0
+    scaling = float(inverse_form(newest) / R[-1, -1]) or 1.0
     direction = np.divide(solve(np.subtract(amounts @ changes, gradient, dtype=float)), scaling, out=gradient)
     corrections[order] = dtrsv(R, R.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
     return np.divide(direction - corrections @ moves, scale, dtype=float)

@@ -13,9 +13,9 @@ from fastgd._solver.problem import Problem, Specification
 from fastgd._solver.search.lbfgs import LbfgsMemory
 
 
-def prepared(rng, l1=0.0):
+def prepared(rng, l1=0.0, loss="logistic"):
     """An objective, and a Hessian from somewhere else, as a matrix and as itself."""
-    problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), "logistic"), Specification(fit_intercept=True))
+    problem = Problem(load(rng.normal(size=(40, 14)), rng.random(40), loss), Specification(fit_intercept=True))
     objective = problem.objective(problem.penalty(l1, 1.0))
     hessian = DenseHessian.measure(objective, rng.normal(0, 0.3, 15))
     return objective, hessian.matrix + np.diag(objective.penalty.ridge), hessian
@@ -26,8 +26,15 @@ def remembered(objective, points):
     for before, after in itertools.pairwise(points):
         memory.update(before, after)
         move = after.theta - before.theta
-        pairs.append((move, after.gradient - before.gradient + objective.penalty.ridge * move))
+        pair = move, after.gradient - before.gradient + objective.penalty.ridge * move
+        pairs.append(conjugate(pair, pairs[-1]) if pairs and objective.penalty.is_smooth else pair)
     return memory, pairs
+
+
+def conjugate(pair, last):
+    (s, y), (last_s, last_y) = (np.array(each) / np.sqrt(each[0] @ each[1]) for each in (pair, last))
+    a, b = s @ last_y, last_s @ y
+    return (s - a * last_s, y - b * last_y) if abs(a - b) < 0.2 and 0 < a * b < 0.99 else pair
 
 
 def bfgs_inverse(matrix, pairs):
@@ -52,6 +59,22 @@ def test_the_step_is_that_of_bfgs_on_the_latest_pairs(steps):
     assert_allclose(memory.step(objective, solver, last, 1.0), expected, rtol=1e-9)
 
 
+def test_on_a_quadratic_whole_steps_end_as_conjugate_gradients_do():
+    """Twelve distinct eigenvalues take twelve steps and one to land, although only ten pairs are kept."""
+    rng = np.random.default_rng(0)
+    objective, matrix, _ = prepared(rng, loss="squared")
+    root, spectrum = np.linalg.cholesky(np.linalg.inv(matrix)), np.linspace(0.3, 1.8, 12)[np.arange(15) % 12]
+    inverse = root * spectrum @ root.T
+    solver = Mock(solve=inverse.dot, inverse_form=lambda y: y @ inverse @ y, step=lambda *_: -inverse @ point.slope)
+    memory, point = LbfgsMemory(objective), objective.at(np.zeros(15))
+    sizes = []
+    for _ in range(13):
+        point, before = objective.at(point.theta + memory.step(objective, solver, point, 1.0)), point
+        memory.update(before, point)
+        sizes.append(np.linalg.norm(point.slope))
+    assert sizes[-1] < 1e-12 * sizes[0] < 1e-5 * sizes[-2]
+
+
 @pytest.mark.usefixtures("quiet_arithmetic")
 @pytest.mark.parametrize(("unit", "kind"), [(1.0, "f4"), (1e25, "f4"), (1e60, "f8")])
 def test_long_pairs_are_kept_in_float32_if_it_can_hold_them(monkeypatch, unit, kind):
@@ -61,7 +84,9 @@ def test_long_pairs_are_kept_in_float32_if_it_can_hold_them(monkeypatch, unit, k
     plain = [objective.at(rng.normal(size=15)) for _ in range(12)]
     points = [point._replace(theta=point.theta / units, slope=point.slope * units) for point in plain]
     memory, solver = remembered(objective, points)[0], Mock(solve=lambda y: np.linalg.solve(matrix, y / units) / units)
-    expected = -bfgs_inverse(matrix, remembered(objective, plain)[1][-10:]) @ plain[-1].slope
+    solver.inverse_form = lambda y: y @ solver.solve(y)
+    kept = plain[kind == "f8" :]  # the pair that overflows is forgotten
+    expected = -bfgs_inverse(matrix, remembered(objective, kept)[1][-5:]) @ plain[-1].slope
     assert memory._vectors.dtype == kind
     assert_allclose(memory.step(objective, solver, points[-1], 1.0) * units, expected, atol=1e-5 * abs(expected).max())
 
@@ -86,6 +111,7 @@ def test_under_a_lasso_the_step_is_that_of_bfgs_on_the_non_zero_coefficients():
     assert not step[~face].any()
 
 
+@pytest.mark.usefixtures("quiet_arithmetic")
 def test_a_pair_without_curvature_is_not_kept_and_clearing_forgets_the_rest():
     rng = np.random.default_rng(0)
     objective, _, hessian = prepared(rng)
