@@ -32,7 +32,7 @@ def evaluate(rows: Rows, models: Models, thetas: Array, with_gradients: bool = T
     is_masked = rows.weights is None  # so that each weight is 0 or 1
     if models.counts is not None:
         counts = models.counts[:, rows.first_row : rows.first_row + rows.shape[0]]
-        weights, is_masked = counts * rows.weights_or_ones(), is_masked and counts.max() <= 1
+        weights, is_masked = np.asarray(rows.weighted(counts), float), is_masked and counts.max() <= 1
     loss = rows.family.handle(rows.family.block(weighted=not is_masked))
     for part in even_slices(len(thetas), matmul.OUTPUTS):
         own = models.take(part)

@@ -21,7 +21,7 @@ from fastgd._solver.kernels.tolerances import allowed_gap
 from fastgd._solver.objective import Objective
 from fastgd._solver.proof.stacked_gap import Points, bound_gaps
 from fastgd._solver.routes.base import Chooser, Job, Optima, Route, Sharing, Training
-from fastgd._solver.routes.sampled import MAX_COPIED_ELEMENTS, fewest_rows, sample_for, sample_search
+from fastgd._solver.routes.sampled import AMPLE_ROWS_EACH, MAX_COPIED_ELEMENTS, fewest_rows, sample_for, sample_search
 from fastgd._solver.search.joint import Ensemble, Guide, JointSearch
 from fastgd._solver.search.loop import Search
 
@@ -35,6 +35,7 @@ _GAP_RATIO = 1.5  # of a proven gap to the decrement, if the sample were all the
 _MOST_MOVE = 100  # of the allowed gap: the squared change that the proof's step may make in all the rows' scores
 _GROUPS_A_PROOF = 3  # that share its Hessian, which need only be roughly right
 _ATTEMPTS = 3
+_MAX_COPIED_SHARE = 1 / 4  # a larger sample is left in place
 _TOGETHER, _HESSIAN_VALUES = 96, 1 << 21  # the most targets, and the most entries in their Hessians
 
 
@@ -106,7 +107,8 @@ class Joint(Route):
         width = max(_GROUP_WIDTH, lengths.sum() / (_MOST_GROUPS - 1))
         _, groups, sizes = np.unique(-np.round(left / width), return_inverse=True, return_counts=True)
 
-        share = max(_HESSIAN_PASSES * len(thetas) * _COLUMNS_A_PASS / (n * len(sizes)), sample_for(data)[0] % 1)
+        affordable = _HESSIAN_PASSES * len(thetas) * _COLUMNS_A_PASS / (n * len(sizes))
+        share = max(min(affordable, AMPLE_ROWS_EACH * objective.size / m), sample_for(data)[0] % 1)
         rows = _sample(data, share)
         share = 1.0 if rows is data else share
         middles = thetas[sizes.cumsum() - (sizes + 1) // 2]
@@ -186,7 +188,8 @@ def _guide(thetas: Array, groups: Array, hessians: Iterable[Array]) -> Guide | N
 def _sample(data: Dataset, share: float) -> Dataset:
     if share > 0.5:
         return data
-    return (sampling.gather if share * data.elements <= MAX_COPIED_ELEMENTS else sampling.thin)(data, share)
+    is_copied = share <= _MAX_COPIED_SHARE and share * data.elements <= MAX_COPIED_ELEMENTS
+    return (sampling.gather if is_copied else sampling.thin)(data, share)
 
 
 def _solve(

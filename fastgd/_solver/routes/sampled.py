@@ -16,7 +16,7 @@ from fastgd._solver.routes.newton import is_worth_keeping
 from fastgd._solver.search.loop import Search
 
 # A sample needs these rows in all, and for each parameter. Past the last, a larger one saves no pass.
-_FEWEST_ROWS, _FEWEST_ROWS_EACH, _AMPLE_ROWS_EACH = 4000, 20, 400
+_FEWEST_ROWS, _FEWEST_ROWS_EACH, AMPLE_ROWS_EACH = 4000, 20, 400
 _MAX_COPIED_SHARE, MAX_COPIED_ELEMENTS = 1 / 16, 1 << 23  # which bound the extra memory
 _WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place costs the same however few they are
 _MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample would never end
@@ -32,7 +32,7 @@ def fewest_rows(data: Dataset) -> int:
 def sample_for(data: Dataset) -> tuple[float, bool]:
     """The share of the rows to sample, which is 1 if they are too few, and whether that is small enough to copy."""
     (m, n), p, fewest = data.shape, cost_model.parameters(data), fewest_rows(data)
-    ample = max(_AMPLE_ROWS_EACH * p, 4 * _FEWEST_ROWS, m / 64)
+    ample = max(AMPLE_ROWS_EACH * p, 4 * _FEWEST_ROWS, m / 64)
     copied = min(ample, max(fewest, MAX_COPIED_ELEMENTS / n), _MAX_COPIED_SHARE * m)
     if copied >= fewest:
         return copied / m, True
