@@ -22,6 +22,7 @@ _WORTH_THINNING = 64  # parameters: with fewer, a Hessian of rows left in place 
 _MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample would never end
 _PROOF_PASSES = 4  # what the proof would cost on all the rows, once their Hessian had taken the sample's place
 _TRIAL = 4  # steps before the last sample is judged. L-BFGS takes a few to learn the rare columns that it gets wrong.
+_SLOWEST_PACE = 4  # the share of the gap that a step may leave, in multiples of p/s
 _STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
 
 
@@ -47,6 +48,21 @@ def sample_search(objective: Objective, sample: Dataset) -> Search | None:
         return None
     search.accept(start)
     return search
+
+
+def _passes_for_hessian(data: Dataset, share: float = 1.0) -> float:
+    return cost_model.in_passes(cost_model.of_hessian(data, share), data)
+
+
+def _keeps_pace(expected: float, decrements: list[float], target: float) -> bool:
+    """Whether a Hessian from the sample's own optimum converges about as its rows promise, or needs one more step.
+
+    The sample has few rows for a rare column, so its optimum can be far off there, and the curvature with it.
+    """
+    if not target > 0 or len(decrements) < 2:
+        return target > 0
+    before, last = decrements[-2:]
+    return last <= _SLOWEST_PACE * expected * before or last * last <= target * before
 
 
 class Sampled(Route):
@@ -79,17 +95,17 @@ class Sampled(Route):
         if (penalty.kkt_violation(point.theta, -point.gradient) > 0)[hessian.diagonal + penalty.ridge == 0].any():
             return None  # the sample lacks a column that must move
         gap_ratio = 1.0 if search.unproven else (1 if self.is_copied else _STALE_GAP_RATIO) / self.share
-        for is_last in (True,) if is_near or data.family.is_quadratic else (False, True):
-            passes = cost_model.in_passes(cost_model.of_hessian(data, 1.0 if is_last else self.share), data)
-            keeps_hessian = functools.partial(
-                is_worth_keeping, passes + is_last * _PROOF_PASSES, trial=_TRIAL * is_last
-            )
-            status = search.descend(hessian, keeps_hessian, gap_ratio)
-            if status or is_last:
-                break
+        if not data.family.is_quadratic:
+            if is_near:
+                keeps_hessian = functools.partial(_keeps_pace, search.objective.size / hessian.rows.shape[0])
+            else:
+                keeps_hessian = functools.partial(is_worth_keeping, _passes_for_hessian(data, self.share))
+            if status := search.descend(hessian, keeps_hessian, gap_ratio):
+                return status
             hessian = self._measure(search, hessian.rows)
             search.memory.clear()
-        return status
+        keeps_hessian = functools.partial(is_worth_keeping, _passes_for_hessian(data) + _PROOF_PASSES, trial=_TRIAL)
+        return search.descend(hessian, keeps_hessian, gap_ratio)
 
     def _start_from_sample(self, search: Search, sample: Dataset) -> None:
         objective = search.objective
