@@ -40,6 +40,7 @@ class Job(NamedTuple):
     new_columns: int = 0  # that a working set has gained
     has_hessian: bool = False  # whether it has one of its other columns
     has_room: bool = True  # for a Hessian of them all, judged by the size of the whole X
+    is_on_path: bool = False  # so that a Hessian would serve the next penalties too
 
     @classmethod
     def of(cls, problem: Problem, purpose: Purpose, l1: float, l2: float, allows_compiled: bool = False) -> Self:

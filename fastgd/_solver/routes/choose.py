@@ -51,7 +51,8 @@ def choose(job: Job) -> Route:
     if job.purpose == "in place":
         return _in_place(job)
     if not job.is_smooth:
-        return WorkingSet(choose, _screens_paths(job)) if n > cost_model.SCREENED else _in_place(job)
+        is_wide = n > cost_model.SCREENED
+        return WorkingSet(choose, _screens_paths(job), job.purpose == "path") if is_wide else _in_place(job)
     seconds = cost_model.of_row_space(data)
     if isinstance(data, Rows) and n > m and fits(m, data) and seconds < of_hessian(data) / 2:
         passes = in_passes(seconds, data)
@@ -100,8 +101,8 @@ def _for_working_set(job: Job) -> Route:
     if not job.has_room:
         return MatrixFree()
     seconds = cost_model.of_active_set(size, job.new_columns * data.outputs) + (not job.has_hessian) * of_hessian(data)
-    passes = in_passes(seconds, data)
-    return Newton() if seconds <= QUICK or passes <= FIRST_HESSIAN else MatrixFree(Newton(), passes)
+    passes, most = in_passes(seconds, data), cost_model.PATH_HESSIAN if job.is_on_path else FIRST_HESSIAN
+    return Newton() if seconds <= QUICK or passes <= most else MatrixFree(Newton(), passes)
 
 
 def _in_place(job: Job) -> Route:

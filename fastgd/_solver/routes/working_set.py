@@ -21,6 +21,7 @@ _FIRST_COLUMNS = 32  # after which the set at most doubles in a round
 _VALUES_A_COLUMN = 128  # copying any sparse columns reads them all, so a round may add one for each 128 stored values
 _MARGIN = 0.015  # columns this close to violating their KKT conditions come in too, which usually saves a round
 _MAX_SHARE, _FEW_ELEMENTS = 0.25, 1 << 22  # the columns are copied, so past both of these X is solved in place
+_PATH_SQUARES = 4  # but a path's copy may have this many values for each in its Hessian, which is about as large in all
 _MAX_INNER_ITERATIONS = 1000  # as `fit`'s own default
 _ROUGH = 1e-5  # the `tol` of a round that is sure not to be the last
 
@@ -28,8 +29,9 @@ _ROUGH = 1e-5  # the `tol` of a round that is sure not to be the last
 class WorkingSet(Route):
     inner: Route
 
-    def __init__(self, choose: Chooser, screens_paths: bool) -> None:
+    def __init__(self, choose: Chooser, screens_paths: bool, is_on_path: bool) -> None:
         self.choose, self.screens_paths, self.columns = choose, screens_paths, np.empty(0, np.intp)
+        self.is_on_path = is_on_path
         self.narrow: Objective | None = None
         self.whole: Route | None = None
         self.pruned_at, self.runs = math.inf, 0
@@ -83,7 +85,10 @@ class WorkingSet(Route):
         is_needed = active | objective.by_output(objective.unpenalised)[0, self.columns + 1]
         kept = self.columns[is_needed] if is_stale else self.columns
         self.columns = np.concatenate([kept, newcomers])
-        if len(self.columns) / data.shape[1] * data.elements > max(_MAX_SHARE * data.elements, _FEW_ELEMENTS):
+        size = data.outputs * (len(self.columns) + 1)
+        has_room = cost_model.fits(size, data)
+        most = max(_MAX_SHARE * data.elements, _FEW_ELEMENTS, _PATH_SQUARES * size**2 * (self.is_on_path and has_room))
+        if len(self.columns) / data.shape[1] * data.elements > most:
             return False
 
         if self.narrow is None or is_stale:
@@ -93,7 +98,7 @@ class WorkingSet(Route):
             hessian = self.inner.hessian if isinstance(self.inner.hessian, DenseHessian) else None
         self.narrow = objective.restricted(self.columns, view)
         details = dict(
-            new_columns=len(newcomers), has_hessian=bool(hessian), has_room=cost_model.fits(self.narrow.size, data)
+            new_columns=len(newcomers), has_hessian=bool(hessian), has_room=has_room, is_on_path=self.is_on_path
         )
         self.inner = self.choose(Job.within(self.narrow, "working set", **details))
         self.inner.hessian = hessian if self.inner.has_cheap_proof else None
