@@ -14,7 +14,7 @@ from tables import table
 import fastgd
 from fastgd._data import load, models, passes
 from fastgd._matrices import dense
-from fastgd._matrices.kernels import streams
+from fastgd._matrices.kernels import narrow_rows, streams
 
 SMALL = list(itertools.product([3, 4, 7, 8, 9, 15, 16, 17, 25, 67], [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17]))
 LARGE = [(40_003, 1), (16_389, 3), (9001, 13), (1031, 130), (259, 1001), (11, 4099)]
@@ -56,6 +56,14 @@ def check_streams(shape, form, loss, extras):
             assert_allclose(
                 np.r_[losses, gradient] / weight, np.r_[model.cost(theta), model.gradient(theta)], atol=1e-12
             )
+
+
+def check_narrow_rows(m, form):
+    with mock.patch.object(narrow_rows, "_FEWEST_ROWS", 0):
+        for n in narrow_rows.WIDTHS:
+            assert narrow_rows.suits(np.empty((m, n)))
+            check_pass((m, n), form, "logistic", n % 2)
+            check_gram((m, n), form)
 
 
 def check_gram(shape, form):

@@ -27,7 +27,8 @@ from fastgd._losses.kernels import forms
 from fastgd._matrices.base import NUMERIC
 from fastgd._matrices.categorical import Coded
 from fastgd._matrices.dense import Dense
-from fastgd._matrices.kernels import column_major, crossproduct, csr, csr_columns, streams, strips
+from fastgd._matrices.kernels import column_major, crossproduct, csr, csr_columns, narrow_rows, streams, strips
+from fastgd._matrices.kernels.stages import stages_for
 from fastgd._matrices.panel import Sweeps
 from fastgd._matrices.sparse import Sparse
 from fastgd._penalties import Ridge
@@ -76,19 +77,20 @@ def _loss(loss: Any) -> None:
     family.row_forms(2)
 
 
-def _stages(matrix: Any) -> Any:
-    stages = matrix.stages
+def _stages(stages: Any) -> Any:
     _addresses(stages.add_scores, stages.add_gradient, stages.add_squares, *itertools.chain(*stages.for_many.values()))
     return stages
 
 
 def _dense(dtype: str, order: str) -> None:
-    _addresses(_stages(Dense(_table(dtype, order))).pack)
+    _addresses(_stages(Dense(_table(dtype, order)).stages).pack)
 
 
 def _dense_extras(dtype: str) -> None:
     for n, is_centred in itertools.product((1, 2, 64), (False, True)):
         _addresses(streams.stage_for(_table(dtype, n=n), is_centred))
+    for n in narrow_rows.WIDTHS:
+        _stages(stages_for(narrow_rows.layout_for(n), Dense(_table(dtype, n=n)).operand))
     matrix, ones = Dense(_table(dtype, "F")), np.ones(_ROWS)
     X, stages, centre = matrix.operand, matrix.stages, Dense.padded(np.zeros(3))
     column_major.add_by_columns(threads.NO_TEAM, stages.add_gradient.address, X, centre, ones, np.zeros(len(centre)))
@@ -102,7 +104,7 @@ def _sparse(dtype: str, index: str) -> None:
     X = scipy.sparse.csr_array(_table(dtype))
     X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
     matrix, is_number = Sparse(X), np.ones(3, bool)
-    _stages(matrix), csr_columns.take(matrix.operand, 3, np.arange(2), 1)
+    _stages(matrix.stages), csr_columns.take(matrix.operand, 3, np.arange(2), 1)
     csr.scan_columns(matrix.operand, np.full(3, -1), is_number)
     for codes in (np.zeros((1, _ROWS), "u2"), np.zeros((1, _ROWS), "u4")):
         csr.encode(matrix.operand, is_number, np.arange(3), np.zeros((3, _ROWS)), codes)
@@ -112,7 +114,7 @@ def _categorical(levels: int) -> None:
     """The codes' type depends on the number of levels."""
     rows = _rows(_table())
     rows.matrix = Coded(_table().T[:1], np.ones((1, _ROWS), int), np.r_[NUMERIC, np.zeros(levels, int)])
-    _stages(rows.matrix), passes.split_gram(rows)
+    _stages(rows.matrix.stages), passes.split_gram(rows)
 
 
 def _absorbed() -> None:

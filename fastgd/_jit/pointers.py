@@ -14,7 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from fastgd._jit.simd.memory import prefetch_line
-from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, splat, strip, tile, transposed_ir, vector
+from fastgd._jit.simd.vectors import LANES, VECTOR_IR, rows_of, shuffle, splat, strip, tile, transposed_ir, vector
 from fastgd._jit.structs import Pointer as Pointer
 
 _pointer, _indices = types.CPointer(types.float64), types.CPointer(types.intp)
@@ -120,6 +120,22 @@ def read_tile(typing: Any, pointer: Any, stride: Any) -> Any:
         return cgutils.pack_array(builder, [_widened(builder, part) for part in parts])
 
     return tile(pointer, types.intp), emit
+
+
+@intrinsic(prefer_literal=True)
+def read_columns(typing: Any, pointer: Any, count: Any) -> Any:
+    """The tile whose first rows are the columns of `LANES` rows of `count` floats, a constant. The rest are zeros."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    n = count.literal_value
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), n * LANES)
+        run = builder.load(builder.bitcast(values[0], stored.as_pointer()), align=1)
+        columns = [_widened(builder, shuffle(builder, run, run, list(range(j, n * LANES, n)))) for j in range(n)]
+        return cgutils.pack_array(builder, columns + [VECTOR_IR(None)] * (LANES - n))
+
+    return tile(pointer, count), emit
 
 
 @intrinsic

@@ -15,7 +15,7 @@ from fastgd._base.types import Array, read_only
 from fastgd._checks import arrays, numeric
 from fastgd._jit.simd.vectors import LANES
 from fastgd._matrices.base import Matrix, UnitCosts
-from fastgd._matrices.kernels import column_major, crossproduct, row_major, streams
+from fastgd._matrices.kernels import column_major, crossproduct, narrow_rows, row_major, streams
 from fastgd._matrices.kernels.plan import LARGEST_BLOCK_ELEMENTS, SLAB_ELEMENTS, Footprint, aligned_zeros
 from fastgd._matrices.kernels.stages import Stages, stages_for
 
@@ -58,7 +58,9 @@ class Dense(Matrix):
     def stages(self) -> Stages:
         # A single column is in both orders, and fills the lanes only when read as a column.
         X = self.operand
-        return stages_for(column_major, X, layout="F") if X.flags.f_contiguous else stages_for(row_major, X)
+        if X.flags.f_contiguous:
+            return stages_for(column_major, X, layout="F")
+        return stages_for(narrow_rows.layout_for(X.shape[1]) if narrow_rows.suits(X) else row_major, X)
 
     @property
     def footprint(self) -> Footprint:

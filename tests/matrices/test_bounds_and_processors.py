@@ -23,6 +23,7 @@ for form in {forms}:
         t.check_models(shape, form)
 for shape in t.LARGE[:-1]:
     t.check_streams(shape, "C", "logistic", shape[1] > 3)
+t.check_narrow_rows(1031, "C")
 for frame in t.FRAMES:
     t.check_levels(*frame)
 for variant in {variants}:

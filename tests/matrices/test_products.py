@@ -11,6 +11,7 @@ from kernel_checks import (
     check_levels,
     check_matrix_product,
     check_models,
+    check_narrow_rows,
     check_pass,
     check_streams,
 )
@@ -59,3 +60,9 @@ def test_gram_matrix_and_moments(form):
 def test_a_pass_in_streams(form, loss, extras):
     for shape in [*LARGE[:-1], (4 * 256 * 16 + 4, 4), (70, 5)]:
         check_streams(shape, form, loss, extras)
+
+
+@pytest.mark.parametrize("form", ["C", "C, float32"])
+def test_narrow_rows_as_columns(form):
+    for m in (3, 8, 9, 67, 16_389):
+        check_narrow_rows(m, form)

@@ -42,7 +42,7 @@ def _prefetch(X: Array, i: int, j: int, start: int, stop: int, onward: int) -> N
 
 
 @helper
-def _centres(centre: Array, j: int) -> Any:
+def centres_from(centre: Array, j: int) -> Any:
     return spread(centre, j) if len(centre) else zero_tile()
 
 
@@ -101,7 +101,7 @@ def pack(matrix: Handle, centre: Array, rows: Array, roots: Array, start: int, s
             i = rows[start] + at
             for k in range(LANES * (at * X.itemsize % CACHE_LINE == 0)):
                 prefetch(X, (j + k + 2 * LANES) * m + i, 1)
-            values = (load_tile(X, (i, j)) - _centres(centre, j)) * load(roots, start + at)
+            values = (load_tile(X, (i, j)) - centres_from(centre, j)) * load(roots, start + at)
             store(panels[j // LANES], at * LANES, transposed(values))
     for j in range(tiled, n):
         panel, middle = panels[j // LANES, j % LANES :], centre[j] if len(centre) else 0.0

@@ -28,6 +28,16 @@ def _centred(values: Any, centre: Array, j: int) -> Any:
     return values - load(centre, j) if len(centre) else values
 
 
+@helper
+def score_rows(X: Array, centre: Array, coef: Array, start: int, first: int, stop: int, scores: Array) -> None:
+    """One at a time, from the `first` that the tiles have left."""
+    for i in range(first, stop):
+        row = full(0.0)
+        for j in range(0, X.shape[1], LANES):
+            row += _centred(load_padded(X, (i, j)), centre, j) * load(coef, j)
+        scores[i - start] += total(row)
+
+
 def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
     X = opened(matrix)
     n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
@@ -41,14 +51,22 @@ def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int
             j += LANES
         add_to(scores, i - start, row_sums(products))
         ahead += n * (LANES // 2)
-    for i in range(tiled, stop):
-        row = full(0.0)
-        for j in range(0, n, LANES):
-            row += _centred(load_padded(X, (i, j)), centre, j) * load(coef, j)
-        scores[i - start] += total(row)
+    score_rows(X, centre, coef, start, tiled, stop, scores)
+
+
+def row_adder(term: Any) -> Any:
+    @helper
+    def add_rows(X: Array, centre: Array, slopes: Array, start: int, first: int, stop: int, sums: Array) -> None:
+        for i in range(first, stop):
+            for j in range(0, X.shape[1], LANES):
+                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j), slopes[i - start]))
+
+    return add_rows
 
 
 def gradient_stage(term: Any) -> Any:
+    add_rows = row_adder(term)
+
     def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
         X = opened(matrix)
         n, tiled = X.shape[1], _end_of_tiles(X, start, stop)
@@ -62,9 +80,7 @@ def gradient_stage(term: Any) -> Any:
                 if j >= n:
                     break
             ahead += n * (LANES // 2)
-        for i in range(tiled, stop):
-            for j in range(0, n, LANES):
-                add_to(sums, j, term(_centred(load_padded(X, (i, j)), centre, j), slopes[i - start]))
+        add_rows(X, centre, slopes, start, tiled, stop, sums)
 
     return add_gradient
 

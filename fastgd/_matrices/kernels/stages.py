@@ -10,7 +10,6 @@ The stages are called by address, with an `opaque` handle for X, so that they al
 """
 
 from collections.abc import Hashable
-from types import ModuleType
 from typing import Any
 
 import numba
@@ -42,7 +41,7 @@ def _weighted_square(x: Vector, weight: Vector) -> Vector:
 class Stages:
     """The stages of one layout for one type of X, each compiled when its address is first asked for."""
 
-    def __init__(self, layout: ModuleType, matrix: Any) -> None:
+    def __init__(self, layout: Any, matrix: Any) -> None:
         self._layout, self._matrix = layout, HandleType(matrix)
         signature = types.none(self._matrix, _centre, _buffer, types.intp, types.intp, _buffer)
         self.add_scores = Callee(layout.add_scores, signature)
@@ -73,7 +72,7 @@ class Stages:
 _stages: dict[Hashable, Stages] = {}
 
 
-def stages_for(layout: ModuleType, X: Any, /, **retyped: Any) -> Stages:
+def stages_for(layout: Any, X: Any, /, **retyped: Any) -> Stages:
     kind = layout, kind_of(X)
     if kind not in _stages:
         _stages[kind] = Stages(layout, numba.typeof(X).copy(**retyped) if retyped else numba.typeof(X))
