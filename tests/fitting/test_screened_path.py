@@ -11,7 +11,7 @@ from penalised import Penalised
 
 import fastgd
 from fastgd._fitting import screened_path
-from fastgd._solver.routes import choose
+from fastgd._solver.routes import choose, working_set
 
 
 @pytest.fixture
@@ -80,3 +80,12 @@ def test_a_column_whose_margin_exceeds_its_penalty_is_taken_in():
     model = Penalised.random(60, 300, "logistic", bounds=(0, None))
     model.X[:, 0] = -1e9 * (model.y + model.X[:, 0] / 10) / 10 ** np.linspace(0, 9, 60)
     assert_optimal(model, penalties=5)
+
+
+def test_a_path_keeps_its_working_set_past_a_quarter_of_the_columns(monkeypatch):
+    """In place, each penalty would read the whole of X at every step."""
+    monkeypatch.setattr(choose, "_MAX_SCREENED_PRODUCTS", 0)
+    monkeypatch.setattr(working_set, "_FEW_ELEMENTS", 0)
+    path = assert_optimal(Penalised.random(300, 400, "logistic"), penalties=40)
+    assert np.count_nonzero(path[-1].coef) > 100
+    assert max(run.n_passes for run in list(path)[-10:]) <= 3
