@@ -78,8 +78,7 @@ class LbfgsMemory:
         penalty, theta = objective.penalty, point.theta
         (moves, changes), order = self._vectors[:, : len(self)], np.array(self._slots, np.intp)
         if self and penalty.is_smooth:
-            pairs = self._scale, moves, changes, self._products, order
-            return _two_loops(solver.solve, solver.inverse_form, point.slope, *pairs)
+            return _two_loops(solver.solve_with_form, point.slope, self._scale, moves, changes, self._products, order)
         plain = solver.step(theta, point.gradient, residual_norm)
         if not self or (face := solver.face) is None:
             return plain
@@ -96,13 +95,13 @@ class LbfgsMemory:
             whole[free] = values
             return whole
 
-        def solve(values: Array) -> Array:
-            return solver.solve(embedded(values))[free]
+        def solve_with_form(values: Array, other: Array) -> tuple[Array, float]:
+            return solver.solve(embedded(values))[free], float(other @ solver.solve(embedded(other))[free])
 
         slopes = (point.gradient + penalty.derivatives(theta + plain)[0] - penalty.ridge * plain)[free]
         slopes[~np.isfinite(slopes)] = 0.0
         pairs = self._scale, moves, changes, products, order
-        step = embedded(_two_loops(solve, lambda values: float(values @ solve(values)), slopes, *pairs))
+        step = embedded(_two_loops(solve_with_form, slopes, *pairs))
         if plain[~face].any():  # the free coefficients compensate for those that land on a kink
             step += plain + solver.solve(embedded(slopes))
         truncated = penalty.truncated(theta, step, plain)
@@ -111,7 +110,7 @@ class LbfgsMemory:
 
 
 def _two_loops(
-    solve: Callable[[Array], Array], inverse_form: Callable[[Array], float], gradient: Array, scale: float,
+    solve_with_form: Callable[[Array, Array], tuple[Array, float]], gradient: Array, scale: float,
     moves: Array, changes: Array, products: Array, order: Array,
 ) -> Array:  # fmt: skip
     """The two-loop recursion over the pairs in this order, with each loop written as a triangular solve.
@@ -122,8 +121,8 @@ def _two_loops(
     amounts, corrections = np.zeros((2, len(moves)), kind)
     gradient = np.multiply(gradient, scale, out=np.empty(len(gradient), kind))
     amounts[order] = dtrsv(R, (moves @ gradient)[order])
+    direction, form = solve_with_form(np.subtract(amounts @ changes, gradient, dtype=float), newest)
     # Oren and Luenberger's scaling: how much more curved the cost was, over the last step, than the Hessian says.
-    scaling = float(inverse_form(newest) / R[-1, -1]) or 1.0
-    direction = np.divide(solve(np.subtract(amounts @ changes, gradient, dtype=float)), scaling, out=gradient)
+    direction = np.divide(direction, float(form / R[-1, -1]) or 1.0, out=gradient)
     corrections[order] = dtrsv(R, R.diagonal() * amounts[order] + (changes @ direction)[order], trans=1)
     return np.divide(direction - corrections @ moves, scale, dtype=float)

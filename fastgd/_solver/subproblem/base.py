@@ -59,9 +59,9 @@ class Solver(abc.ABC):
     def solve(self, vector: Array) -> Array:
         """Apply the inverse of the Hessian, the penalty's included, on the face."""
 
-    def inverse_form(self, vector: Array) -> float:
-        """vector @ solve(vector), under a smooth penalty."""
-        return float(vector @ self.solve(vector))
+    def solve_with_form(self, vector: Array, other: Array) -> tuple[Array, float]:
+        """`solve(vector)` and `other @ solve(other)`, under a smooth penalty."""
+        return self.solve(vector), float(other @ self.solve(other))
 
     @abc.abstractmethod
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:

@@ -45,8 +45,8 @@ class ConjugateGradients(Solver):
     def solve(self, vector: Array) -> Array:
         return self.preconditioner.solve(vector, self.face)
 
-    def inverse_form(self, vector: Array) -> float:
-        return self.preconditioner.inverse_form(vector)
+    def solve_with_form(self, vector: Array, other: Array) -> tuple[Array, float]:
+        return self.preconditioner.solve_with_form(vector, other)
 
     def dual_point(self, theta: Array, gradient: Array, residual_norm: float, enough: float) -> DualPoint | FailedProof:
         """Under L2 a residual r costs r²/(2·ridge) of gap. Without L2 it must be within rounding."""

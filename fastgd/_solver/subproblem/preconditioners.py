@@ -20,8 +20,8 @@ class Preconditioner(abc.ABC):
     @abc.abstractmethod
     def solve(self, vector: Array, face: Array | None) -> Array: ...
 
-    def inverse_form(self, vector: Array) -> float:
-        return float(vector @ self.solve(vector, None))
+    def solve_with_form(self, vector: Array, other: Array) -> tuple[Array, float]:
+        return self.solve(vector, None), float(other @ self.solve(other, None))
 
     def step(self, theta: Array, gradient: Array) -> tuple[Array, Array | None]:
         """The step to the minimum of its model, and the coefficients that this leaves free."""
@@ -102,24 +102,28 @@ class Kronecker(Preconditioner):
             gains = (typical / couplings[members])[:, None] ** 0.25 * scale
             self.bands.append((members, gains, _cholesky(scaled, is_rough)))
 
-    def _whitened(self, vector: Array) -> Array:
+    def _whitened(self, *vectors: Array) -> Array:
         """The first half of `solve`, whose second half is its transpose."""
-        params = _balanced(vector.reshape(self.means.shape))
-        rotated = self.classes.T @ (params - self.means * params[:, :1])
+        params = _balanced(np.reshape(vectors, (-1, *self.means.shape)))
+        rotated = self.classes.T @ (params - self.means * params[..., :1])
         for members, gains, factor in self.bands:
-            rotated[members] = _substitute(factor, rotated[members] * gains, is_transposed=False)
+            rotated[:, members] = _substitute(factor, rotated[:, members] * gains, is_transposed=False)
         return rotated
 
-    def inverse_form(self, vector: Array) -> float:
-        return float(np.square(self._whitened(vector)).sum())
-
-    def solve(self, vector: Array, face: Array | None) -> Array:
-        rotated = self._whitened(vector)
+    def _unwhitened(self, rotated: Array) -> Array:
         for members, gains, factor in self.bands:
             rotated[members] = _substitute(factor, rotated[members], is_transposed=True) * gains
         step = self.classes @ rotated
         step[:, 0] -= np.vecdot(step, self.means)
         return _balanced(step).ravel()
+
+    def solve(self, vector: Array, face: Array | None) -> Array:
+        return self._unwhitened(self._whitened(vector)[0])
+
+    def solve_with_form(self, vector: Array, other: Array) -> tuple[Array, float]:
+        """Reading a factor takes most of the time, so the two share that."""
+        first, second = self._whitened(vector, other)
+        return self._unwhitened(first), float(np.square(second).sum())
 
 
 def _cholesky(matrix: Array, is_single: bool) -> Array:
@@ -139,12 +143,13 @@ def _cholesky(matrix: Array, is_single: bool) -> Array:
 def _substitute(factor: Array, rows: Array, is_transposed: bool) -> Array:
     """Solve with a lower triangle for each row. They are scaled to a size that float32 is sure to hold."""
     size, solve = abs(rows).max() or 1.0, blas.strsm if factor.dtype == np.float32 else blas.dtrsm
-    return np.multiply(solve(1.0, factor, (rows / size).T, lower=True, trans_a=is_transposed).T, size, dtype=float)
+    columns = solve(1.0, factor, (rows / size).reshape(-1, len(factor)).T, lower=True, trans_a=is_transposed)
+    return np.multiply(columns.T.reshape(rows.shape), size, dtype=float)
 
 
 def _balanced(params: Array) -> Array:
     """Without what all the classes share, which changes no probability."""
-    return params - params.mean(axis=0)
+    return params - params.mean(axis=-2, keepdims=True)
 
 
 class FactorBlocks(Diagonal):

@@ -111,4 +111,6 @@ def test_the_kronecker_preconditioner_is_symmetric_and_knows_its_own_form(is_rou
     inverse, vector = np.array([preconditioner.solve(unit, None) for unit in np.eye(32)]), rng.normal(size=32)
     assert len(preconditioner.bands) > 1
     assert inverse == pytest.approx(inverse.T, abs=1e-5 * abs(inverse).max())
-    assert preconditioner.inverse_form(vector) == pytest.approx(vector @ inverse @ vector, rel=1e-5)
+    solution, form = preconditioner.solve_with_form(np.eye(32)[5], vector)
+    assert solution == pytest.approx(inverse[5], abs=1e-5 * abs(inverse).max())
+    assert form == pytest.approx(vector @ inverse @ vector, rel=1e-5)

@@ -37,6 +37,10 @@ def conjugate(pair, last):
     return (s - a * last_s, y - b * last_y) if abs(a - b) < 0.2 and 0 < a * b < 0.99 else pair
 
 
+def solver_by(inverse, **methods):
+    return Mock(solve_with_form=lambda vector, other: (inverse @ vector, other @ inverse @ other), **methods)
+
+
 def bfgs_inverse(matrix, pairs):
     inverse = np.linalg.inv(matrix)
     for move, change in pairs[-1:]:
@@ -65,7 +69,7 @@ def test_on_a_quadratic_whole_steps_end_as_conjugate_gradients_do():
     objective, matrix, _ = prepared(rng, loss="squared")
     root, spectrum = np.linalg.cholesky(np.linalg.inv(matrix)), np.linspace(0.3, 1.8, 12)[np.arange(15) % 12]
     inverse = root * spectrum @ root.T
-    solver = Mock(solve=inverse.dot, inverse_form=lambda y: y @ inverse @ y, step=lambda *_: -inverse @ point.slope)
+    solver = solver_by(inverse, step=lambda *_: -inverse @ point.slope)
     memory, point = LbfgsMemory(objective), objective.at(np.zeros(15))
     sizes = []
     for _ in range(13):
@@ -83,8 +87,7 @@ def test_long_pairs_are_kept_in_float32_if_it_can_hold_them(monkeypatch, unit, k
     objective, matrix, _ = prepared(rng)
     plain = [objective.at(rng.normal(size=15)) for _ in range(12)]
     points = [point._replace(theta=point.theta / units, slope=point.slope * units) for point in plain]
-    memory, solver = remembered(objective, points)[0], Mock(solve=lambda y: np.linalg.solve(matrix, y / units) / units)
-    solver.inverse_form = lambda y: y @ solver.solve(y)
+    memory, solver = remembered(objective, points)[0], solver_by(np.linalg.inv(matrix) / units / units[:, None])
     kept = plain[kind == "f8" :]  # the pair that overflows is forgotten
     expected = -bfgs_inverse(matrix, remembered(objective, kept)[1][-5:]) @ plain[-1].slope
     assert memory._vectors.dtype == kind
