@@ -13,7 +13,7 @@ from fastgd._solver.search.loop import Search
 _MOST_ITERATIONS = 200  # before a fallback, however expensive that is
 _GROWTH = 4  # of the iterations, from one preconditioner to the next
 _FIRST_SHARE = 4  # the first preconditioner takes this fraction of the second's rows
-_REFRESH = 3  # about what one costs, in passes
+_REFRESH = 12  # passes that must be left for a new one to pay: it costs about four, and saves about a third of those
 
 
 class MatrixFree(Route):
