@@ -6,11 +6,12 @@ import math
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fastgd._base.arithmetic import inverse_or_zero
+from fastgd._base.arithmetic import inverse_or_zero, slices
 from fastgd._base.types import Array
 from fastgd._penalties import Penalty
 
 _BAND = 16.0  # eigenvalues within this ratio share a factorisation
+_ROWS_AT_A_TIME = 32  # of a Gram matrix, which then stay in cache
 _ROUNDING, _SINGLE_ROUNDING = 1e-11, 1e-5  # a hundred times the errors of a Gram matrix in each precision
 
 
@@ -86,8 +87,7 @@ class Kronecker(Preconditioner):
         self, classes: Array, sums: Array, gram: Array, penalty: Penalty, fit_intercept: bool, is_rough: bool
     ) -> None:
         self.means = np.array([_means(row, fit_intercept) for row in sums])
-        within = gram - self.means.T * sums[:, 0] @ self.means
-        within[0, 1:] = within[1:, 0] = 0.0
+        between = self.means * np.sqrt(sums[:, :1])
         couplings, self.classes = np.linalg.eigh(classes)
         couplings = np.maximum(couplings, 1e-15)
         bands = np.log(couplings / couplings[-1]) // -math.log(_BAND)
@@ -96,11 +96,11 @@ class Kronecker(Preconditioner):
             typical, ridge = np.exp(np.log(couplings[members]).mean()), penalty.ridge[: len(gram)]
             scale = inverse_or_zero(np.sqrt(typical * gram.diagonal() + ridge))
             scale[0] *= fit_intercept
-            scaled = within * (typical * scale) * scale[:, None]
-            np.fill_diagonal(scaled, np.where(scale > 0, scaled.diagonal() + ridge * scale**2, 1.0))
+            diagonal = np.where(scale > 0, ridge * scale**2, 1.0)
+            factor = _within_factor(gram, between, math.sqrt(typical) * scale, diagonal, is_rough)
             # The geometric mean of the scalings for a dominant ridge and a dominant Gram matrix.
             gains = (typical / couplings[members])[:, None] ** 0.25 * scale
-            self.bands.append((members, gains, _cholesky(scaled, is_rough)))
+            self.bands.append((members, gains, factor))
 
     def _whitened(self, *vectors: Array) -> Array:
         """The first half of `solve`, whose second half is its transpose."""
@@ -126,18 +126,26 @@ class Kronecker(Preconditioner):
         return self._unwhitened(first), float(np.square(second).sum())
 
 
-def _cholesky(matrix: Array, is_single: bool) -> Array:
-    """The lower factor of a matrix with a unit diagonal, to which as little is added as lets that succeed."""
+def _within_factor(gram: Array, between: Array, scale: Array, diagonal: Array, is_single: bool) -> Array:
+    """The lower Cholesky factor of gram − betweenᵀ·between, scaled to at most 1, with the intercept set apart and this
+    diagonal added. As little more is added as lets that succeed.
+
+    It is formed in one array, since fresh pages would cost more than the arithmetic.
+    """
     dtype, shift = (np.float32, _SINGLE_ROUNDING) if is_single else (np.float64, _ROUNDING)
-    factorise = lapack.spotrf if is_single else lapack.dpotrf
-    while shift < len(matrix):
-        shifted = matrix.astype(dtype).T
-        np.fill_diagonal(shifted, matrix.diagonal() + shift)
-        factor, failed = factorise(shifted, lower=True, clean=False, overwrite_a=True)
+    update, factorise = (blas.ssyrk, lapack.spotrf) if is_single else (blas.dsyrk, lapack.dpotrf)
+    matrix = np.empty(gram.shape, dtype)
+    while shift < len(gram):
+        for rows in slices(len(gram), _ROWS_AT_A_TIME):
+            matrix[rows] = gram[rows] * scale * scale[rows, None]
+        within = update(-1.0, (between * scale).T, 1.0, matrix.T, lower=True, overwrite_c=True)
+        within[1:, 0] = 0.0
+        np.fill_diagonal(within, within.diagonal() + (diagonal + shift))
+        factor, failed = factorise(within, lower=True, clean=False, overwrite_a=True)
         if not failed:
             return factor
         shift *= 100
-    return np.eye(len(matrix))
+    return np.eye(len(gram))
 
 
 def _substitute(factor: Array, rows: Array, is_transposed: bool) -> Array:
