@@ -13,7 +13,9 @@ from fastgd._solver.search.loop import Search
 _MOST_ITERATIONS = 200  # before a fallback, however expensive that is
 _GROWTH = 4  # of the iterations, from one preconditioner to the next
 _FIRST_SHARE = 4  # the first preconditioner takes this fraction of the second's rows
-_REFRESH = 12  # passes that must be left for a new one to pay: it costs about four, and saves about a third of those
+# The passes that must be left for a new one to pay. It costs about three, and saves a quarter of those. But the first
+# for several classes cannot tell their rows apart, so the second saves most.
+_REFRESH, _FIRST_CLASSES_REFRESH = 12, 3
 
 
 class MatrixFree(Route):
@@ -42,7 +44,8 @@ class MatrixFree(Route):
             elif self.implicit is None or not is_quadratic:
                 self.implicit = ImplicitHessian.measure(objective, theta, damping)
             until = math.inf if is_quadratic else _GROWTH * max(search.iterations, 0.75)
-            status = search.descend(self.implicit, functools.partial(self._keeps_hessian, search, until))
+            refresh = _FIRST_CLASSES_REFRESH if objective.data.outputs > 1 and not search.iterations else _REFRESH
+            status = search.descend(self.implicit, functools.partial(self._keeps_hessian, search, until, refresh))
         search.end_rough_steps()
         if self.fallback is None or status not in (None, "stalled"):
             return status or "stalled"
@@ -50,8 +53,10 @@ class MatrixFree(Route):
         search.reset_stall_counter()
         return self.fallback.run(search)
 
-    def _keeps_hessian(self, search: Search, until: float, decrements: list[float], target: float) -> bool:
+    def _keeps_hessian(
+        self, search: Search, until: float, refresh: int, decrements: list[float], target: float
+    ) -> bool:
         """A target of 0 means that a proof has failed outright, and may need a fresher Hessian."""
         if search.iterations >= self.budget or (target == 0 and until < math.inf):
             return False
-        return search.iterations < until or is_worth_keeping(_REFRESH, decrements, target)
+        return search.iterations < until or is_worth_keeping(refresh, decrements, target)
