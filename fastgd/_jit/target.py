@@ -37,3 +37,4 @@ def _features() -> tuple[frozenset[str], str]:
 
 TRIPLE, NAME = llvm.get_process_triple(), config.CPU_NAME or llvm.get_host_cpu_name()
 FEATURES, FLAGS = _features()
+HOST_HAS_AVX512 = "+avx512f" in codegen.get_host_cpu_features().split(",")  # whether or not the code uses it

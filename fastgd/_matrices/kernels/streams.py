@@ -11,6 +11,7 @@ from typing import Any
 from numba import types
 
 from fastgd._base.types import Array
+from fastgd._jit import target
 from fastgd._jit.compile import Callee
 from fastgd._jit.pointers import Pointer, read, read_tile, spread_apart, write, write_apart, write_tile
 from fastgd._jit.procedures import helper, keep_small
@@ -19,7 +20,7 @@ from fastgd._jit.structs import numba_type
 
 STREAMS = LANES
 # Zen 3 gains from streams. Zen 5 reads one as fast as several, and loses a fifth to them. AVX-512 tells the two apart.
-_CORE_GAINS = LANES == 4
+_CORE_GAINS = not target.HOST_HAS_AVX512
 # A block's part of each run. Longer ones leave memory idle during the loss, and shorter ones call the loss too often.
 _VALUES, _MOST_ROWS = 1 << 11, 256
 _WIDEST = 1 << 12  # two blocks of wider rows would not stay in cache
