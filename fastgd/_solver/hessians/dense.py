@@ -95,9 +95,12 @@ class Hessian(abc.ABC):
 
     def check_diagonal(self) -> None:
         if self.checked_diagonal is None and not self.is_from_rows:
-            squares = self.rows.reduce(_squares, self.objective.by_output(self.theta), self.damping)
-            self.checked_diagonal = np.fmin(self.objective.by_output(abs(self.diagonal)), squares).ravel()
-            self._last_squared = None, 0.0
+            self.confirm_diagonal(self.rows.reduce(summed_diagonal, self.objective.by_output(self.theta), self.damping))
+
+    def confirm_diagonal(self, squares: Array) -> None:
+        """As far as the rows' own `summed_diagonal` allows."""
+        self.checked_diagonal = np.fmin(self.objective.by_output(abs(self.diagonal)), squares).ravel()
+        self._last_squared = None, 0.0
 
     def rounding(self, point: Point) -> float:
         """The gap that comes of rounding the scores, and unless the loss is quadratic the hypothesis too."""
@@ -199,7 +202,7 @@ def least_pivot(matrix: Array) -> float:
     scale = inverse_or_zero(np.sqrt(matrix.diagonal()))
     scaled = (matrix * scale * scale[:, None]).astype(np.float32)
     np.fill_diagonal(scaled, 1.0)
-    factor, failed = lapack.spotrf(scaled.T, clean=False, overwrite_a=True)
+    factor, failed = lapack.spotrf(scaled.T, lower=True, clean=False, overwrite_a=True)
     return 0.0 if failed else float(factor.diagonal().min()) ** 2
 
 
@@ -235,7 +238,7 @@ def curvature_weighted(rows: Rows, z: Array, damping: float) -> Rows:
     return replace(rows, weights=rows.weighted(rows.family.curvature(z, rows.y, damping).sum(axis=0)))
 
 
-def _squares(rows: Rows, params: Array, damping: float) -> Any:
+def summed_diagonal(rows: Rows, params: Array, damping: float) -> Any:
     """The Hessian's diagonal, summed over the outputs."""
     return sum(passes.squares(weighted_by_curvature(slab, params, damping)) for slab in rows.live_slabs(len(params)))
 

@@ -18,7 +18,7 @@ import numpy as np
 from fastgd._base.types import Array
 from fastgd._data import Rows, passes
 from fastgd._data.dataset import add_parts
-from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales
+from fastgd._solver.hessians.dense import Hessian, RoundingScales, rounding_scales, summed_diagonal
 from fastgd._solver.kernels.tolerances import REFINEMENTS, RESOLUTION, STEP_ROUNDING
 from fastgd._solver.objective import Objective, Point
 from fastgd._solver.subproblem.base import FailedProof
@@ -79,8 +79,13 @@ def _rows_gap(objective: Objective, hessian: Hessian, point: Point, step: Array,
         change = -dual - point.gradient if hessian.is_from_rows else hessian.rows.reduce(passes.gram_product, step)
         return abs(step @ change) / 2, change
     stack = map(objective.by_output, (hessian.theta, point.theta, step))
-    gap, change, scales = hessian.rows.reduce(_shift_rows, *stack, hessian.damping, not hessian.is_from_rows)
+    # What float32 leaves of the gradient is nearly always judged by the norms, so one copy of a sample serves both.
+    wants_norms = hessian.is_rough and hessian.checked_diagonal is None
+    wanted = not hessian.is_from_rows, wants_norms
+    gap, change, scales, squares = hessian.rows.reduce(_shift_rows, *stack, hessian.damping, *wanted)
     hessian.scales = RoundingScales(*scales)
+    if wants_norms:
+        hessian.confirm_diagonal(squares)
     return gap, change
 
 
@@ -95,8 +100,11 @@ def shifted_slopes(rows: Rows, then: Array, now: Array, step: Array, damping: fl
 
 
 @np.errstate(all="ignore")
-def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float, is_checked: bool) -> tuple[Any, ...]:
-    """The rows' part of the gap, what their shifts add to the gradient, and their `RoundingScales` at `now`."""
+def _shift_rows(
+    rows: Rows, then: Array, now: Array, step: Array, damping: float, is_checked: bool, wants_norms: bool
+) -> tuple[Any, ...]:
+    """The rows' part of the gap, what their shifts add to the gradient, their `RoundingScales` at `now`, and the
+    Hessian's `summed_diagonal`."""
 
     def sums(slab: Rows) -> tuple[Any, ...]:
         z, shift = shifted_slopes(slab, then, now, step, damping)
@@ -104,6 +112,11 @@ def _shift_rows(rows: Rows, then: Array, now: Array, step: Array, damping: float
         weight = 1.0 if slab.sampling_weight is None else slab.sampling_weight
         gap = slab.weighted(slab.family.conjugate_gap(z, slab.y, shift) / weight).sum()
         change = passes.transposed(slab, slab.weighted(shift / weight)) if is_checked else 0.0
-        return float(gap), change, rounding_scales(slab, z)
+        return (
+            float(gap),
+            change,
+            rounding_scales(slab, z),
+            summed_diagonal(slab, then, damping) if wants_norms else 0.0,
+        )
 
     return functools.reduce(add_parts, map(sums, rows.live_slabs(len(now))))

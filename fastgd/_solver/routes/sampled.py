@@ -23,7 +23,8 @@ _MAX_SAMPLE_ITERATIONS = 30  # only a start is wanted, and a separable sample wo
 _PROOF_PASSES = 4  # what the proof would cost on all the rows, once their Hessian had taken the sample's place
 _TRIAL = 4  # steps before the last sample is judged. L-BFGS takes a few to learn the rare columns that it gets wrong.
 _SLOWEST_PACE = 4  # the share of the gap that a step may leave, in multiples of p/s
-_STALE_GAP_RATIO = 8  # how much larger the gap comes out from a Hessian that was measured far from the optimum
+# The proven gap over the decrement, times the sample's share: for a Hessian from far off the optimum, and from near it.
+_STALE_GAP_RATIO, _FRESH_GAP_RATIO = 8, 2
 
 
 def fewest_rows(data: Dataset) -> int:
@@ -104,6 +105,7 @@ class Sampled(Route):
                 return status
             hessian = self._measure(search, hessian.rows)
             search.memory.clear()
+            gap_ratio = min(gap_ratio, _FRESH_GAP_RATIO / self.share)
         keeps_hessian = functools.partial(is_worth_keeping, _passes_for_hessian(data) + _PROOF_PASSES, trial=_TRIAL)
         return search.descend(hessian, keeps_hessian, gap_ratio)
 
