@@ -24,12 +24,13 @@ def suits(X: Array) -> bool:
 
 
 class Layout:
-    """What `stages` needs of a layout's module."""
+    """What `stages` needs of a layout's module, for rows of n values."""
 
     pack, MATRIX_STAGES = staticmethod(row_major.pack), staticmethod(row_major.MATRIX_STAGES)
 
     def __init__(self, n: int) -> None:
-        self.n, half = n, n * LANES // 2  # each of the two stages prefetches half of the next block
+        half = n * LANES // 2  # each of the two stages prefetches half of the next block
+        self._sizes = n, half
 
         def add_scores(matrix: Handle, centre: Array, coef: Array, start: int, stop: int, scores: Array) -> None:
             X, centres, factors = opened(matrix), centres_from(centre, 0), spread(coef, 0)
@@ -43,7 +44,7 @@ class Layout:
         self.add_scores = add_scores
 
     def gradient_stage(self, term: Any) -> Any:
-        n, half = self.n, self.n * LANES // 2
+        (n, half), add_rows = self._sizes, row_major.row_adder(term)
 
         def add_gradient(matrix: Handle, centre: Array, slopes: Array, start: int, stop: int, sums: Array) -> None:
             X, centres, products = opened(matrix), centres_from(centre, 0), zero_tile()
@@ -55,7 +56,6 @@ class Layout:
             add_to(sums, 0, row_sums(products))
             add_rows(X, centre, slopes, start, tiled, stop, sums)
 
-        add_rows = row_major.row_adder(term)
         return add_gradient
 
 
