@@ -1,5 +1,6 @@
 """Timers, probes of peak bandwidth and arithmetic, and side-by-side timing of contenders in interleaved rounds."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -37,12 +38,13 @@ def floor_reader(X: Array, y: Array, n_threads: int | None = None) -> Callable[.
     count = threads.count_for(X.size + 4 * y.size, n_threads)  # as many as a pass gets
     arguments = threads.team_of(count), read_only(X.ravel(order="K")), read_only(y), np.zeros(count)
 
-    def read(times: int = 1) -> float:
+    def read(streams: int, times: int = 1) -> float:
         with threads.running_on(count):
-            limits.read(*arguments, times)
+            limits.read(*arguments, streams, times)
         return float(arguments[-1].sum())
 
-    return read
+    readers = [functools.partial(read, streams) for streams in limits.STREAMS]
+    return min(readers * 2, key=lambda reader: with_seconds(reader)[1])  # twice each, since the first may compile
 
 
 def multiplier(count: int) -> Callable[[int], int]:
