@@ -14,8 +14,8 @@ _MOST_ITERATIONS = 200  # before a fallback, however expensive that is
 _GROWTH = 4  # of the iterations, from one preconditioner to the next
 _FIRST_SHARE = 4  # the first preconditioner takes this fraction of the second's rows
 # The passes that must be left for a new one to pay. It costs about three, and saves a quarter of those. But the first
-# for several classes cannot tell their rows apart, so the second saves most.
-_REFRESH, _FIRST_CLASSES_REFRESH = 12, 3
+# for several classes or for factors cannot tell their rows apart, so the second saves most.
+_REFRESH, _FIRST_BLOCKS_REFRESH = 12, 3
 
 
 class MatrixFree(Route):
@@ -35,6 +35,7 @@ class MatrixFree(Route):
         # Far from the optimum, the curvature is soon out of date, so it deserves few rows.
         shares = [self.rough_share, self.rough_share / _FIRST_SHARE][: 2 - search.has_started] if search.rough else []
         is_quadratic = objective.data.family.is_quadratic
+        has_blocks = objective.data.outputs > 1 or objective.data.factor_of is not None
         search.start()
         while not status and search.iterations < self.budget:
             theta, damping = search.point.theta, LEAST_DAMPING if is_quadratic else search.damping
@@ -44,7 +45,7 @@ class MatrixFree(Route):
             elif self.implicit is None or not is_quadratic:
                 self.implicit = ImplicitHessian.measure(objective, theta, damping)
             until = math.inf if is_quadratic else _GROWTH * max(search.iterations, 0.75)
-            refresh = _FIRST_CLASSES_REFRESH if objective.data.outputs > 1 and not search.iterations else _REFRESH
+            refresh = _FIRST_BLOCKS_REFRESH if has_blocks and not search.iterations else _REFRESH
             status = search.descend(self.implicit, functools.partial(self._keeps_hessian, search, until, refresh))
         search.end_rough_steps()
         if self.fallback is None or status not in (None, "stalled"):
