@@ -17,9 +17,8 @@ SMALL = 5e-3  # a problem whose Hessian takes at most this is solved to rounding
 QUICK, LAST_RESORT = 0.3, 10.0  # a Hessian is always affordable within the first, and after a failure within the second
 # Policy, in passes: the most to pay for a Hessian before trying without, and for a Gram matrix in place of a sample's.
 FIRST_HESSIAN, WHOLE_GRAM = 100, 5
-PATH_HESSIAN = (
-    1000  # the same on a path, where few of a set's new columns enter, and L-BFGS would take hundreds each time
-)
+# The first of those on a path, where few of a set's new columns enter, and L-BFGS would take hundreds for each penalty.
+PATH_HESSIAN = 1000
 JOINT_PASSES = 25  # what a joint path's starts, Hessians and copies of X cost, however few its models
 HESSIANS_A_FIT = 5  # what Newton's method costs in all, its passes included
 ALWAYS_FITS = 5000  # the side of a matrix of 200 MB. A larger one is allowed only if X is larger still.
